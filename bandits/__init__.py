@@ -1,0 +1,10 @@
+"""Bandit policies, and the `Bandit` that serves them."""
+
+from .policies.bayes_ucb import BayesUCB
+from .policies.epsilon_greedy import EpsilonGreedy
+from .policies.first import First
+from .policies.random import Random
+from .policies.thompson import Thompson
+from .policies.two_level import TwoLevel
+from .policies.ucb1 import UCB1
+from .policies.ucb2 import UCB2

@@ -1,0 +1,1 @@
+"""The compiled machinery under every policy. Private: see docs/internals.md."""

@@ -1,0 +1,18 @@
+from dataclasses import dataclass
+
+from ..core.layout import Node, Rng, is_barred
+from ..policy import Policy
+
+
+@dataclass(frozen=True)
+class First(Policy):
+    """Always the first listed arm: the baseline of a fixed choice."""
+
+    name = "first"
+
+    @staticmethod
+    def select_kernel(node: Node, rng: Rng) -> int:
+        arm = 0
+        while is_barred(node, arm):
+            arm += 1
+        return arm

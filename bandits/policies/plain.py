@@ -1,0 +1,84 @@
+"""Runs someone's plain-Python policy inside the compiled engine, through C callbacks."""
+
+import ctypes
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..policy import Policy
+
+
+class PlainPolicy(Protocol):
+    """One bandit over the arms 0 to `arms - 1`, made by calling its class with `(arms, rng)`."""
+
+    def select(self) -> int: ...
+
+    def update(self, arm: int, reward: float) -> None: ...
+
+
+PlainFactory = Callable[[int, np.random.Generator], PlainPolicy]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plain(Policy):
+    factory: PlainFactory
+
+    def __str__(self) -> str:
+        if isinstance(self.factory, partial):
+            settings = [*map(repr, self.factory.args), *(f"{k}={v!r}" for k, v in self.factory.keywords.items())]
+            return f"{Plain(factory=self.factory.func)}({', '.join(settings)})"
+        return getattr(self.factory, "__name__", type(self.factory).__name__)
+
+
+def as_level(policy: object) -> Policy:
+    """The policy of one bandit, built in or plain."""
+    if isinstance(policy, Policy):
+        return policy
+    if isinstance(policy, type) and issubclass(policy, Policy):
+        raise TypeError(f"write {policy.__name__}() with its parentheses")
+    if callable(policy):
+        return Plain(factory=policy)
+    if hasattr(policy, "select") and hasattr(policy, "update"):
+        raise TypeError(
+            f"pass the class {type(policy).__name__}, not an instance: each cluster and replicate gets its "
+            "own, made with the arguments (arms, rng)"
+        )
+    raise TypeError(f"{policy!r} is not a policy for one level; use one such as Thompson()")
+
+
+_SELECT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_UPDATE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_double, ctypes.c_double)
+
+
+class Callbacks:
+    """The kernels of one node. An exception cannot cross compiled code, so it is left in `errors`."""
+
+    def __init__(self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]) -> None:
+        self.policy = policy
+        self.instance = policy.factory(arms, rng)
+        self._arms = arms
+        self._errors = errors
+        self._kernels = _SELECT(self._select), _UPDATE(self._update)
+        self.addresses = [ctypes.cast(kernel, ctypes.c_void_p).value for kernel in self._kernels]
+
+    def _select(self, node: Any, rng: Any) -> int:
+        if not self._errors:
+            try:
+                arm = operator.index(self.instance.select())
+                if 0 <= arm < self._arms:
+                    return arm
+                raise ValueError(f"{self.policy}.select() returned {arm}; its arms are 0 to {self._arms - 1}")
+            except BaseException as error:
+                self._errors.append(error)
+        return 0
+
+    def _update(self, node: Any, arm: int, shown: float, reward: float) -> None:
+        if shown and not self._errors:
+            try:
+                self.instance.update(arm, reward)
+            except BaseException as error:
+                self._errors.append(error)

@@ -1,0 +1,16 @@
+from dataclasses import dataclass
+
+from ..core.draws import any_arm
+from ..core.layout import Node, Rng
+from ..policy import Policy
+
+
+@dataclass(frozen=True)
+class Random(Policy):
+    """Every arm is equally likely, whatever it has earned."""
+
+    name = "random"
+
+    @staticmethod
+    def select_kernel(node: Node, rng: Rng) -> int:
+        return any_arm(node, rng)
