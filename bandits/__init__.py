@@ -1,5 +1,7 @@
 """Bandit policies, and the `Bandit` that serves them."""
 
+from .bandit import Bandit
+from .names import parse_policy
 from .policies.bayes_ucb import BayesUCB
 from .policies.epsilon_greedy import EpsilonGreedy
 from .policies.first import First
@@ -8,3 +10,16 @@ from .policies.thompson import Thompson
 from .policies.two_level import TwoLevel
 from .policies.ucb1 import UCB1
 from .policies.ucb2 import UCB2
+
+__all__ = [
+    "UCB1",
+    "UCB2",
+    "Bandit",
+    "BayesUCB",
+    "EpsilonGreedy",
+    "First",
+    "Random",
+    "Thompson",
+    "TwoLevel",
+    "parse_policy",
+]

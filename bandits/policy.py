@@ -14,6 +14,7 @@ class Policy:
     """A rule for choosing among arms. It holds settings only; a `Bandit` holds what is learnt."""
 
     name: ClassVar[str]
+    learns: ClassVar[bool] = True
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:
@@ -26,6 +27,7 @@ class Policy:
 
         With both 0, the arm is new to the policy, or was barred or let back in.
         """
+        raise NotImplementedError
 
     @property
     def parameter(self) -> float:

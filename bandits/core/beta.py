@@ -70,3 +70,46 @@ def tail(a: float, b: float, depth: float) -> float:
 def quantile(a: float, b: float, chance: float) -> float:
     """The depth beyond which a draw falls with the given chance."""
     return -math.log(chance) / b if a == 1.0 else -math.log(_betaincinv(b, a, chance, 0))
+
+
+@outlined
+def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tuple[float, float]:
+    """A floor under the quantile for the chance 1/odds, and a ceiling over that for 1/later_odds.
+
+    One look at the tail near the answer gives both, for a fraction of the cost of inverting it: past the
+    mode the tail is convex and its logarithm concave, so their tangents fall on either side.
+    """
+    if a == 1.0:
+        return -math.log(1.0 / odds) / b, -math.log(1.0 / later_odds) / b
+    if odds < 4.0:
+        return 0.0, quantile(a, b, 1.0 / later_odds) + _MARGIN
+    depth = approximate_quantile(a, b, normal_quantile(odds))
+    chance = tail(a, b, depth)
+    density = math.exp((a - 1.0) * log_rate(depth) - b * depth - log_beta(a, b))
+    floor = depth + (chance - 1.0 / odds) / density
+    ceiling = depth + math.log(chance * later_odds) * chance / density
+    margin = _MARGIN * depth + 1e-3 * abs(ceiling - depth) + 1e-3 * abs(floor - depth)
+    past_mode = b * math.expm1(min(floor, depth)) >= a - 1.0
+    return floor - margin if past_mode else 0.0, ceiling + margin
+
+
+_MARGIN = 1e-9  # keeps rounding errors from crossing a bound
+
+
+@inlined
+def normal_quantile(odds: float) -> float:
+    """Within 0.0005 of the normal quantile for a chance of 1/odds <= 1/2 (Abramowitz and Stegun 26.2.23)."""
+    w = math.sqrt(2.0 * math.log(odds))
+    return w - (2.515517 + w * (0.802853 + w * 0.010328)) / (
+        1.0 + w * (1.432788 + w * (0.189269 + w * 0.001308))
+    )
+
+
+@inlined
+def approximate_quantile(a: float, b: float, z: float) -> float:
+    """Wilson and Hilferty's cube, matched to the first three cumulants of depth."""
+    near, far = 1.0 / (b - 0.5), 1.0 / (a + b - 0.5)
+    deviation = math.sqrt(a * near * far)
+    skew = (near + far) / deviation
+    cube = (1.0 + skew * z / 6.0 - skew * skew / 36.0) ** 3
+    return math.log1p(a * near) + deviation * 2.0 / skew * (cube - 1.0)

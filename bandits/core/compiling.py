@@ -40,10 +40,10 @@ def c_function(function: Callable[..., Any], signature: Any) -> Any:
 
 
 @cache
-def source_digest() -> str:
-    """A fingerprint of all the code that can end up in a kernel."""
+def source_digest(package: Path = Path(__file__).parents[1]) -> str:
+    """A fingerprint of a package's code; by default, of all that can end up in a kernel."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .compiling import inlined, outlined
-from .layout import Node, Rng, is_barred
+from .layout import Rng
 
 
 def seeded_state(seed: np.random.SeedSequence) -> tuple[int, ...]:
@@ -25,9 +25,14 @@ def bits(rng: Rng) -> np.uint64:
 
 
 @inlined
-def uniform(rng: Rng) -> float:
+def to_unit(word: np.uint64) -> float:
     """Strictly between 0 and 1, so that its logarithm is finite."""
-    return (float(np.int64(bits(rng) >> np.uint64(12))) + 0.5) * 2.0**-52
+    return (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+@inlined
+def uniform(rng: Rng) -> float:
+    return to_unit(bits(rng))
 
 
 @inlined
@@ -38,14 +43,6 @@ def below(rng: Rng, count: int) -> int:
 @inlined
 def exponential(rng: Rng) -> float:
     return -math.log(uniform(rng))
-
-
-@inlined
-def any_arm(node: Node, rng: Rng) -> int:
-    while True:
-        arm = below(rng, node.size)
-        if not is_barred(node, arm):
-            return arm
 
 
 @outlined

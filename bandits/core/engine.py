@@ -11,6 +11,7 @@ from .draws import seeded_state
 from .groups import BUCKETS_PER_ARM
 
 MAX_ITEMS = 50_000_000  # keeps positions in the arena within 32 bits
+_CACHED_ITEMS = 10_000
 
 
 def levels_of(policy: AnyPolicy, clustered: bool) -> tuple[Policy, ...]:
@@ -39,6 +40,7 @@ class Engine:
             self.nodes["parameter"][span] = level.parameter
             if not isinstance(level, Plain):
                 self.nodes["select"][span] = c_function(level.select_kernel, layout.SELECT).address
+            if not isinstance(level, Plain) and level.learns:
                 self.nodes["update"][span] = c_function(level.update_kernel, layout.UPDATE).address
 
     def _allocate(self, node_sizes: np.ndarray) -> None:
@@ -59,6 +61,12 @@ class Engine:
         for name, array in self.arrays.items():
             self.nodes[name] = array.ctypes.data + offsets * array.strides[0]
         self.item_arms = self.arrays["arms"][arm_count - self.slots :]
+        self.tallies = np.zeros(self.slots, layout.TALLY)
+        if self.slots > _CACHED_ITEMS:
+            item_nodes = self.nodes[len(self.levels) - 1 :]
+            item_nodes["tallies"] = (
+                self.tallies.ctypes.data + item_nodes["first_slot"] * self.tallies.itemsize
+            )
         self.learnt = self.nodes[list(layout.LEARNT)]
         self.rngs = np.zeros(2, layout.RNG)
         self.core = np.zeros(1, steps.CORE)
@@ -93,5 +101,7 @@ def random_streams(seed: int | tuple[int, ...] | None) -> np.ndarray:
 
 def sort_by_cluster(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The item in each slot, and the clusters' sizes. Both levels keep the order of listing."""
-    _, first_item, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+    _, first_item, inverse, sizes = np.unique(
+        labels, return_index=True, return_inverse=True, return_counts=True
+    )
     return np.argsort(first_item[inverse], kind="stable"), sizes[np.argsort(first_item)]

@@ -7,8 +7,7 @@ joining, leaving and a uniform pick among tied arms constant in time.
 import numpy as np
 
 from .compiling import inlined, outlined
-from .draws import below
-from .layout import ARENA_PER_ARM, NONE, Group, Node, Rng, arm_at, group_at, int32s, seat_at, seated_group
+from .layout import ARENA_PER_ARM, NONE, Group, Node, arm_at, group_at, int32s, seat_at, seated_group
 
 
 @outlined
@@ -18,12 +17,6 @@ def clear(node: Node) -> None:
     int32s(node.buckets)[0] = NONE
     for arm in range(node.size):
         arm_at(node, arm).group = NONE
-
-
-@inlined
-def any_member(node: Node, group: Group, rng: Rng) -> int:
-    position = 0 if group.size == 1 else below(rng, group.size)
-    return int32s(node.arena)[group.start + position]
 
 
 @inlined

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .compiling import inlined
@@ -33,6 +34,12 @@ ARM = record(
     extra="f8",  # the policy's own
     group="i4",
     position="i4",  # among its group's members
+)
+
+# What the engine's user keeps for each item.
+TALLY = record(
+    shown="f8",
+    reward="f8",
 )
 
 GROUP = record(
@@ -56,13 +63,14 @@ SEAT = record(
 
 NODE = record(
     select="i8",
-    update="i8",
+    update="i8",  # 0 for a policy that ignores feedback
     arms="i8",
     groups="i8",
     seats="i8",
     arena="i8",
     buckets="i8",
     barred="i8",
+    tallies="i8",  # 0 unless the catalogue is so large that they are worth fetching ahead
     first_slot="i8",
     size="i8",
     barred_count="i8",
@@ -84,6 +92,8 @@ NODE = record(
     lowest="f8",
     streak_arm="i8",
     streak_left="f8",
+    arm_ticket="i8",
+    member_ticket="i8",
 )
 LEARNT = NODE.names[NODE.names.index("total") :]  # type: ignore[index, union-attr]
 
@@ -139,6 +149,19 @@ def call_select(typing_context: Any, address: Any, node: Any, rng: Any) -> Any:
 @intrinsic
 def call_update(typing_context: Any, address: Any, node: Any, arm: Any, shown: Any, reward: Any) -> Any:
     return _call_by_address(UPDATE)
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        for_reading, keep_close, as_data = word(0), word(3), word(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), for_reading, keep_close, as_data])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
 
 
 int32s, uint8s, float64s = map(_pointer_maker, (types.int32, types.uint8, types.float64))

@@ -2,26 +2,48 @@
 
 import numpy as np
 
-from .compiling import entry_point
+from .compiling import entry_point, inlined
 from .draws import uniform
-from .layout import read_rng
-from .steps import choose, learn, read_core
+from .layout import read_rng, record
+from .steps import Core, choose, learn, read_core
+
+# A simulation keeps these in the engine's tallies, so they are fetched ahead with the arm.
+ITEM = record(learn="f4", score="f4", picks="i8")
+
+
+@inlined
+def _play(core: Core, items: np.ndarray, rounds: int) -> float:
+    """The policy sees a click with the item's `learn` rate, and earns its `score`."""
+    world = read_rng(core.rngs, 1)
+    score = 0.0
+    for _ in range(rounds):
+        cluster, slot = choose(core)
+        item = items[np.uint64(slot)]
+        score += item.score
+        item.picks += 1
+        learn(core, cluster, slot, 1.0, 1.0 if uniform(world) < item.learn else 0.0)
+    return score
 
 
 @entry_point(releases_gil=True)
-def play(address: int, rates: np.ndarray, stops: np.ndarray, earned: np.ndarray, picks: np.ndarray) -> None:
-    """Play up to round `stops[-1]`. The policy learns from `rates[slot, 0]` and earns `rates[slot, 1]`.
+def load(items: np.ndarray, order: np.ndarray, rates: np.ndarray) -> None:
+    """Give slot i the two rates of item `order[i]`."""
+    for slot in range(len(items)):
+        item = items[slot]
+        item.learn, item.score, item.picks = rates[0, order[slot]], rates[1, order[slot]], 0
 
-    Writes the running score at each stop to `earned`, and adds each choice to `picks[slot]`.
-    """
+
+@entry_point(releases_gil=True)
+def play(address: int, items: np.ndarray, stretches: np.ndarray, earned: np.ndarray) -> None:
+    """Play each stretch of rounds in turn, and write what it earned."""
     core = read_core(address, 0)
-    world = read_rng(core.rngs, 1)
-    score, played = 0.0, 0
-    for stop in range(len(stops)):
-        for _ in range(stops[stop] - played):
-            slot = np.uint64(choose(core))
-            learn(core, np.int64(slot), 1.0, 1.0 if uniform(world) < rates[slot, 0] else 0.0)
-            score += rates[slot, 1]
-            picks[slot] += 1
-        played = stops[stop]
-        earned[stop] = score
+    for stretch in range(len(stretches)):
+        earned[stretch] = _play(core, items, stretches[stretch])
+
+
+@entry_point(releases_gil=True)
+def collect(items: np.ndarray, order: np.ndarray, picks: np.ndarray) -> None:
+    """Move the counts of picks out, by item."""
+    for slot in range(len(items)):
+        picks[order[slot]] = items[slot].picks
+        items[slot].picks = 0

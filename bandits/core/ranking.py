@@ -12,6 +12,7 @@ from . import groups
 from .compiling import inlined, outlined
 from .draws import below
 from .layout import NONE, Group, Node, Rng, after_subtree, group_at, is_barred, seat_at, seated_group
+from .picking import any_member
 
 Bracket = Callable[[Node, Group], tuple[float, float]]
 
@@ -37,7 +38,7 @@ def refile(node: Node, arm: int, shown: float, reward: float, tag: int, bracket:
 @inlined
 def top(node: Node, rng: Rng) -> int:
     """The best arm, for an index that is its own bound and differs between groups."""
-    return groups.any_member(node, seated_group(node, 1), rng)
+    return any_member(node, seated_group(node, 1), rng)
 
 
 @inlined
@@ -71,7 +72,7 @@ def highest(node: Node, rng: Rng, index: Callable[[Node, Group], float]) -> int:
         if seat_at(node, seat).value >= leader.memo:
             leader = _search(node, rng, index)
             break
-    return groups.any_member(node, leader, rng)
+    return any_member(node, leader, rng)
 
 
 @outlined

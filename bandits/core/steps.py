@@ -30,22 +30,22 @@ read_core = record_reader(CORE)
 
 
 @inlined
-def choose(core: Core) -> int:
+def choose(core: Core) -> tuple[int, int]:
+    """A cluster (0 if flat) and a slot."""
     root, rng = read_node(core.nodes, 0), read_rng(core.rngs, 0)
     arm = call_select(root.select, root, rng)
     if core.node_count == 1:
-        return arm
+        return 0, arm
     node = read_node(core.nodes, 1 + arm)
-    return node.first_slot + call_select(node.select, node, rng)
+    return arm, node.first_slot + call_select(node.select, node, rng)
 
 
 @inlined
-def learn(core: Core, slot: int, shown: float, reward: float) -> None:
+def learn(core: Core, cluster: int, slot: int, shown: float, reward: float) -> None:
     root = read_node(core.nodes, 0)
     if core.node_count == 1:
         _count(root, slot, shown, reward)
         return
-    cluster = int32s(core.cluster_of)[slot]
     node = read_node(core.nodes, 1 + cluster)
     _count(node, slot - node.first_slot, shown, reward)
     _count(root, cluster, shown, reward)
@@ -53,6 +53,8 @@ def learn(core: Core, slot: int, shown: float, reward: float) -> None:
 
 @inlined
 def _count(node: Node, arm: int, shown: float, reward: float) -> None:
+    if not node.update:
+        return
     counts = arm_at(node, arm)
     counts.shown += shown
     counts.reward += reward
@@ -66,6 +68,8 @@ def restart(address: int) -> None:
     core = read_core(address, 0)
     for number in range(core.node_count):
         node = read_node(core.nodes, number)
+        if not node.update:
+            continue
         groups.clear(node)
         for arm in range(node.size):
             counts = arm_at(node, arm)
@@ -75,9 +79,10 @@ def restart(address: int) -> None:
 
 @entry_point()
 def select(address: int) -> int:
-    return choose(read_core(address, 0))
+    return choose(read_core(address, 0))[1]
 
 
 @entry_point()
 def update(address: int, slot: int, shown: float, reward: float) -> None:
-    learn(read_core(address, 0), slot, shown, reward)
+    core = read_core(address, 0)
+    learn(core, int32s(core.cluster_of)[slot], slot, shown, reward)

@@ -1,4 +1,3 @@
-import math
 from dataclasses import dataclass
 
 from ..core import beta, ranking
@@ -36,11 +35,5 @@ def _index(node: Node, group: Group) -> float:
 
 @inlined
 def _bracket(node: Node, group: Group) -> tuple[float, float]:
-    # The log of the tail is concave in depth, so its tangent here bounds every later quantile.
     a, b = 1.0 + group.reward, 1.0 + group.shown - group.reward
-    depth = _index(node, group)
-    hazard = b
-    if a != 1.0:
-        hazard = (node.total + 1.0) * math.exp((a - 1.0) * beta.log_rate(depth) - b * depth - beta.log_beta(a, b))
-    ahead = math.log((max(node.horizon, node.total) + 1.0) / (node.total + 1.0))
-    return depth, depth + 1.001 * ahead / hazard
+    return beta.bracket_quantiles(a, b, node.total + 1.0, max(node.horizon, node.total) + 1.0)

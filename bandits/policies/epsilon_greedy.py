@@ -2,8 +2,9 @@ from dataclasses import dataclass
 
 from ..core import ranking
 from ..core.compiling import inlined
-from ..core.draws import any_arm, uniform
+from ..core.draws import uniform
 from ..core.layout import NONE, Group, Node, Rng, arm_at, group_at, is_barred
+from ..core.picking import any_arm
 from ..policy import Policy
 
 

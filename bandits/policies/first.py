@@ -9,6 +9,7 @@ class First(Policy):
     """Always the first listed arm: the baseline of a fixed choice."""
 
     name = "first"
+    learns = False
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:

@@ -29,7 +29,10 @@ class Plain(Policy):
 
     def __str__(self) -> str:
         if isinstance(self.factory, partial):
-            settings = [*map(repr, self.factory.args), *(f"{k}={v!r}" for k, v in self.factory.keywords.items())]
+            settings = [
+                *map(repr, self.factory.args),
+                *(f"{k}={v!r}" for k, v in self.factory.keywords.items()),
+            ]
             return f"{Plain(factory=self.factory.func)}({', '.join(settings)})"
         return getattr(self.factory, "__name__", type(self.factory).__name__)
 
@@ -57,7 +60,9 @@ _UPDATE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_doubl
 class Callbacks:
     """The kernels of one node. An exception cannot cross compiled code, so it is left in `errors`."""
 
-    def __init__(self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]) -> None:
+    def __init__(
+        self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]
+    ) -> None:
         self.policy = policy
         self.instance = policy.factory(arms, rng)
         self._arms = arms

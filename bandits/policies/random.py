@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from ..core.draws import any_arm
 from ..core.layout import Node, Rng
+from ..core.picking import any_arm
 from ..policy import Policy
 
 
@@ -10,6 +10,7 @@ class Random(Policy):
     """Every arm is equally likely, whatever it has earned."""
 
     name = "random"
+    learns = False
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:

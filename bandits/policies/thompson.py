@@ -9,10 +9,11 @@ into an exact draw. If none survives, every arm is drawn given that it fell shor
 import math
 from dataclasses import dataclass
 
-from ..core import beta, groups, lottery
+from ..core import beta, lottery
 from ..core.compiling import inlined, outlined
 from ..core.draws import beta_depth, exponential
 from ..core.layout import Group, Node, Rng, after_subtree, arm_at, seat_at, seated_group
+from ..core.picking import any_member
 from ..policy import Policy
 
 _ALWAYS = math.inf  # the hazard of a group so likely to pass the threshold that it is simply drawn
@@ -38,7 +39,7 @@ class Thompson(Policy):
         node.lowest = min(node.lowest, best) if node.lowest else best
         if fell_short or node.work > 48.0 * node.seated + 200.0:
             _move_threshold(node)
-        return groups.any_member(node, seated_group(node, leader), rng)
+        return any_member(node, seated_group(node, leader), rng)
 
     @staticmethod
     def update_kernel(node: Node, arm: int, shown: float, reward: float) -> None:

@@ -1,0 +1,50 @@
+"""Policies by the names that the command line and saved files use."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import fields
+
+from .policies.bayes_ucb import BayesUCB
+from .policies.epsilon_greedy import EpsilonGreedy
+from .policies.first import First
+from .policies.plain import PlainFactory
+from .policies.random import Random
+from .policies.thompson import Thompson
+from .policies.two_level import AnyPolicy, TwoLevel
+from .policies.ucb1 import UCB1
+from .policies.ucb2 import UCB2
+from .policy import Policy
+
+POLICIES: dict[str, type[Policy]] = {
+    kind.name: kind for kind in (Random, First, EpsilonGreedy, UCB1, UCB2, BayesUCB, Thompson)
+}
+
+
+def parse_policy(name: str, importer: Callable[[str], PlainFactory] | None = None) -> AnyPolicy:
+    """The policy of a name such as `epsilon-greedy:0.1` or `thompson/ucb1`.
+
+    Only with an `importer` may a level be someone's own class, written `module.Class`.
+    """
+    levels = [_parse_level(level.strip(), importer) for level in name.split("/")]
+    if len(levels) > 2:
+        raise ValueError(f"policy {name!r} has {len(levels)} levels; the most is two")
+    return TwoLevel(*levels) if len(levels) == 2 else levels[0]
+
+
+def _parse_level(name: str, importer: Callable[[str], PlainFactory] | None) -> Policy | PlainFactory:
+    base, *settings = name.split(":")
+    if importer and "." in base and not settings:
+        return importer(base)
+    kind = POLICIES.get(base.lower())
+    if kind is None:
+        close = difflib.get_close_matches(base.lower(), POLICIES, n=1)
+        hint = f"did you mean {close[0]!r}? " if close else ""
+        raise ValueError(f"unknown policy {name!r}: {hint}The policies are {', '.join(POLICIES)}")
+    allowed = sum(not field.kw_only for field in fields(kind))
+    if len(settings) > allowed:
+        raise ValueError(f"policy {name!r}: {kind.name} takes {'one' if allowed else 'no'} setting")
+    try:
+        numbers = [float(setting) for setting in settings]
+    except ValueError:
+        raise ValueError(f"policy {name!r}: the setting after ':' must be a number, such as 0.1") from None
+    return kind(*numbers)

@@ -1,0 +1,38 @@
+"""The result of any clustering."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """`labels[i]` is the cluster of the item in row i, as a position in `names`."""
+
+    labels: np.ndarray
+    names: list[str]
+    assign: Callable[[pd.DataFrame], list[str]] | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def named(cls, names: list[str], assign: Callable[[pd.DataFrame], list[str]] | None = None) -> "Clusters":
+        """From each item's cluster name."""
+        labels, distinct = pd.factorize(pd.Series(names, dtype=object))
+        return cls(labels.astype(np.int32), list(distinct), assign)
+
+    @property
+    def assignment(self) -> list[str]:
+        """Each item's cluster, by name."""
+        return [self.names[label] for label in self.labels]
+
+    def shuffled(self, rng: np.random.Generator) -> "Clusters":
+        """The same sizes, with the items dealt at random."""
+        return Clusters.named([f"shuffled-{label + 1}" for label in rng.permutation(self.labels)])
+
+
+def column_text(items: pd.DataFrame, column: str) -> list[str]:
+    """A column as stripped text, empty where it or a value is missing."""
+    if column not in items:
+        return [""] * len(items)
+    return items[column].astype("string").fillna("").str.strip().tolist()

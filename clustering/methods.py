@@ -1,0 +1,86 @@
+"""Clusterings by name."""
+
+import difflib
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from .categories import by_category
+from .clusters import Clusters
+
+_FORMS = {
+    "none": "none",
+    "category": "category",
+    "kmeans": "kmeans:K",
+    "lda": "lda:K",
+    "shuffled": "shuffled:CLUSTERING",
+}
+MAX_CLUSTERS = 2_000
+
+
+@dataclass(frozen=True)
+class Method:
+    """A parsed name: `shuffled:lda:17` has the kind `lda` and the setting `17`, and is shuffled."""
+
+    kind: str
+    setting: str = ""
+    shuffled: bool = False
+
+    @property
+    def source(self) -> "Method":
+        """The clustering that a shuffled control takes its sizes from."""
+        return replace(self, shuffled=False)
+
+    @property
+    def count(self) -> int | None:
+        """The number of clusters asked for, where the name has one."""
+        return int(self.setting) if _FORMS[self.kind].endswith(":K") else None
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, ("shuffled" * self.shuffled, self.kind, self.setting)))
+
+    def check(self, item_count: int) -> None:
+        if self.count and self.count > item_count:
+            raise ValueError(f"{self} asks for more clusters than there are items ({item_count:,})")
+        if self.count and self.count > MAX_CLUSTERS:
+            raise ValueError(f"{self} asks for more clusters than the limit of {MAX_CLUSTERS:,}")
+
+
+def parse_clustering(name: str) -> Method:
+    kind, _, setting = (part.strip() for part in name.partition(":"))
+    kind = kind.lower()
+    if kind not in _FORMS:
+        close = difflib.get_close_matches(kind, _FORMS, n=1)
+        hint = f"did you mean {_FORMS[close[0]]!r}? " if close else ""
+        raise ValueError(
+            f"unknown clustering {name!r}: {hint}The clusterings are {', '.join(_FORMS.values())}"
+        )
+    form = _FORMS[kind]
+    if bool(setting) != (":" in form):
+        raise ValueError(f"clustering {name!r} must be written {form}")
+    if kind == "shuffled":
+        source = parse_clustering(setting)
+        if source.kind == "none":
+            raise ValueError(f"clustering {name!r} has no clusters to shuffle; try shuffled:category")
+        return replace(source, shuffled=True)
+    if form.endswith(":K"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"clustering {name!r}: K must be a whole number, 1 or more")
+        setting = str(int(setting))
+    return Method(kind, setting)
+
+
+def fit(name: str | Method, items: pd.DataFrame, seed: int = 0) -> Clusters:
+    """Cluster the rows of `items`, from whichever it has of `title`, `category`, `text` and `tags`."""
+    method = parse_clustering(name) if isinstance(name, str) else name
+    method.check(len(items))
+    if method.shuffled:
+        return fit(method.source, items, seed).shuffled(np.random.default_rng(seed))
+    if method.kind == "none":
+        return Clusters.named(["all"] * len(items), lambda items: ["all"] * len(items))
+    if method.kind == "category":
+        return by_category(items)
+    from .topics import by_text  # scikit-learn and nltk take a second to import
+
+    return by_text(items, method.kind, int(method.setting), seed)

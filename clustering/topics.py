@@ -1,0 +1,102 @@
+"""Clusters found in the items' text: k-means and LDA."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.decomposition import TruncatedSVD
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
+from threadpoolctl import threadpool_limits
+
+from .clusters import Clusters
+from .words import Words
+
+Predict = Callable[[sparse.csr_matrix], np.ndarray]
+
+_LSA_DIMENSIONS = 100
+_LDA_DOCUMENT_VISITS = 30_000  # small catalogues need many passes to settle, large ones a single pass
+
+
+def by_text(items: pd.DataFrame, method: str, count: int, seed: int) -> Clusters:
+    words = Words(items)
+    has_words = words.counts.getnnz(axis=1) > 0
+    if has_words.sum() < max(count, len(items) / 2):
+        raise ValueError(
+            f"{method}:{count} needs text, but only {has_words.sum():,} of {len(items):,} items share a word "
+            "with another; give titles, categories or text in an item file (--items), or synopses (--text)"
+        )
+    # The order of floating-point sums, and with it the clusters, would follow the number of threads.
+    with threadpool_limits(1):
+        predict = {"kmeans": _fit_kmeans, "lda": _fit_lda}[method](words.counts[has_words], count, seed)
+        found = predict(words.counts[has_words])
+    used, sizes = np.unique(found, return_counts=True)
+
+    def name(has_words: np.ndarray, found: np.ndarray) -> list[str]:
+        labels = np.full(len(has_words), used[sizes.argmin()])  # items without words stay together
+        labels[has_words] = found
+        return [f"{method}-{label + 1}" for label in labels]
+
+    def assign(new_items: pd.DataFrame) -> list[str]:
+        counts = words.count(new_items)
+        has_words = counts.getnnz(axis=1) > 0
+        return name(has_words, predict(counts)[has_words])
+
+    return Clusters.named(name(has_words, found), assign)
+
+
+def fit_kmeans(points: np.ndarray, count: int, seed: int) -> KMeans:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # identical items just give fewer clusters
+        return KMeans(count, n_init=4, random_state=seed).fit(points)
+
+
+def _fit_kmeans(counts: sparse.csr_matrix, count: int, seed: int) -> Predict:
+    # On raw TF-IDF nearly all items are equally far apart, and one cluster takes them all.
+    dimensions = min(_LSA_DIMENSIONS, max(2 * count, 10), *counts.shape)
+    lsa = [TruncatedSVD(dimensions, random_state=seed)] if counts.shape[1] > 1 else []
+    embed = make_pipeline(TfidfTransformer(sublinear_tf=True), *lsa, Normalizer())
+    with np.errstate(invalid="ignore", divide="ignore"):  # identical items have no variance to explain
+        model = fit_kmeans(embed.fit(counts).transform(counts), count, seed)
+    return lambda counts: model.predict(embed.transform(counts))
+
+
+def _fit_lda(counts: sparse.csr_matrix, count: int, seed: int) -> Predict:
+    from gensim.matutils import Sparse2Corpus  # slow to import, and k-means does without
+    from gensim.models import LdaModel
+
+    def corpus(counts: sparse.csr_matrix) -> list:
+        return list(Sparse2Corpus(counts, documents_columns=False))
+
+    # Online LDA would otherwise follow whatever the file is sorted by.
+    dealt = counts[np.random.default_rng(seed).permutation(counts.shape[0])]
+    model = LdaModel(
+        corpus(dealt),
+        num_topics=count,
+        id2word={column: str(column) for column in range(counts.shape[1])},
+        passes=int(np.clip(_LDA_DOCUMENT_VISITS // counts.shape[0], 1, 40)),
+        chunksize=4000,
+        eval_every=None,
+        random_state=seed,
+        dtype=np.float64,
+    )
+
+    def predict(counts: sparse.csr_matrix) -> np.ndarray:
+        # Inference starts from random weights; fixing them gives one text one answer.
+        topics = []
+        for document in corpus(counts):
+            model.random_state = _SameStart()
+            topics.append(model.inference([document])[0].argmax())
+        return np.array(topics)
+
+    return predict
+
+
+class _SameStart:
+    def gamma(self, shape: float, scale: float, size: tuple[int, int]) -> np.ndarray:
+        return np.ones(size)

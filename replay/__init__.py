@@ -1,0 +1,18 @@
+"""Offline evaluation of bandit policies: `replay.run(...)` is `tlbandit run` for scripts."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import run
+
+__all__ = ["run"]
+
+# Loaded on first use, so that `tlbandit --help` does not wait for pandas and numba.
+_HOMES = {"run": ".api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

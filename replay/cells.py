@@ -1,0 +1,111 @@
+"""A cell is one policy with one clustering: a row of the results."""
+
+import hashlib
+import importlib
+import secrets
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bandits import TwoLevel, parse_policy
+from bandits.core.engine import levels_of
+from bandits.policies.plain import Plain, as_level
+from clustering import Method, parse_clustering
+
+MAX_CELLS = 10_000
+_OURS = ("__main__", "__mp_main__", "bandits", "clustering", "replay")
+FLAT = Method("none")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The names are as typed."""
+
+    policy_name: str
+    clusters_name: str
+    policy: Any
+    method: Method
+    code: str = ""  # a fingerprint of any plain-Python policy in it
+
+    @property
+    def is_flat(self) -> bool:
+        return self.method == FLAT
+
+    @property
+    def label(self) -> str:
+        return f"{self.policy_name} (flat)" if self.is_flat else f"{self.policy_name} on {self.clusters_name}"
+
+    @property
+    def running_policy(self) -> Any:
+        """Without clusters there is nothing for an upper level to pick."""
+        return self.policy.item_policy if self.is_flat and isinstance(self.policy, TwoLevel) else self.policy
+
+    @property
+    def own_code(self) -> list[Any]:
+        """The plain-Python policies in it."""
+        return _factories(self.policy)
+
+    def on(self, method: Method) -> "Cell":
+        return replace(self, clusters_name=str(method), method=method)
+
+    @property
+    def identity(self) -> str:
+        """Equal for two cells only if they would give the same results."""
+        return f"{self.policy_name} {self.method} {self.code}"
+
+
+def make_cells(policies: Sequence[Any], clusterings: Sequence[str]) -> list[Cell]:
+    named: dict[str, Any] = {}
+    for policy in policies:
+        if isinstance(policy, str):
+            named[policy] = parse_policy(policy, _import_policy)
+        else:
+            name = str(policy if isinstance(policy, TwoLevel) else as_level(policy))
+            if named.setdefault(name, policy) != policy:
+                raise ValueError(
+                    f"two different policies are called {name!r}; give each its own class or function"
+                )
+    methods = {name: parse_clustering(name) for name in clusterings}
+    if len(named) * len(methods) > MAX_CELLS:
+        raise ValueError(f"{len(named) * len(methods):,} cells are more than the limit of {MAX_CELLS:,}")
+    code = {name: " ".join(map(_code_digest, _factories(policy))) for name, policy in named.items()}
+    return [
+        Cell(name, clusters, policy, method, code[name])
+        for name, policy in named.items()
+        for clusters, method in methods.items()
+    ]
+
+
+def _factories(policy: Any) -> list[Any]:
+    return [level.factory for level in levels_of(policy, True) if isinstance(level, Plain)]
+
+
+def _import_policy(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        policy = getattr(importlib.import_module(module), attribute)
+        return policy if callable(policy) else as_level(policy)
+    except Exception as error:
+        raise ValueError(f"policy {name!r} cannot be imported as module.Class: {error}") from error
+
+
+def _code_digest(factory: Any) -> str:
+    """Covers the policy's own package, and every loaded module that is not an installed library."""
+    module = sys.modules.get(getattr(factory, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    importable = getattr(module, getattr(factory, "__qualname__", ""), None) is factory
+    if module is None or file is None or module.__name__ == "__main__" or not importable:
+        return secrets.token_hex(8)  # its behaviour cannot be read from files: never reuse
+    package = module.__name__.partition(".")[0]
+    digest = hashlib.sha256()
+    for name, other in sorted(sys.modules.copy().items()):
+        path = Path(getattr(other, "__dict__", {}).get("__file__") or "")
+        installed = path.is_relative_to(sys.base_prefix) or path.is_relative_to(sys.prefix)
+        top = name.partition(".")[0]
+        if path.suffix == ".py" and path.is_file() and (top == package or not (installed or top in _OURS)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

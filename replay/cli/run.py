@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import item_options, table_options
+
+
+@click.command(short_help="Rank policies and clusterings on your data.")
+@click.argument("data", required=False)
+@item_options
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME",
+    help="random, first, epsilon-greedy:E, ucb1, ucb2:A, bayes-ucb, thompson; TOP/BOTTOM for two different levels; module.Class for your own. Repeatable.",
+)
+@click.option(
+    "--clusters",
+    multiple=True,
+    metavar="NAME",
+    help="none, category, kmeans:K, lda:K, or the control shuffled:CLUSTERING. Repeatable.",
+)
+@click.option("--protocol", metavar="NAME", help="interactions. [default: from the columns]")
+@click.option("--experiment", metavar="FILE.toml", help="Settings from a file; flags override it.")
+@click.option("--min-rating", type=float, metavar="X", help="Only ratings of X or more count as clicks.")
+@click.option("--windows", type=int, metavar="N", help="Average over N periods of equal size. [default: 1]")
+@click.option("--rounds", type=int, metavar="N", help="Visitors in each replicate. [default: 10000]")
+@click.option("--replicates", type=int, metavar="N", help="Resamples of the data. [default: 100]")
+@click.option("--seed", type=int, metavar="N", help="The same seed gives the same results. [default: 0]")
+@table_options
+@click.option("--jobs", type=int, metavar="N", help="Cores to use. [default: all]")
+@click.option("--dask", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+@click.option("--out", metavar="DIR", help="Results folder. [default: a new one in tlbandit-results]")
+@click.option("--overwrite", is_flag=True, default=None, help="Replace another run's results in DIR.")
+def run(**given: Any) -> None:
+    """Evaluate every policy with every clustering, and say which is best and how sure that is.
+
+    DATA is a table of user and item, a MovieLens folder, or a name to download such as ml-1m. Left out, it
+    is a synthetic catalogue. Without --policy or --clusters, a standard comparison runs.
+    """
+    from ..experiment import conduct
+    from ..report.tables import readable
+    from ..settings import resolve
+    from .terminal import progress_bar, say, show
+
+    settings = resolve({key: value for key, value in given.items() if value != ()})
+    with progress_bar() as progress:
+        findings = conduct(settings, progress, home=Path("tlbandit-results"))
+    say([findings.heading], style="bold")
+    say(findings.notes)
+    if findings.resumed:
+        say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
+    table = readable(findings, brief=True)
+    show(table, numeric=table.columns.difference(["policy", "clusters"]))
+    say([f"Verdict: {findings.verdict.sentences[0]}"], style="bold")
+    say(findings.verdict.sentences[1:])
+    say(["", f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])

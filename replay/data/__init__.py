@@ -1,0 +1,1 @@
+"""From files, folders and DataFrames to a `Dataset`."""

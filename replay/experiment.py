@@ -1,0 +1,101 @@
+"""One run from start to end: plan, play, judge, write."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .cells import Cell
+from .findings import Findings
+from .folder import Folder, versions
+from .outcome import Outcome
+from .planning import Plan, make_plan
+from .runner import Progress, Runner
+from .settings import FILE_KEYS, Settings
+from .verdict import judge
+from .workers import LocalWorkers, Study, code_version
+
+
+def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path | None = None) -> Findings:
+    """Without `settings.out`, results go to a folder of their own under `home`, or else nowhere."""
+    progress("Reading and clustering", 0, 0)
+    plan = make_plan(settings)
+    settings, stored = plan.settings, plan.stored_settings()
+    # Where the files lie, and how they are spelled, is no part of what a run is.
+    shared = {key: value for key, value in stored.items() if key not in (*FILE_KEYS, "columns", "encoding")}
+    shared |= {"data": shared.pop("fingerprint"), "code": _digest([code_version(), versions()])}
+    identity = shared | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
+    context = _digest({key: value for key, value in shared.items() if key not in ("policies", "clusters")})
+    path = settings.out or (
+        home and home / f"{Path(plan.dataset.name).stem.replace(' ', '-')}-{_digest(identity)[:8]}"
+    )
+    study = Study(plan.protocol, {method: clusters.labels for method, clusters in plan.clusterings.items()})
+    with ExitStack() as stack:
+        workers = stack.enter_context(closing(_start_workers(study, settings)))
+        folder = (
+            stack.enter_context(closing(Folder(path, identity, stored, settings.overwrite))) if path else None
+        )
+        findings = _evaluate(plan, Runner(study, context, workers, folder, progress), path)
+        if folder:
+            from .report.files import render  # matplotlib is slow to import
+
+            progress("Writing the report", 0, 0)
+            folder.finish(render(findings), _details(findings))
+    return findings
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
+
+
+def _start_workers(study: Study, settings: Settings) -> Any:
+    if not settings.dask:
+        return LocalWorkers(study, settings.jobs or 1)
+    try:
+        from .dask_workers import DaskWorkers
+    except ImportError as error:
+        raise ValueError('--dask needs the dask extra: in a clone, pip install ".[dask]"') from error
+    return DaskWorkers(study, settings.dask)
+
+
+def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
+    count = plan.settings.replicates
+
+    def play(cells: Sequence[Cell], fresh: bool) -> list[Outcome]:
+        return runner.outcomes(
+            cells, range(count, 2 * count) if fresh else range(count), "Confirming" if fresh else "Replaying"
+        )
+
+    played = zip(plan.cells, play(plan.cells, False), strict=True)
+    ranked = sorted(played, key=lambda pair: (-pair[1].scores.mean(), pair[0].label))
+    cells, outcomes = [cell for cell, _ in ranked], [outcome for _, outcome in ranked]
+    notes = plan.dataset.notes + plan.protocol.notes
+    resumed = runner.reused
+    verdict = judge(plan.protocol, cells, outcomes, play)
+    return Findings(
+        plan.settings,
+        plan.dataset,
+        plan.protocol,
+        plan.clusterings,
+        cells,
+        outcomes,
+        verdict,
+        notes,
+        path,
+        resumed,
+    )
+
+
+def _details(findings: Findings) -> dict[str, Any]:
+    verdict = findings.verdict
+    return {
+        "verdict": {
+            "best": [verdict.best.policy_name, verdict.best.clusters_name],
+            "tied": [[cell.policy_name, cell.clusters_name] for cell in verdict.tied],
+            "confirmed": asdict(verdict.confirmed),
+            "gains": {role: asdict(gain) for role, gain in verdict.gains.items()},
+            "sentences": verdict.sentences,
+        }
+    }

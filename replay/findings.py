@@ -1,0 +1,88 @@
+"""Everything that a finished run knows, and its tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from clustering import Clusters, Method
+
+from .cells import Cell
+from .data.dataset import Dataset
+from .outcome import Outcome
+from .protocols.base import Protocol
+from .settings import Settings
+from .statistics import expected_ctr
+from .verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Findings:
+    settings: Settings
+    dataset: Dataset
+    protocol: Protocol
+    clusterings: dict[Method, Clusters]
+    cells: list[Cell]  # best first
+    outcomes: list[Outcome]
+    verdict: Verdict
+    notes: list[str]
+    folder: Path | None
+    resumed: int  # cells that an earlier run had finished
+
+    @property
+    def heading(self) -> str:
+        protocol = self.protocol
+        effort = f"{len(self.outcomes[0].scores):,} {protocol.unit}s of {protocol.rounds:,} rounds"
+        return f"{self.dataset.name}: {protocol.summary}. Protocol: {protocol.name}, {effort}."
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """No column depends on the other cells of the run."""
+        protocol, rows = self.protocol, []
+        for cell, outcome in zip(self.cells, self.outcomes, strict=True):
+            ctr = expected_ctr(protocol, outcome)
+            clicks = outcome.curves[:, -1].mean()
+            figures = {
+                "ctr": ctr.value,
+                "ctr_low": ctr.low,
+                "ctr_high": ctr.high,
+                "relative_ctr": ctr.value / protocol.baseline if protocol.baseline else np.nan,
+                "clicks": clicks,
+                "regret": protocol.best_curve[-1] - clicks,
+                "ctr_p10": np.percentile(outcome.scores, 10),
+                "ctr_p90": np.percentile(outcome.scores, 90),
+                **protocol.columns(outcome),
+            }
+            counts = {"rounds": protocol.rounds, "replicates": len(outcome.scores)}
+            rows.append(
+                _names(cell) | counts | {name: float(f"{value:.7g}") for name, value in figures.items()}
+            )
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def curves(self) -> list[pd.DataFrame]:
+        """For each cell, cumulative clicks and regret at each stop."""
+        frames = []
+        for cell, outcome in zip(self.cells, self.outcomes, strict=True):
+            clicks = outcome.curves.mean(axis=0)
+            low, high = np.percentile(outcome.curves, [10, 90], axis=0)
+            figures = {
+                "clicks": clicks,
+                "clicks_p10": low,
+                "clicks_p90": high,
+                "regret": self.protocol.best_curve - clicks,
+            }
+            frames.append(
+                pd.DataFrame(
+                    _names(cell)
+                    | {"round": self.protocol.stops}
+                    | {name: values.round(4) for name, values in figures.items()}
+                )
+            )
+        return frames
+
+
+def _names(cell: Cell) -> dict:
+    return {"policy": cell.policy_name, "clusters": cell.clusters_name}

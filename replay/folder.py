@@ -1,0 +1,116 @@
+"""A results folder: whose it is, what it keeps for resuming, and its lock."""
+
+import json
+import platform
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from bandits.files import write_text
+
+from .outcome import Outcome
+
+FORMAT = 1
+RECORD, RESULTS, SETTINGS = "run.json", "results.csv", "settings.toml"
+_OUTPUTS = (RESULTS, SETTINGS, "results.md", "results.tex", "curves.csv", "clusters.csv", "report.html")
+_LIBRARIES = ("tlbandit", "numpy", "scipy", "numba", "pandas", "scikit-learn", "gensim", "nltk")
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((path / RECORD).read_text(encoding="utf-8"))
+        newer = record["tlbandit_results_format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} is not a results folder of tlbandit: it has no readable {RECORD}"
+        ) from error
+    if newer:
+        raise ValueError(f"{path} was written by a newer tlbandit; upgrade to open it")
+    return record
+
+
+class Folder:
+    """Claims `path` for the run with this `identity`, until `close`."""
+
+    def __init__(
+        self, path: Path, identity: dict[str, Any], settings: dict[str, Any], overwrite: bool
+    ) -> None:
+        self.path = path
+        self._record = {"tlbandit_results_format": FORMAT, "identity": identity, "versions": versions()}
+        self._used: set[Path] = set()
+        if path.exists() and not path.is_dir():
+            raise ValueError(f"--out {path} is a file, not a folder")
+        path.mkdir(parents=True, exist_ok=True)
+        self._lock = filelock.FileLock(path / ".lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ValueError(
+                f"another run is writing to {path}; wait for it, or choose another --out"
+            ) from None
+        try:
+            self._claim(identity, overwrite)
+            write_text(path / SETTINGS, tomli_w.dumps(settings))
+        except BaseException:
+            self.close()
+            raise
+
+    def _claim(self, identity: dict[str, Any], overwrite: bool) -> None:
+        advice = "choose another --out, or add --overwrite"
+        earlier = read_record(self.path) if (self.path / RECORD).exists() else None
+        if earlier and earlier["identity"] == identity:
+            return
+        if earlier and (self.path / RESULTS).exists() and not overwrite:
+            changed = [
+                key
+                for key in identity | earlier["identity"]
+                if identity.get(key) != earlier["identity"].get(key)
+            ]
+            raise ValueError(
+                f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}"
+            )
+        taken = [name for name in (*_OUTPUTS, "figures", "cells") if (self.path / name).exists()]
+        if taken and not earlier and not overwrite:
+            raise ValueError(f"{self.path} already has a {taken[0]} that is not from tlbandit; {advice}")
+        for name in (*_OUTPUTS, *(earlier or {}).get("figures", ())):
+            if (self.path / name).resolve().is_relative_to(self.path.resolve()):
+                (self.path / name).unlink(missing_ok=True)
+        write_text(self.path / RECORD, json.dumps(self._record, indent=1))
+
+    def _outcome_path(self, key: str) -> Path:
+        self._used.add(path := self.path / "cells" / f"cell-{key}.npz")
+        return path
+
+    def load_outcome(self, key: str) -> Outcome | None:
+        try:
+            return Outcome.load(self._outcome_path(key))
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None  # absent or damaged: play it again
+
+    def save_outcome(self, key: str, outcome: Outcome) -> None:
+        (self.path / "cells").mkdir(exist_ok=True)
+        outcome.save(self._outcome_path(key))
+
+    def finish(self, files: dict[str, str], details: dict[str, Any]) -> None:
+        """`results.csv` goes last: a folder that has it is complete."""
+        figures = [name for name in files if name not in _OUTPUTS]
+        write_text(self.path / RECORD, json.dumps(self._record | details | {"figures": figures}, indent=1))
+        for name in sorted(files, key=lambda name: name == RESULTS):
+            (self.path / name).parent.mkdir(exist_ok=True)
+            write_text(self.path / name, files[name])
+        for path in {
+            *self.path.glob("cells/cell-*.npz"),
+            *self.path.glob("cells/.cell-*.partial"),
+        } - self._used:
+            path.unlink()
+
+    def close(self) -> None:
+        self._lock.release()

@@ -1,0 +1,49 @@
+"""What the experiment, the statistics and the report ask of a protocol."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from ..cells import Cell
+from ..outcome import Outcome
+
+# The first number of a seed after the user's own, so that no two purposes share a stream.
+RESAMPLING, PLAYING, SHUFFLING = range(3)
+
+
+class Protocol(ABC):
+    name: str
+    summary: str  # one line on the data
+    method: str  # a paragraph on how it is judged
+    baseline: float  # the CTR of a uniform pick
+    best_curve: np.ndarray  # what regret is measured against, at each stop
+    best_name = "the single item that is best in hindsight"
+    unit = "replicate"
+    sample_size: float = np.inf  # independent units of data
+
+    def __init__(self, rounds: int, seed: int) -> None:
+        self.rounds, self.seed = rounds, seed
+        # Even steps for plots over time, and doubling ones for plots over the horizon.
+        even, doubling = np.arange(1, 41) * rounds // 40, rounds >> np.arange(1, 11)
+        self.stops = np.setdiff1d(np.union1d(even, doubling), [0])
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
+        """A replicate's result follows from its number, the cell and the seed, and from nothing else."""
+
+    def influence(self, outcome: Outcome) -> np.ndarray:
+        """How far each independent piece of the data moves the CTR. The squares add up to its variance."""
+        return np.zeros(1)
+
+    def shortfall(self, outcome: Outcome) -> float:
+        """How much too low the method may make this CTR."""
+        return 0.0
+
+    def columns(self, outcome: Outcome) -> dict[str, float]:
+        """The protocol's own columns of the results."""
+        return {}
+
+    def exposure(self, outcome: Outcome) -> np.ndarray:
+        """Each item's share of the picks."""
+        return outcome.picks.sum(axis=0) / outcome.picks.sum()

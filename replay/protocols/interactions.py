@@ -1,0 +1,90 @@
+"""Ratings, plays or purchases: a round is a click if a random user has an interaction with the item."""
+
+import numpy as np
+from scipy import sparse
+
+from ..data.dataset import Dataset
+from ..outcome import Outcome
+from .bootstrap import Bootstrap, Period, cut_windows
+
+
+def is_hit(dataset: Dataset, min_rating: float | None) -> np.ndarray:
+    """Which rows count as a click."""
+    if min_rating is None:
+        return np.ones(len(dataset.events["item"]), bool)
+    if "rating" not in dataset.events:
+        raise ValueError(f"--min-rating needs a rating column, and {dataset.name} has none")
+    ratings = dataset.events["rating"]
+    if ratings.max() < min_rating:
+        raise ValueError(f"no rating reaches --min-rating {min_rating:g}; the highest is {ratings.max():g}")
+    return ratings >= min_rating
+
+
+def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """Repeated pairs count once."""
+    matrix = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=shape)
+    matrix.data[:] = 1
+    return matrix
+
+
+def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes that occur, and each row's position among them."""
+    occurs = np.bincount(codes) > 0
+    return np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1)[codes]
+
+
+class Visitors(Period):
+    def __init__(self, user: np.ndarray, item: np.ndarray, hit: np.ndarray) -> None:
+        self.users, user = renumber(user)
+        self.items, item = renumber(item)
+        if len(self.users) < 2:
+            raise ValueError("each window needs at least 2 users: some to learn from, and some to score on")
+        self.hits = binary_matrix(user[hit], item[hit], (len(self.users), len(self.items)))
+        self.rates = np.bincount(self.hits.indices, minlength=len(self.items)) / len(self.users)
+
+    def draw_users(self, rng: np.random.Generator) -> np.ndarray:
+        """How often each user is in the resample. Someone is always left out."""
+        count = len(self.users)
+        while (drawn := np.bincount(rng.integers(count, size=count), minlength=count)).all():
+            pass
+        return drawn
+
+    def resample(self, rng: np.random.Generator) -> np.ndarray:
+        # Drawing a user and looking the item up is exactly a coin flip at the resample's rate.
+        drawn = self.draw_users(rng)
+        weights = np.stack([drawn, drawn == 0], axis=1).astype(np.float32)
+        return (self.hits.T @ weights / weights.sum(axis=0, dtype=float)).T
+
+
+class Interactions(Bootstrap):
+    name = "interactions"
+    method = (
+        "Each replicate resamples the users. In a round one of them visits anonymously, and the policy sees a "
+        "click if that user has an interaction with the item shown. The round is scored by the item's click "
+        "rate among the users that the resample left out, so no policy is credited for memorising its sample. "
+        "An interaction stands in for a click: the figures rank policies, and do not forecast a site's CTR."
+    )
+
+    def __init__(
+        self, dataset: Dataset, min_rating: float | None, windows: int, rounds: int, seed: int
+    ) -> None:
+        events, hit = dataset.events, is_hit(dataset, min_rating)
+        cuts = cut_windows(events, windows, dataset.name)
+        periods = [Visitors(events["user"][rows], events["item"][rows], hit[rows]) for rows in cuts]
+        super().__init__(periods, len(dataset.items), rounds, seed)
+        self.sample_size = len(dataset.user_ids)
+        counted = sum(period.hits.nnz for period in periods)
+        rated = "" if min_rating is None else f" rated {min_rating:g} or more"
+        self.summary = (
+            f"{self.sample_size:,} users, {self.item_count:,} items, {counted:,} interactions{rated}"
+        )
+
+    def influence(self, outcome: Outcome) -> np.ndarray:
+        by_user, unseen = np.zeros(int(self.sample_size)), []
+        for period, sensitivity in zip(self.periods, self.sensitivities(outcome), strict=True):
+            scores = (period.hits @ sensitivity.astype(np.float32)).astype(float)
+            count = len(scores)
+            by_user[period.users] += (scores - scores.mean()) / np.sqrt(count * (count - 1))
+            # Two more clicks an item, as in Agresti and Coull: an item that nobody chose is still uncertain.
+            unseen.append(sensitivity * np.sqrt(2) / count)
+        return np.concatenate([by_user, *unseen])

@@ -1,0 +1,52 @@
+"""Plays one cell's policy on the compiled engine, a replicate at a time."""
+
+import traceback
+
+import numpy as np
+
+from bandits.core import playing
+from bandits.core.engine import Engine, random_streams, sort_by_cluster
+
+from ..cells import Cell
+from .base import PLAYING, SHUFFLING
+
+
+class Simulator:
+    def __init__(self, cell: Cell, labels: np.ndarray | None, item_count: int) -> None:
+        self._cell, self._labels = cell, labels
+        self._arrange(labels, item_count)
+
+    def _arrange(self, labels: np.ndarray | None, item_count: int) -> None:
+        self.order, sizes = (np.arange(item_count), item_count) if labels is None else sort_by_cluster(labels)
+        self.engine = Engine(self._cell.running_policy, sizes)
+        self.items = self.engine.tallies.view(playing.ITEM)
+
+    def start(self, seed: int, *replicate: int) -> None:
+        if self._labels is not None and self._cell.method.shuffled:
+            dealt = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
+            self._arrange(dealt, len(dealt))
+        try:
+            self.engine.restart(random_streams((seed, PLAYING, *replicate)))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def set_rates(self, rates: np.ndarray) -> None:
+        """By item: the rate that the policy learns from, and the one that it is scored by."""
+        playing.load(self.items, self.order, rates)
+
+    def play(self, stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each stretch of rounds earned, and how often each item was picked."""
+        earned, picks = np.empty(len(stretches)), np.empty(len(self.order), np.int64)
+        playing.play(self.engine.address, self.items, stretches, earned)
+        try:
+            self.engine.raise_errors()
+        except Exception as error:
+            raise self._failure(error) from error
+        playing.collect(self.items, self.order, picks)
+        return earned, picks
+
+    def _failure(self, error: Exception) -> ValueError:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return ValueError(
+            f"policy {self._cell.policy_name} failed at {frame.filename}, line {frame.lineno}: {error!r}"
+        )

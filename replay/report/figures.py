@@ -1,0 +1,171 @@
+"""The report's figures. However many cells a run has, each figure follows a handful."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, to_hex
+
+from ..findings import Findings
+from .drawing import COLOURS, GREY, logarithmic, new_plot, styled, to_svg
+
+_LEADERS = 4
+
+
+def draw_all(findings: Findings) -> dict[str, str]:
+    """SVG text by name, leaving out figures that this run has nothing for."""
+    drawers = {
+        "heat-map": _heat_map,
+        "cluster-count": _cluster_count,
+        "clicks": lambda findings: _over_time(findings, regret=False),
+        "regret": lambda findings: _over_time(findings, regret=True),
+        "horizon": _horizon,
+        "per-user": lambda findings: _activity(findings, "user"),
+        "per-item": lambda findings: _activity(findings, "item"),
+        "exposure": _exposure,
+    }
+    with styled():
+        return {name: to_svg(axes) for name, draw in drawers.items() if (axes := draw(findings))}
+
+
+def heat_grid(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Relative CTR by policy and clustering, with each entry's background and text colour."""
+    table = findings.table
+    grid = table.pivot(index="policy", columns="clusters", values="relative_ctr").fillna(0)
+    grid = grid.loc[table["policy"].unique(), list(dict.fromkeys(findings.settings.clusters or ()))]
+    # The scale starts at no gain and spans at least a quarter, so that noise does not look like a finding.
+    depth = grid.map(Normalize(1.0, max(grid.max(axis=None), 1.25), clip=True))
+    fills = depth.map(lambda share: to_hex(colormaps["Blues"](0.04 + 0.86 * float(share))))
+    return grid, fills, depth.map(lambda share: "#ffffff" if share > 0.66 else "#111111")
+
+
+def _heat_map(findings: Findings) -> Axes:
+    grid, fills, inks = heat_grid(findings)
+    axes = new_plot("", "", (0.65 * grid.shape[1] + 0.4, 0.36 * grid.shape[0] + 0.2))
+    pixels = [[list(bytes.fromhex(fill[1:])) for fill in row] for row in fills.to_numpy()]
+    axes.pcolormesh(np.array(pixels, np.uint8), edgecolor="white")
+    for (row, column), value in np.ndenumerate(grid.to_numpy()):
+        label = axes.text(
+            column + 0.5,
+            row + 0.5,
+            f"{value:.2f}",
+            ha="center",
+            va="center",
+            size=9,
+            color=inks.iat[row, column],
+        )
+        label.set_in_layout(False)
+    axes.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns, rotation=40, ha="right")
+    axes.set_yticks(np.arange(grid.shape[0]) + 0.5, grid.index)
+    axes.set_title("CTR relative to a uniform pick", size=10)
+    axes.invert_yaxis()
+    axes.grid(False)
+    return axes
+
+
+def featured(findings: Findings) -> list[int]:
+    """The ranks of the leading cells, the best flat one and the last."""
+    flat = [rank for rank, cell in enumerate(findings.cells) if cell.is_flat]
+    return sorted({*range(min(_LEADERS, len(findings.cells))), *flat[:1], len(findings.cells) - 1})
+
+
+def _cluster_count(findings: Findings) -> Axes | None:
+    if not findings.clusterings:
+        return None
+    rows = findings.table.assign(
+        count=[
+            1 if cell.is_flat else len(findings.clusterings[cell.method.source].names)
+            for cell in findings.cells
+        ],
+        family=[
+            "" if cell.is_flat else "shuffled " * cell.method.shuffled + cell.method.kind
+            for cell in findings.cells
+        ],
+    ).sort_values("count")
+    axes = new_plot("Clusters (1 is flat)", "CTR")
+    axes.plot(rows["count"], rows["ctr"], ".", color="#c9ccd1", markersize=4)
+    families = dict(zip(sorted(set(rows["family"]) - {""}), "os^Dv<>PX*hp" * 2, strict=False))
+    leading = rows[rows["family"] != ""].sort_index()["policy"].unique()[:3]
+    for colour, policy in zip(COLOURS, leading, strict=False):
+        axes.plot([], [], color=colour, label=policy)
+        for family, marker in families.items():
+            line = rows[(rows["policy"] == policy) & rows["family"].isin([family, ""])]
+            axes.plot(line["count"], line["ctr"], color=colour, marker=marker, markersize=4, linewidth=1)
+            axes.vlines(line["count"], line["ctr_low"], line["ctr_high"], color=colour, linewidth=1)
+    for family, marker in families.items():
+        axes.plot([], [], marker, color="#444444", markersize=4, label=family)
+    logarithmic(axes, "x")
+    return axes
+
+
+def _over_time(findings: Findings, regret: bool) -> Axes:
+    axes = new_plot("Round", "Cumulative regret" if regret else "Cumulative clicks")
+    for colour, rank in zip(COLOURS, featured(findings), strict=False):
+        curve = findings.curves[rank]
+        lines = [curve[column] for column in ("clicks", "clicks_p10", "clicks_p90")]
+        mean, one_end, other_end = (
+            (findings.protocol.best_curve - line for line in lines) if regret else lines
+        )
+        axes.plot(
+            curve["round"],
+            mean,
+            color=colour,
+            label=findings.cells[rank].label,
+            marker="o" * (len(curve) == 1),
+        )
+        axes.fill_between(curve["round"], one_end, other_end, color=colour, alpha=0.12, linewidth=0)
+    return axes
+
+
+def horizon_ranks(findings: Findings) -> np.ndarray:
+    """[cell, stop]: where the cell would rank had the run ended there."""
+    return (
+        pd.DataFrame([curve["clicks"] for curve in findings.curves])
+        .rank(ascending=False, method="first")
+        .to_numpy()
+    )
+
+
+def _horizon(findings: Findings) -> Axes | None:
+    if len(findings.cells) < 2:
+        return None
+    ranks, stops = horizon_ranks(findings), findings.protocol.stops
+    axes = new_plot("Horizon (rounds)", "Rank")
+    colours = dict(zip(featured(findings), COLOURS, strict=False))
+    for rank in sorted(set(ranks.argmin(axis=0)) - set(colours)):
+        axes.plot(stops, ranks[rank], color="#c9ccd1", linewidth=1)
+    for rank, colour in colours.items():
+        axes.plot(
+            stops, ranks[rank], color=colour, label=findings.cells[rank].label, marker=".", markersize=4
+        )
+    logarithmic(axes, "x")
+    if len(ranks) > 12:
+        logarithmic(axes, "y")
+    else:
+        axes.set_yticks(range(1, len(ranks) + 1))
+    axes.invert_yaxis()
+    return axes
+
+
+def _activity(findings: Findings, unit: str) -> Axes | None:
+    if unit not in findings.dataset.events:
+        return None
+    counts = np.sort(np.bincount(findings.dataset.events[unit]))[::-1]
+    counts = counts[counts > 0]
+    shown = np.unique(np.linspace(0, len(counts) - 1, 300).astype(int))
+    axes = new_plot(f"{unit.capitalize()}s, most active first", f"Rows per {unit}", (4.6, 2.4))
+    axes.plot(shown + 1, counts[shown], color=COLOURS[0])
+    logarithmic(axes, "y")
+    return axes
+
+
+def _exposure(findings: Findings) -> Axes:
+    axes = new_plot("Items, most shown first", "Share of all picks")
+    count = len(findings.dataset.items)
+    shown = np.unique(np.geomspace(1, count, 120).round().astype(int))
+    for colour, rank in zip(COLOURS, featured(findings), strict=False):
+        shares = np.sort(findings.protocol.exposure(findings.outcomes[rank]))[::-1].cumsum()
+        axes.plot(shown, shares[shown - 1], color=colour, label=findings.cells[rank].label)
+    axes.plot(shown, shown / count, ":", color=GREY, label="even exposure")
+    logarithmic(axes, "x")
+    return axes

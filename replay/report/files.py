@@ -1,0 +1,25 @@
+"""The files of a results folder that are meant for people."""
+
+import pandas as pd
+
+from ..findings import Findings
+from ..spreadsheets import to_csv
+from . import tables
+from .figures import draw_all
+from .page import render_page
+
+
+def render(findings: Findings) -> dict[str, str]:
+    """Each file's text, by its name in the folder."""
+    figures = draw_all(findings)
+    table = tables.readable(findings)
+    assignments = {str(method): clusters.assignment for method, clusters in findings.clusterings.items()}
+    return {
+        "results.csv": to_csv(findings.table),
+        "results.md": tables.markdown(table),
+        "results.tex": tables.latex(table),
+        "curves.csv": to_csv(pd.concat(findings.curves)),
+        "clusters.csv": to_csv(findings.dataset.items[["item"]].assign(**assignments)),
+        "report.html": render_page(findings, figures),
+        **{f"figures/{name}.svg": svg for name, svg in figures.items()},
+    }

@@ -1,0 +1,43 @@
+"""CSV files for people, in which text stays text."""
+
+import csv
+from pathlib import Path
+
+import pandas as pd
+
+from bandits.files import write_text
+
+_FORMULA = r"\s*(?![-+]\d+(\.\d+)?$)[-=+@]|[\t\r]"
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text such as `=1+1`."""
+    frame = frame.copy()
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        text = frame[name].astype(str).astype(object)
+        frame[name] = text.where(~text.str.match(_FORMULA, na=False), "'" + text)
+    # Where a spreadsheet splits at semicolons or tabs, an unquoted one would start a new cell.
+    splits = frame.select_dtypes(exclude=["number", "bool"]).apply(
+        lambda text: text.str.contains(r"[;\t]\s*[-=+@]")
+    )
+    return frame.to_csv(
+        index=False,
+        lineterminator="\n",
+        quoting=csv.QUOTE_NONNUMERIC if splits.any(axis=None) else csv.QUOTE_MINIMAL,
+    )
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    write_text(path, to_csv(frame))
+
+
+def check_output(out: Path | None, *inputs: str | Path | None) -> None:
+    """Refuse, before any slow work, a file that cannot be written or that is being read."""
+    if out is None:
+        return
+    if out.is_dir() or not out.parent.is_dir():
+        raise ValueError(
+            f"--out {out} is a folder" if out.is_dir() else f"--out {out}: there is no folder {out.parent}"
+        )
+    if out.exists() and any(source and Path(source).exists() and out.samefile(source) for source in inputs):
+        raise ValueError(f"--out {out} is also an input, and would be lost")
