@@ -53,9 +53,7 @@ def parse_clustering(name: str) -> Method:
     if kind not in _FORMS:
         close = difflib.get_close_matches(kind, _FORMS, n=1)
         hint = f"did you mean {_FORMS[close[0]]!r}? " if close else ""
-        raise ValueError(
-            f"unknown clustering {name!r}: {hint}The clusterings are {', '.join(_FORMS.values())}"
-        )
+        raise ValueError(f"unknown clustering {name!r}: {hint}The clusterings are {', '.join(_FORMS.values())}")
     form = _FORMS[kind]
     if bool(setting) != (":" in form):
         raise ValueError(f"clustering {name!r} must be written {form}")

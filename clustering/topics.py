@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from nltk.stem.snowball import EnglishStemmer
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from threadpoolctl import threadpool_limits
@@ -19,12 +20,17 @@ from .words import Words
 
 Predict = Callable[[sparse.csr_matrix], np.ndarray]
 
+_STEMMER = EnglishStemmer()
 _LSA_DIMENSIONS = 100
 _LDA_DOCUMENT_VISITS = 30_000  # small catalogues need many passes to settle, large ones a single pass
 
 
+def stem(word: str) -> str:
+    return "" if word in ENGLISH_STOP_WORDS else _STEMMER.stem(word)
+
+
 def by_text(items: pd.DataFrame, method: str, count: int, seed: int) -> Clusters:
-    words = Words(items)
+    words = Words(items, stem)
     has_words = words.counts.getnnz(axis=1) > 0
     if has_words.sum() < max(count, len(items) / 2):
         raise ValueError(

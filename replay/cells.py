@@ -64,9 +64,7 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str]) -> list[Cell
         else:
             name = str(policy if isinstance(policy, TwoLevel) else as_level(policy))
             if named.setdefault(name, policy) != policy:
-                raise ValueError(
-                    f"two different policies are called {name!r}; give each its own class or function"
-                )
+                raise ValueError(f"two different policies are called {name!r}; give each its own class or function")
     methods = {name: parse_clustering(name) for name in clusterings}
     if len(named) * len(methods) > MAX_CELLS:
         raise ValueError(f"{len(named) * len(methods):,} cells are more than the limit of {MAX_CELLS:,}")

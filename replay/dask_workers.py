@@ -25,9 +25,7 @@ def _play(delivery_name: str, number: int, cell: Cell, replicates: range) -> tup
     worker = get_worker()
     delivery: Any = worker.plugins[delivery_name]
     if delivery.code != code_version():
-        raise ValueError(
-            f"the Dask worker {worker.address} has another version of tlbandit than this machine"
-        )
+        raise ValueError(f"the Dask worker {worker.address} has another version of tlbandit than this machine")
     return delivery.study.play(number, cell, replicates)
 
 
@@ -48,19 +46,14 @@ class DaskWorkers:
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         finished = as_completed(
-            [
-                self._client.submit(_play, self._name, number, *task, pure=False)
-                for number, task in enumerate(tasks)
-            ],
+            [self._client.submit(_play, self._name, number, *task, pure=False) for number, task in enumerate(tasks)],
             loop=self._client.loop,
         )
         for future in finished:
             try:
                 yield future.result()
             except (KilledWorker, OSError, CancelledError) as error:
-                raise ValueError(
-                    f"the Dask cluster failed ({error}); run the same command to go on"
-                ) from error
+                raise ValueError(f"the Dask cluster failed ({error}); run the same command to go on") from error
 
     def close(self) -> None:
         if self._client.status == "running":

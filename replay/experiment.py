@@ -28,15 +28,11 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
     shared |= {"data": shared.pop("fingerprint"), "code": _digest([code_version(), versions()])}
     identity = shared | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
     context = _digest({key: value for key, value in shared.items() if key not in ("policies", "clusters")})
-    path = settings.out or (
-        home and home / f"{Path(plan.dataset.name).stem.replace(' ', '-')}-{_digest(identity)[:8]}"
-    )
+    path = settings.out or (home and home / f"{Path(plan.dataset.name).stem.replace(' ', '-')}-{_digest(identity)[:8]}")
     study = Study(plan.protocol, {method: clusters.labels for method, clusters in plan.clusterings.items()})
     with ExitStack() as stack:
         workers = stack.enter_context(closing(_start_workers(study, settings)))
-        folder = (
-            stack.enter_context(closing(Folder(path, identity, stored, settings.overwrite))) if path else None
-        )
+        folder = stack.enter_context(closing(Folder(path, identity, stored, settings.overwrite))) if path else None
         findings = _evaluate(plan, Runner(study, context, workers, folder, progress), path)
         if folder:
             from .report.files import render  # matplotlib is slow to import

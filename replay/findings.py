@@ -56,9 +56,7 @@ class Findings:
                 **protocol.columns(outcome),
             }
             counts = {"rounds": protocol.rounds, "replicates": len(outcome.scores)}
-            rows.append(
-                _names(cell) | counts | {name: float(f"{value:.7g}") for name, value in figures.items()}
-            )
+            rows.append(_names(cell) | counts | {name: float(f"{value:.7g}") for name, value in figures.items()})
         return pd.DataFrame(rows)
 
     @cached_property

@@ -29,9 +29,7 @@ def read_record(path: Path) -> dict[str, Any]:
         record = json.loads((path / RECORD).read_text(encoding="utf-8"))
         newer = record["tlbandit_results_format"] > FORMAT
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"{path} is not a results folder of tlbandit: it has no readable {RECORD}"
-        ) from error
+        raise ValueError(f"{path} is not a results folder of tlbandit: it has no readable {RECORD}") from error
     if newer:
         raise ValueError(f"{path} was written by a newer tlbandit; upgrade to open it")
     return record
@@ -40,9 +38,7 @@ def read_record(path: Path) -> dict[str, Any]:
 class Folder:
     """Claims `path` for the run with this `identity`, until `close`."""
 
-    def __init__(
-        self, path: Path, identity: dict[str, Any], settings: dict[str, Any], overwrite: bool
-    ) -> None:
+    def __init__(self, path: Path, identity: dict[str, Any], settings: dict[str, Any], overwrite: bool) -> None:
         self.path = path
         self._record = {"tlbandit_results_format": FORMAT, "identity": identity, "versions": versions()}
         self._used: set[Path] = set()
@@ -53,9 +49,7 @@ class Folder:
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise ValueError(
-                f"another run is writing to {path}; wait for it, or choose another --out"
-            ) from None
+            raise ValueError(f"another run is writing to {path}; wait for it, or choose another --out") from None
         try:
             self._claim(identity, overwrite)
             write_text(path / SETTINGS, tomli_w.dumps(settings))
@@ -70,13 +64,9 @@ class Folder:
             return
         if earlier and (self.path / RESULTS).exists() and not overwrite:
             changed = [
-                key
-                for key in identity | earlier["identity"]
-                if identity.get(key) != earlier["identity"].get(key)
+                key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)
             ]
-            raise ValueError(
-                f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}"
-            )
+            raise ValueError(f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}")
         taken = [name for name in (*_OUTPUTS, "figures", "cells") if (self.path / name).exists()]
         if taken and not earlier and not overwrite:
             raise ValueError(f"{self.path} already has a {taken[0]} that is not from tlbandit; {advice}")

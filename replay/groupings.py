@@ -29,14 +29,10 @@ def fit_all(methods: Iterable[Method], items: pd.DataFrame, seed: int, jobs: int
     for method, path in paths.items():
         with contextlib.suppress(OSError, ValueError):
             fitted[method] = Clusters.named(json.loads(path.read_text()))
-    missing = sorted(
-        paths.keys() - fitted.keys(), key=lambda method: (method.kind, method.count), reverse=True
-    )
+    missing = sorted(paths.keys() - fitted.keys(), key=lambda method: (method.kind, method.count), reverse=True)
     # Only LDA is slow enough to repay starting a process.
     workers = max(1, min(jobs, sum(method.kind == "lda" for method in missing)))
-    assignments = Parallel(workers, return_as="generator")(
-        delayed(_assign)(method, items, seed) for method in missing
-    )
+    assignments = Parallel(workers, return_as="generator")(delayed(_assign)(method, items, seed) for method in missing)
     for method, assignment in zip(missing, assignments, strict=True):
         fitted[method] = Clusters.named(assignment)
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time

@@ -40,9 +40,7 @@ class Plan:
 
 
 def make_plan(settings: Settings) -> Plan:
-    make_cells(
-        settings.policies or ["random"], settings.clusters or ["none"]
-    )  # typos first, before any slow reading
+    make_cells(settings.policies or ["random"], settings.clusters or ["none"])  # typos first, before any slow reading
     loader = Loader(settings.columns, settings.encoding, with_time=settings.windows > 1)
     dataset = loader.load(settings.data, settings.items, settings.text)
     fingerprint = dataset.fingerprint()
@@ -56,9 +54,7 @@ def make_plan(settings: Settings) -> Plan:
     assert jobs is not None
     names = settings.clusters or _default_clusterings(dataset.items, settings.seed, jobs)
     cells = make_cells(settings.policies or DEFAULT_POLICIES, names)
-    clusterings = fit_all(
-        (cell.method for cell in cells if not cell.is_flat), dataset.items, settings.seed, jobs
-    )
+    clusterings = fit_all((cell.method for cell in cells if not cell.is_flat), dataset.items, settings.seed, jobs)
     filled = {"fingerprint": fingerprint, "protocol": protocol.name, "clusters": names, "jobs": jobs}
     return Plan(settings.model_copy(update=filled), dataset, protocol, cells, clusterings)
 

@@ -16,9 +16,7 @@ Progress = Callable[[str, int, int], None]
 
 
 class Runner:
-    def __init__(
-        self, study: Study, context: str, workers: Any, folder: Folder | None, progress: Progress
-    ) -> None:
+    def __init__(self, study: Study, context: str, workers: Any, folder: Folder | None, progress: Progress) -> None:
         """`context` must differ whenever the data, the settings or the code could change an outcome."""
         self._study, self._context = study, context
         self._workers, self._folder, self._progress = workers, folder, progress
@@ -37,9 +35,7 @@ class Runner:
         parts: dict[str, dict[int, Outcome]] = defaultdict(dict)
         done, total = len(found) * len(replicates), len(set(keys)) * len(replicates)
         self._progress(stage, done, total)
-        for number, part in self._workers.run(
-            [(cell, block) for cell in missing.values() for block in blocks]
-        ):
+        for number, part in self._workers.run([(cell, block) for cell in missing.values() for block in blocks]):
             key = owners[number]
             parts[key][number] = part
             if len(parts[key]) == len(blocks):

@@ -75,7 +75,9 @@ def _read_experiment(path: Path) -> dict[str, Any]:
         stored = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from error
-    _validate(stored, f"{path}: ")
+    for policy in _validate(stored, f"{path}: ").policies or ():
+        if not isinstance(policy, str):
+            raise ValueError(f"{path}: policies must be names in quotes, not {policy!r}")
     for key in (*FILE_KEYS, "out"):
         if key in stored:
             beside = path.parent / Path(stored[key]).expanduser()
@@ -92,11 +94,7 @@ def _validate(values: dict[str, Any], where: str) -> Settings:
         key = str(fault["loc"][0])
         if fault["type"] == "extra_forbidden":
             close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
-            hint = (
-                f"did you mean {close[0]!r}?"
-                if close
-                else f"the settings are {', '.join(Settings.model_fields)}"
-            )
+            hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(Settings.model_fields)}"
             raise ValueError(f"{where}unknown setting {key!r}; {hint}") from None
         problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         raise ValueError(f"{where}{key} = {fault['input']!r}: {problem}") from None

@@ -17,9 +17,7 @@ def to_csv(frame: pd.DataFrame) -> str:
         text = frame[name].astype(str).astype(object)
         frame[name] = text.where(~text.str.match(_FORMULA, na=False), "'" + text)
     # Where a spreadsheet splits at semicolons or tabs, an unquoted one would start a new cell.
-    splits = frame.select_dtypes(exclude=["number", "bool"]).apply(
-        lambda text: text.str.contains(r"[;\t]\s*[-=+@]")
-    )
+    splits = frame.select_dtypes(exclude=["number", "bool"]).apply(lambda text: text.str.contains(r"[;\t]\s*[-=+@]"))
     return frame.to_csv(
         index=False,
         lineterminator="\n",

@@ -25,9 +25,7 @@ def expected_ctr(protocol: Protocol, outcome: Outcome) -> Interval:
     return Interval(ctr, max(ctr - margin, 0.0), min(ctr + margin + protocol.shortfall(outcome), 1.0))
 
 
-def difference(
-    protocol: Protocol, one: Outcome, other: Outcome, choices: int = 1, fresh: bool = False
-) -> Interval:
+def difference(protocol: Protocol, one: Outcome, other: Outcome, choices: int = 1, fresh: bool = False) -> Interval:
     """`one` less `other`, paired, allowing for `one` having been picked from `choices` cells.
 
     Replicates that are `fresh` played no part in that pick, so only the data's share is corrected.
@@ -40,15 +38,11 @@ def difference(
     return Interval(gap, max(gap - margin + min(bias, 0.0), -1.0), min(gap + margin + max(bias, 0.0), 1.0))
 
 
-def _margin(
-    protocol: Protocol, scores: np.ndarray, influence: np.ndarray, alpha: float, data_alpha: float
-) -> float:
+def _margin(protocol: Protocol, scores: np.ndarray, influence: np.ndarray, alpha: float, data_alpha: float) -> float:
     if len(scores) < 2:
         return math.inf
     simulation = stdtrit(len(scores) - 1, 1 - alpha / 2) * scores.std(ddof=1) / math.sqrt(len(scores))
-    data = stdtrit(min(protocol.sample_size - 1, 1e9), 1 - data_alpha / 2) * math.sqrt(
-        np.square(influence).sum()
-    )
+    data = stdtrit(min(protocol.sample_size - 1, 1e9), 1 - data_alpha / 2) * math.sqrt(np.square(influence).sum())
     return math.hypot(simulation, data)
 
 

@@ -31,11 +31,7 @@ class Verdict:
 def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome], play: Play) -> Verdict:
     """`cells` and their `outcomes` are ranked, best first."""
     best, choices = cells[0], len(cells)
-    ties = [
-        rank
-        for rank in range(1, choices)
-        if difference(protocol, outcomes[0], outcomes[rank], choices).low <= 0
-    ]
+    ties = [rank for rank in range(1, choices) if difference(protocol, outcomes[0], outcomes[rank], choices).low <= 0]
     rivals = _rivals(cells, play)
     fresh, *others = play([best, *rivals.values()], True)
     gains = {

@@ -25,9 +25,7 @@ class Study:
     labels: dict[Method, np.ndarray]
 
     def play(self, number: int, cell: Cell, replicates: range) -> tuple[int, Outcome]:
-        return number, self.protocol.play(
-            cell, None if cell.is_flat else self.labels[cell.method.source], replicates
-        )
+        return number, self.protocol.play(cell, None if cell.is_flat else self.labels[cell.method.source], replicates)
 
 
 def code_version() -> str:

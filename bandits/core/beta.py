@@ -100,9 +100,7 @@ _MARGIN = 1e-9  # keeps rounding errors from crossing a bound
 def normal_quantile(odds: float) -> float:
     """Within 0.0005 of the normal quantile for a chance of 1/odds <= 1/2 (Abramowitz and Stegun 26.2.23)."""
     w = math.sqrt(2.0 * math.log(odds))
-    return w - (2.515517 + w * (0.802853 + w * 0.010328)) / (
-        1.0 + w * (1.432788 + w * (0.189269 + w * 0.001308))
-    )
+    return w - (2.515517 + w * (0.802853 + w * 0.010328)) / (1.0 + w * (1.432788 + w * (0.189269 + w * 0.001308)))
 
 
 @inlined

@@ -64,9 +64,7 @@ class Engine:
         self.tallies = np.zeros(self.slots, layout.TALLY)
         if self.slots > _CACHED_ITEMS:
             item_nodes = self.nodes[len(self.levels) - 1 :]
-            item_nodes["tallies"] = (
-                self.tallies.ctypes.data + item_nodes["first_slot"] * self.tallies.itemsize
-            )
+            item_nodes["tallies"] = self.tallies.ctypes.data + item_nodes["first_slot"] * self.tallies.itemsize
         self.learnt = self.nodes[list(layout.LEARNT)]
         self.rngs = np.zeros(2, layout.RNG)
         self.core = np.zeros(1, steps.CORE)
@@ -101,7 +99,5 @@ def random_streams(seed: int | tuple[int, ...] | None) -> np.ndarray:
 
 def sort_by_cluster(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The item in each slot, and the clusters' sizes. Both levels keep the order of listing."""
-    _, first_item, inverse, sizes = np.unique(
-        labels, return_index=True, return_inverse=True, return_counts=True
-    )
+    _, first_item, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     return np.argsort(first_item[inverse], kind="stable"), sizes[np.argsort(first_item)]

@@ -18,7 +18,10 @@ from numba.extending import intrinsic
 
 from .compiling import inlined
 
-Node = Group = Rng = Any  # numba records
+# numba records
+Node = Any
+Group = Any
+Rng = Any
 NONE = -1
 
 

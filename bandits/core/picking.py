@@ -33,7 +33,7 @@ def any_arm(node: Node, rng: Rng) -> int:
 @inlined
 def any_member(node: Node, group: Group, rng: Rng) -> int:
     members = int32s(node.arena + 4 * group.start)
-    size = np.int64(group.size)
+    size: int = np.int64(group.size)  # type: ignore[assignment]
     if size < _WIDE:
         return members[0 if size == 1 else below(rng, size)]
     if not node.member_ticket:

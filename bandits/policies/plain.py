@@ -60,9 +60,7 @@ _UPDATE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_doubl
 class Callbacks:
     """The kernels of one node. An exception cannot cross compiled code, so it is left in `errors`."""
 
-    def __init__(
-        self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]
-    ) -> None:
+    def __init__(self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]) -> None:
         self.policy = policy
         self.instance = policy.factory(arms, rng)
         self._arms = arms

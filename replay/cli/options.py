@@ -10,9 +10,7 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
     for value in values:
         if not all(value.partition("=")):
             raise click.BadParameter(f"{value!r} should be ROLE=NAME, such as item=SKU")
-    return {
-        role.strip().lower(): name for role, _, name in (value.partition("=") for value in values)
-    } or None
+    return {role.strip().lower(): name for role, _, name in (value.partition("=") for value in values)} or None
 
 
 def _together(*options: Callable) -> Callable:

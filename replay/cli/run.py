@@ -14,7 +14,8 @@ from .options import item_options, table_options
     "policies",
     multiple=True,
     metavar="NAME",
-    help="random, first, epsilon-greedy:E, ucb1, ucb2:A, bayes-ucb, thompson; TOP/BOTTOM for two different levels; module.Class for your own. Repeatable.",
+    help="random, first, epsilon-greedy:E, ucb1, ucb2:A, bayes-ucb, thompson; "
+    "TOP/BOTTOM for two different levels; module.Class for your own. Repeatable.",
 )
 @click.option(
     "--clusters",

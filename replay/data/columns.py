@@ -19,8 +19,7 @@ _ITEM_WORDS = (
     "arm",
 )
 USUAL_NAMES = {
-    "user": [word + end for word in ("user", "customer", "visitor", "member") for end in ("", "id")]
-    + ["uid"],
+    "user": [word + end for word in ("user", "customer", "visitor", "member") for end in ("", "id")] + ["uid"],
     "item": ["item", *(word + "id" for word in _ITEM_WORDS), "sku", "asin", "isbn", *_ITEM_WORDS[1:]],
     "rating": ["rating", "ratings", "stars"],
     "time": ["time", "timestamp", "datetime", "date", "ts", "createdat", "eventtime"],
@@ -84,7 +83,5 @@ class Wanted:
     def not_found(self, header: Sequence[str], source: str, roles: Sequence[str]) -> ValueError:
         shown = ", ".join(repr(name[:30]) for name in header[:15]) + (", ..." if len(header) > 15 else "")
         role = roles[0]
-        hint = (
-            f"; add a header row, or name the column with --column {role}=NAME" if role in USUAL_NAMES else ""
-        )
+        hint = f"; add a header row, or name the column with --column {role}=NAME" if role in USUAL_NAMES else ""
         return ValueError(f"{source} has no {self.renamed.get(role, role)!r} column (found {shown}){hint}")

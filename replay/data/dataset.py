@@ -76,9 +76,7 @@ def assemble(raw: Raw, listing: Sequence[str]) -> Dataset:
                 f"{occurring.difference(frame.index)[0]!r}; IDs are compared as text"
             )
         if len(matched) < len(occurring):
-            notes.append(
-                f"{len(occurring) - len(matched):,} of {len(occurring):,} items are not in {source}."
-            )
+            notes.append(f"{len(occurring) - len(matched):,} of {len(occurring):,} items are not in {source}.")
         for column in frame:
             given = frame[column].reindex(occurring).fillna("")
             details[column] = given.where(given != "", details[column]) if column in details else given

@@ -37,8 +37,6 @@ def read_fields(
             )
         for position, role in enumerate(roles):
             if role:
-                chunks[role].append(
-                    pc.utf8_trim_whitespace(pc.list_element(fields, position)).cast(pa.string())
-                )
+                chunks[role].append(pc.utf8_trim_whitespace(pc.list_element(fields, position)).cast(pa.string()))
     columns = {role: pa.chunked_array(parts) for role, parts in chunks.items()}
     return Table(str(path), columns, {role: role for role in columns}, place)

@@ -70,9 +70,7 @@ class Loader:
 
     def _read_folder(self, folder: Path, wanted: Wanted) -> Raw:
         if not any((folder / name).exists() for name in movielens.RATINGS_FILES):
-            raise ValueError(
-                f"{folder} is not a known data set: it has none of {', '.join(movielens.RATINGS_FILES)}"
-            )
+            raise ValueError(f"{folder} is not a known data set: it has none of {', '.join(movielens.RATINGS_FILES)}")
         raw = _interactions(folder.resolve().name, movielens.read_ratings(folder, wanted))
         raw.item_tables = movielens.read_movies(folder)
         return raw

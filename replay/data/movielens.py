@@ -31,8 +31,7 @@ _GENRES_100K = [
 
 def read_ratings(folder: Path, wanted: Wanted) -> Table:
     roles = [
-        role if role in (*wanted.required, *wanted.optional) else ""
-        for role in ("user", "item", "rating", "time")
+        role if role in (*wanted.required, *wanted.optional) else "" for role in ("user", "item", "rating", "time")
     ]
     if (folder / "ratings.dat").exists():
         return read_fields(folder / "ratings.dat", "::", roles, encoding="latin-1")
@@ -47,9 +46,7 @@ def read_movies(folder: Path) -> list[tuple[str, pd.DataFrame]]:
         roles = ["item", "title", "", "", "", *_GENRES_100K]
         movies = keyed_frame(read_fields(path, "|", roles, encoding="latin-1"), "item")
         genres = movies[_GENRES_100K[1:]] == "1"
-        movies = movies[["item", "title"]].assign(
-            category=["|".join(genres.columns[row]) for row in genres.to_numpy()]
-        )
+        movies = movies[["item", "title"]].assign(category=["|".join(genres.columns[row]) for row in genres.to_numpy()])
     elif (path := folder / "movies.dat").exists():  # Latin-1 in the 1M release, UTF-8 in the 10M
         movies = keyed_frame(read_fields(path, "::", ["item", "title", "category"]), "item")
     elif (path := folder / "movies.csv").exists():

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -12,7 +13,7 @@ from .columns import Wanted
 from .table import Table
 from .text_files import HEADER_SEARCH_ROWS, MAX_BYTES, read_delimited, read_json
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 MAX_ROWS = 200_000_000
 
 
@@ -48,9 +49,7 @@ def _from_file(path: Path, wanted: Wanted, encoding: str | None) -> Table:
             return _from_parquet(path, wanted)
         if suffix in (".xlsx", ".xlsm"):
             return _from_workbook(path, wanted)
-        return (read_json if suffix in (".jsonl", ".ndjson", ".json") else read_delimited)(
-            path, wanted, encoding
-        )
+        return (read_json if suffix in (".jsonl", ".ndjson", ".json") else read_delimited)(path, wanted, encoding)
     except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
@@ -118,9 +117,7 @@ def _from_workbook(path: Path, wanted: Wanted) -> Table:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise ValueError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GB")
     try:
-        sheets = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read: {error}") from error
     cells = {name: sheet.map(lambda cell: str(cell).strip()) for name, sheet in sheets.items() if sheet.size}

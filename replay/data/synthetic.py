@@ -17,9 +17,7 @@ _THEMES = {
     "Fantasy": "dragon wizard quest castle spell goblin crown prophecy sword enchanted giant potion",
     "Music": "melody guitar concert choir rhythm piano ballad drummer orchestra album chorus tour",
 }
-_COMMON = (
-    "journey secret friend family winter city stranger night village summer memory road morning neighbour"
-)
+_COMMON = "journey secret friend family winter city stranger night village summer memory road morning neighbour"
 _USERS, _ITEMS = 3_000, 1_200
 
 
@@ -38,9 +36,7 @@ def generate() -> Raw:
         ]
         title = f"The {words[0]} and the {words[-1]} ({1970 + number % 55})"
         categories = dict.fromkeys([themes[first], themes[second]])
-        rows.append(
-            (str(number + 1), title.title(), "|".join(categories), " ".join(rng.permutation(words)) + ".")
-        )
+        rows.append((str(number + 1), title.title(), "|".join(categories), " ".join(rng.permutation(words)) + "."))
     appeal = np.exp(rng.normal(-4.3, 0.55, len(themes))[theme] + rng.normal(0, 1.05, _ITEMS))
     leaning = np.where(rng.integers(len(themes), size=(_USERS, 1)) == theme, 3.0, 0.7)
     chance = -np.expm1(-appeal * leaning * rng.lognormal(0, 0.5, (_USERS, 1)))
@@ -51,7 +47,5 @@ def generate() -> Raw:
     }
     items = pd.DataFrame(rows, columns=["item", "title", "category", "text"])
     raw = Raw(NAME, Ids.of(item + 1), Ids.of(user + 1), values, [(NAME, items)])
-    raw.notes.append(
-        "This data is synthetic: it shows how the tool works, and says nothing about real visitors."
-    )
+    raw.notes.append("This data is synthetic: it shows how the tool works, and says nothing about real visitors.")
     return raw

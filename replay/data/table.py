@@ -70,9 +70,7 @@ class Table:
 
     def reject(self, role: str, row: int, problem: str) -> NoReturn:
         value = self.columns[role][row].as_py()
-        raise ValueError(
-            f"{self.source}, {self.place(row)}, column {self.headers[role]!r}: {value[:60]!r} {problem}"
-        )
+        raise ValueError(f"{self.source}, {self.place(row)}, column {self.headers[role]!r}: {value[:60]!r} {problem}")
 
     def require(self, role: str, good: np.ndarray | pa.ChunkedArray, problem: str) -> None:
         good = np.asarray(good)
@@ -93,17 +91,13 @@ class Table:
         text = self.columns[role]
         commas = text.filter(pc.match_substring(text, ","))
         if len(commas) and pc.all(pc.match_substring_regex(commas, r"^[1-9]\d{0,2},\d{3}$")).as_py():
-            problem = (
-                "could have a decimal comma or a thousands separator; save the numbers without separators"
-            )
+            problem = "could have a decimal comma or a thousands separator; save the numbers without separators"
             self.require(role, np.invert(pc.match_substring(text, ",")) | (values.max() <= 1), problem)
         return values
 
     def flags(self, role: str) -> np.ndarray:
         lowered = pc.utf8_lower(self.columns[role])
-        self.require(
-            role, pc.is_in(lowered, pa.array(_TRUE + _FALSE)), "is not 0 or 1, true or false, yes or no"
-        )
+        self.require(role, pc.is_in(lowered, pa.array(_TRUE + _FALSE)), "is not 0 or 1, true or false, yes or no")
         return np.asarray(pc.is_in(lowered, pa.array(_TRUE)))
 
     def times(self, role: str) -> np.ndarray:

@@ -64,9 +64,7 @@ def _staged(path: Path, encoding: str | None) -> Iterator[tuple[Any, Path]]:
             try:
                 yield connection, copy
             except duckdb.Error as error:
-                raise ValueError(
-                    f"{path} cannot be read: {_summary(error).replace(str(copy), path.name)}"
-                ) from error
+                raise ValueError(f"{path} cannot be read: {_summary(error).replace(str(copy), path.name)}") from error
 
 
 def _write_copy(text: str, copy: Path) -> None:
@@ -103,16 +101,12 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Table:
             FROM read_csv(?, delim = ?, quote = ?, escape = ?, skip = ?, header = false, auto_detect = false,
                           null_padding = true, parallel = false, columns = {dict.fromkeys(names, "VARCHAR")})
             WHERE regexp_matches(concat({", ".join(names)}), '\\S')"""
-        columns = _fetch(
-            connection, query, [str(copy), delimiter, quote, quote, header_line], list(positions)
-        )
+        columns = _fetch(connection, query, [str(copy), delimiter, quote, quote, header_line], list(positions))
 
     def place(row: int) -> str:
         lines = islice(io.StringIO(read_text(path, encoding), newline=None), header_line, None)
         csv.field_size_limit(2**31 - 1)
-        reader = csv.reader(
-            lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-        )
+        reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE)
         filled = (reader.line_num for cells in reader if "".join(cells).strip())
         return f"line {header_line + next(islice(filled, row, None), reader.line_num)}"
 
@@ -144,9 +138,7 @@ def _find_header(connection: Any, copy: Path, wanted: Wanted, source: str) -> tu
             sample.write_text(line, encoding="utf-8")
             query = "SELECT Delimiter FROM sniff_csv(?, header = false, comment = '', strict_mode = false)"
             [(delimiter,)] = connection.execute(query, [str(sample)]).fetchall()
-            cells = [
-                cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
             if len(cells) > MAX_COLUMNS:
                 raise ValueError(f"{source} has {len(cells):,} columns; the limit is {MAX_COLUMNS:,}")
             if not wanted.missing(cells):
@@ -161,14 +153,10 @@ def _find_header(connection: Any, copy: Path, wanted: Wanted, source: str) -> tu
 def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Table:
     with _staged(path, encoding) as (connection, copy):
         objects = "read_json_objects(?, format = 'auto')"
-        keys = connection.execute(
-            f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1", [str(copy)]
-        )
+        keys = connection.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1", [str(copy)])
         header = [key for (key,) in keys.fetchall()]
         positions = wanted.locate(header, str(path))
-        pointers = [
-            "/" + header[position].replace("~", "~0").replace("/", "~1") for position in positions.values()
-        ]
+        pointers = ["/" + header[position].replace("~", "~0").replace("/", "~1") for position in positions.values()]
         cell = """CASE WHEN starts_with(cells[{0}], '[') AND json_valid(cells[{0}])
                   THEN array_to_string(cells[{0}]::JSON->>'$[*]', '|') ELSE cells[{0}] END"""
         cells = ", ".join(cell.format(number + 1) for number in range(len(pointers)))

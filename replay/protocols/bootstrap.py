@@ -50,9 +50,7 @@ class Bootstrap(Protocol):
         return rates
 
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
-        halves = np.split(
-            np.diff(self.stops, prepend=0), [np.searchsorted(self.stops, self.rounds // 2, "right")]
-        )
+        halves = np.split(np.diff(self.stops, prepend=0), [np.searchsorted(self.stops, self.rounds // 2, "right")])
         earned = np.zeros((len(replicates), len(self.stops)))
         totals = np.zeros((len(replicates), 2 + len(self.measured)))
         picks = np.zeros((2, self._edges[-1]), np.int64)
@@ -62,7 +60,9 @@ class Bootstrap(Protocol):
                 rates = self._resample(replicate, window)
                 simulator.start(self.seed, replicate, window)
                 simulator.set_rates(rates)
-                gains, counts = zip(*map(simulator.play, halves), strict=True)
+                gains, counts = zip(
+                    *[(simulator.advance(half), simulator.take_picks()) for half in halves], strict=True
+                )
                 earned[row] += np.concatenate(gains)
                 picks[:, self._edges[window] : self._edges[window + 1]] += counts
                 totals[row] += (rates * (counts[0] + counts[1])).sum(axis=1)

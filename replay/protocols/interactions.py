@@ -65,9 +65,7 @@ class Interactions(Bootstrap):
         "An interaction stands in for a click: the figures rank policies, and do not forecast a site's CTR."
     )
 
-    def __init__(
-        self, dataset: Dataset, min_rating: float | None, windows: int, rounds: int, seed: int
-    ) -> None:
+    def __init__(self, dataset: Dataset, min_rating: float | None, windows: int, rounds: int, seed: int) -> None:
         events, hit = dataset.events, is_hit(dataset, min_rating)
         cuts = cut_windows(events, windows, dataset.name)
         periods = [Visitors(events["user"][rows], events["item"][rows], hit[rows]) for rows in cuts]
@@ -75,9 +73,7 @@ class Interactions(Bootstrap):
         self.sample_size = len(dataset.user_ids)
         counted = sum(period.hits.nnz for period in periods)
         rated = "" if min_rating is None else f" rated {min_rating:g} or more"
-        self.summary = (
-            f"{self.sample_size:,} users, {self.item_count:,} items, {counted:,} interactions{rated}"
-        )
+        self.summary = f"{self.sample_size:,} users, {self.item_count:,} items, {counted:,} interactions{rated}"
 
     def influence(self, outcome: Outcome) -> np.ndarray:
         by_user, unseen = np.zeros(int(self.sample_size)), []

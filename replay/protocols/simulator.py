@@ -12,6 +12,8 @@ from .base import PLAYING, SHUFFLING
 
 
 class Simulator:
+    order: np.ndarray  # the item in each slot
+
     def __init__(self, cell: Cell, labels: np.ndarray | None, item_count: int) -> None:
         self._cell, self._labels = cell, labels
         self._arrange(labels, item_count)
@@ -34,19 +36,22 @@ class Simulator:
         """By item: the rate that the policy learns from, and the one that it is scored by."""
         playing.load(self.items, self.order, rates)
 
-    def play(self, stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What each stretch of rounds earned, and how often each item was picked."""
-        earned, picks = np.empty(len(stretches)), np.empty(len(self.order), np.int64)
+    def advance(self, stretches: np.ndarray) -> np.ndarray:
+        """Play each stretch of rounds, and return what it earned."""
+        earned = np.empty(len(stretches))
         playing.play(self.engine.address, self.items, stretches, earned)
         try:
             self.engine.raise_errors()
         except Exception as error:
             raise self._failure(error) from error
+        return earned
+
+    def take_picks(self) -> np.ndarray:
+        """How often each item was picked since the last call."""
+        picks = np.empty(len(self.order), np.int64)
         playing.collect(self.items, self.order, picks)
-        return earned, picks
+        return picks
 
     def _failure(self, error: Exception) -> ValueError:
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        return ValueError(
-            f"policy {self._cell.policy_name} failed at {frame.filename}, line {frame.lineno}: {error!r}"
-        )
+        return ValueError(f"policy {self._cell.policy_name} failed at {frame.filename}, line {frame.lineno}: {error!r}")

@@ -73,13 +73,9 @@ def _cluster_count(findings: Findings) -> Axes | None:
     if not findings.clusterings:
         return None
     rows = findings.table.assign(
-        count=[
-            1 if cell.is_flat else len(findings.clusterings[cell.method.source].names)
-            for cell in findings.cells
-        ],
+        count=[1 if cell.is_flat else len(findings.clusterings[cell.method.source].names) for cell in findings.cells],
         family=[
-            "" if cell.is_flat else "shuffled " * cell.method.shuffled + cell.method.kind
-            for cell in findings.cells
+            "" if cell.is_flat else "shuffled " * cell.method.shuffled + cell.method.kind for cell in findings.cells
         ],
     ).sort_values("count")
     axes = new_plot("Clusters (1 is flat)", "CTR")
@@ -103,9 +99,7 @@ def _over_time(findings: Findings, regret: bool) -> Axes:
     for colour, rank in zip(COLOURS, featured(findings), strict=False):
         curve = findings.curves[rank]
         lines = [curve[column] for column in ("clicks", "clicks_p10", "clicks_p90")]
-        mean, one_end, other_end = (
-            (findings.protocol.best_curve - line for line in lines) if regret else lines
-        )
+        mean, one_end, other_end = (findings.protocol.best_curve - line for line in lines) if regret else lines
         axes.plot(
             curve["round"],
             mean,
@@ -119,11 +113,7 @@ def _over_time(findings: Findings, regret: bool) -> Axes:
 
 def horizon_ranks(findings: Findings) -> np.ndarray:
     """[cell, stop]: where the cell would rank had the run ended there."""
-    return (
-        pd.DataFrame([curve["clicks"] for curve in findings.curves])
-        .rank(ascending=False, method="first")
-        .to_numpy()
-    )
+    return pd.DataFrame([curve["clicks"] for curve in findings.curves]).rank(ascending=False, method="first").to_numpy()
 
 
 def _horizon(findings: Findings) -> Axes | None:
@@ -135,9 +125,7 @@ def _horizon(findings: Findings) -> Axes | None:
     for rank in sorted(set(ranks.argmin(axis=0)) - set(colours)):
         axes.plot(stops, ranks[rank], color="#c9ccd1", linewidth=1)
     for rank, colour in colours.items():
-        axes.plot(
-            stops, ranks[rank], color=colour, label=findings.cells[rank].label, marker=".", markersize=4
-        )
+        axes.plot(stops, ranks[rank], color=colour, label=findings.cells[rank].label, marker=".", markersize=4)
     logarithmic(axes, "x")
     if len(ranks) > 12:
         logarithmic(axes, "y")

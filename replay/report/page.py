@@ -25,8 +25,7 @@ _TEMPLATES = jinja2.Environment(
 
 def fill(template: str, figures: dict[str, str], **values: Any) -> str:
     images = {
-        name: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-        for name, svg in figures.items()
+        name: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}" for name, svg in figures.items()
     }
     return _TEMPLATES.get_template(template).render(figures=images, **values)
 
@@ -35,9 +34,7 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
     dataset, verdict = findings.dataset, findings.verdict
     grid, fills, inks = heat_grid(findings)
     contents = (
-        describe(list(findings.clusterings.values()), dataset.items, dataset.popularity)
-        if findings.clusterings
-        else []
+        describe(list(findings.clusterings.values()), dataset.items, dataset.popularity) if findings.clusterings else []
     )
     shares = findings.protocol.exposure(findings.outcomes[0])
     titles = column_text(dataset.items, "title")

@@ -37,8 +37,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
 def markdown(table: pd.DataFrame) -> str:
     rule = [":--" if name in _TEXT_COLUMNS else "--:" for name in table.columns]
     rows = [
-        [re.sub(r"([\\`*_<>|\[\]&$])", r"\\\1", " ".join(cell.split())) for cell in row]
-        for row in table.to_numpy()
+        [re.sub(r"([\\`*_<>|\[\]&$])", r"\\\1", " ".join(cell.split())) for cell in row] for row in table.to_numpy()
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in [list(table.columns), rule, *rows])
 

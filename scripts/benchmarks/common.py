@@ -1,0 +1,45 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "replay"]
+ITEMS, CLUSTERS = 3_706, 18
+
+
+def real_data(name: str) -> Path:
+    folder = Path(os.environ.get("TLBANDIT_TEST_DATA", "")) / name
+    if not folder.exists():
+        sys.exit(f"This benchmark needs {name}: set TLBANDIT_TEST_DATA to the folder that holds it.")
+    return folder.resolve()
+
+
+def catalogue(items: int = ITEMS) -> tuple[np.ndarray, np.ndarray]:
+    """Click rates and clusters shaped like MovieLens-1M's films and genres."""
+    rng = np.random.default_rng(0)
+    sizes = 0.7 ** np.arange(CLUSTERS)
+    return rng.beta(0.45, 9.6, items), rng.choice(CLUSTERS, items, p=sizes / sizes.sum())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, a row at a time."""
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def measure(command: Sequence[object], **environment: str) -> tuple[float, float]:
+    """A command's seconds, and the peak megabytes of its largest process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -1,0 +1,64 @@
+"""Simulated rounds on one core: against other libraries, a plain compiled loop, and 100 times the items."""
+
+import time
+
+import numpy as np
+
+from replay.cells import make_cells
+from replay.protocols.simulator import Simulator
+
+from . import plain_loops, rivals
+from .common import ITEMS, catalogue, print_table
+
+POLICIES = ["random", "first", "epsilon-greedy:0.1", "ucb1", "ucb2:0.5", "bayes-ucb", "thompson"]
+ROUNDS = 10_000
+
+
+def seconds_a_round(policy: str, rates: np.ndarray, labels: np.ndarray | None, replicates: int) -> float:
+    """The mean over replicates, without their set-up."""
+    (cell,) = make_cells([policy], ["none" if labels is None else "category"])
+    simulator, spent = Simulator(cell, labels, len(rates)), 0.0
+    both_rates = np.array([rates, rates], np.float32)
+    for replicate in range(replicates):
+        simulator.start(0, replicate)
+        simulator.set_rates(both_rates)
+        start = time.perf_counter()
+        simulator.advance(np.array([ROUNDS]))
+        spent += time.perf_counter() - start
+    return spent / (replicates * ROUNDS)
+
+
+def main() -> None:
+    others = rivals.fastest(POLICIES)
+    small, large = catalogue(), catalogue(100 * ITEMS)
+    cases = [(policy, levels) for policy in POLICIES for levels in (1, 2)]
+    # The best of several passes, since on a shared machine a pass can be slowed but not sped up.
+    passes = [
+        [
+            [seconds_a_round(policy, rates, labels if levels == 2 else None, 4) for rates, labels in (small, large)]
+            for policy, levels in cases
+        ]
+        for _ in range(6)
+    ]
+    loops = {policy: plain_loops.seconds_a_round(policy, small[0]) for policy in plain_loops.POLICIES}
+    rows = []
+    for (policy, levels), (cost, large_cost) in zip(cases, np.min(passes, axis=0), strict=True):
+        speed, library = others.get(policy, (0, ""))
+        against = f"{1 / (cost * speed):,.0f}x ({library}: {speed:,.0f}/s)" if speed else "-"
+        loop = f"{loops[policy] / cost:,.0f}x" if policy in loops else "-"
+        rows.append([f"`{policy}`", levels, f"{cost * 1e9:,.0f}", against, loop, f"{large_cost / cost:.1f}x"])
+    print_table(
+        [
+            "Policy",
+            "Levels",
+            "ns a round",
+            "Against the fastest other library",
+            "Against a loop over all items",
+            "Cost with 100x the items",
+        ],
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    main()

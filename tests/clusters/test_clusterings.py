@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from clustering import describe, fit
+from clustering.topics import stem
+from clustering.words import Words
+from replay.data.loading import Loader
+
+from ..samples import TOPICS, catalogue
+
+
+@pytest.mark.parametrize("name", ["category", "kmeans:3", "lda:3"])
+def test_planted_topics_are_found_and_described(name):
+    items = catalogue(90)
+    clusters = fit(name, items)
+    assert adjusted_rand_score(items["category"], clusters.labels) == 1
+    told = {frozenset(words.split(", ")) for words in describe([clusters], items)[0]["words"]}
+    assert told == {frozenset(words.split()) for words in TOPICS.values()}
+
+
+@pytest.mark.parametrize("name", ["kmeans:8", "lda:8", "shuffled:category"])
+def test_the_seed_decides(name):
+    items = catalogue(60)
+    assert fit(name, items, 1).assignment == fit(name, items, 1).assignment != fit(name, items, 2).assignment
+
+
+def test_category_is_the_first_listed_and_the_uncategorised_are_one():
+    items = pd.DataFrame({"category": ["Drama|War", "War", None, "", " drama "]})
+    assert fit("category", items).assignment == ["Drama", "War", "(none)", "(none)", "Drama"]
+
+
+def test_shuffling_keeps_the_sizes_alone():
+    items = pd.DataFrame({"category": np.repeat(["a", "b", "c"], [100, 50, 10])})
+    labels = fit("shuffled:category", items).labels
+    assert sorted(np.bincount(labels)) == [10, 50, 100]
+    assert abs(adjusted_rand_score(items["category"], labels)) < 0.1
+
+
+def test_stop_words_and_names_go_and_the_rest_is_stemmed():
+    items = pd.DataFrame(
+        {"text": ["Dogs follow the tall Anna.", "Anna was following a dog."], "category": ["pets"] * 2}
+    )
+    assert Words(items, stem).terms == ["dog", "follow"]
+    assert Words(items.drop(columns="text"), stem).terms == ["pet"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("kmeans:7", "more clusters than there are items"),
+        ("lda:2", "needs text"),
+        ("category", "no item has a category"),
+        ("kmeans", "must be written kmeans:K"),
+        ("lda:0", "1 or more"),
+        ("shuffled:none", "no clusters to shuffle"),
+        ("catgory", "did you mean 'category'"),
+    ],
+)
+def test_refusals(name, message):
+    with pytest.raises(ValueError, match=message):
+        fit(name, pd.DataFrame({"item": list("abcdef")}))
+
+
+@pytest.mark.parametrize("name", ["kmeans:17", "lda:17"])
+def test_no_cluster_swallows_movielens(real_data, name):
+    items = Loader().load(real_data / "ml-1m", text=real_data / "ml-1m/synopses.csv").items
+    sizes = np.bincount(fit(name, items).labels)
+    assert len(sizes) == 17 and sizes.max() < len(items) / 3

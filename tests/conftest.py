@@ -1,0 +1,53 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Fresh caches, shared with worker processes and subprocesses through the environment.
+    if not hasattr(config, "workerinput"):
+        scratch = tempfile.mkdtemp(prefix="tlbandit-tests-")
+        os.environ.update(NUMBA_CACHE_DIR=f"{scratch}/numba", TLBANDIT_CACHE=f"{scratch}/cache")
+        config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("TLBANDIT_TEST_DATA"):
+        pytest.skip("set TLBANDIT_TEST_DATA to the folder of real data sets (docs/internals.md)")
+    return Path(os.environ["TLBANDIT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder. Gives its status, output and errors."""
+    from replay.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """Arguments that name a small ratings file and its item file."""
+    from .samples import catalogue, interactions, spread_rates
+
+    interactions(spread_rates(60), users=200).to_csv(tmp_path / "ratings.csv", index=False)
+    catalogue(60).to_csv(tmp_path / "items.csv", index=False)
+    return [tmp_path / "ratings.csv", "--items", tmp_path / "items.csv"]

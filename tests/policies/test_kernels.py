@@ -1,0 +1,197 @@
+"""The fast kernels against their plain twins."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from bandits import UCB1, UCB2, BayesUCB, EpsilonGreedy, First, Random, Thompson, TwoLevel
+from bandits.core import beta, draws, layout, steps
+from bandits.core.engine import Engine, random_streams
+
+from .. import twins
+
+INDEXES = [(EpsilonGreedy(0), twins.means), (UCB1(), twins.ucb1), (BayesUCB(), twins.bayes_ucb)]
+
+
+def started(policy, sizes, seed=0):
+    engine = Engine(policy, sizes)
+    engine.restart(random_streams(seed))
+    return engine
+
+
+def tally(engine, draws=40_000):
+    return np.bincount([steps.select(engine.address) for _ in range(draws)], minlength=engine.slots)
+
+
+def taught(policy, shown, reward):
+    engine = started(policy, len(shown))
+    for arm in np.flatnonzero(shown):
+        steps.update(engine.address, int(arm), float(shown[arm]), float(reward[arm]))
+    return engine
+
+
+@pytest.mark.parametrize(("policy", "index"), INDEXES)
+@pytest.mark.parametrize(("arms", "fractional"), [(1, False), (5, False), (40, False), (40, True), (600, False)])
+def test_every_choice_has_the_highest_index(policy, index, arms, fractional):
+    rng = np.random.default_rng(arms)
+    rates, shown, reward = rng.beta(1, 3, arms), np.zeros(arms), np.zeros(arms)
+    engine = started(policy, arms)
+    for _ in range(2_500):
+        arm = steps.select(engine.address)
+        assert arm in twins.best(index(shown, reward))
+        if rng.random() < 0.1:  # feedback need not be for the last choice
+            arm = int(rng.integers(arms))
+        gain = rng.random() * rates[arm] if fractional else float(rng.random() < rates[arm])
+        steps.update(engine.address, arm, 1.0, gain)
+        shown[arm] += 1
+        reward[arm] += gain
+
+
+@pytest.mark.parametrize(("policy", "index"), INDEXES)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 6), st.sampled_from([1, 1, 2, 50, 10**5]), st.sampled_from([0, 0.1, 0.5, 1])),
+        max_size=80,
+    )
+)
+def test_any_history_leaves_the_highest_index_on_top(policy, index, history):
+    engine, shown, reward = started(policy, 7), np.zeros(7), np.zeros(7)
+    for arm, times, mean in history:
+        steps.update(engine.address, arm, float(times), float(times * mean))
+        shown[arm] += times
+        reward[arm] += times * mean
+        assert steps.select(engine.address) in twins.best(index(shown, reward))
+
+
+@pytest.mark.parametrize("alpha", [0, 0.1, 0.5, 1])
+def test_ucb2_plays_the_papers_epochs(alpha):
+    rng = np.random.default_rng(0)
+    rates, shown, reward = rng.random(12), np.zeros(12), np.zeros(12)
+    engine, twin = started(UCB2(alpha), 12), twins.UCB2(12, alpha)
+    for _ in range(4_000):
+        arm = steps.select(engine.address)
+        assert arm in twin.allowed(shown, reward)
+        twin.follow(arm, shown)
+        gain = float(rng.random() < rates[arm])
+        steps.update(engine.address, arm, 1.0, gain)
+        shown[arm] += 1
+        reward[arm] += gain
+
+
+def test_each_of_two_levels_follows_its_own_policy_and_counts():
+    rng = np.random.default_rng(1)
+    engine = started(TwoLevel(BayesUCB(), UCB1()), np.array([1, 7, 20]))
+    cluster_of, rates, shown, reward = np.repeat([0, 1, 2], [1, 7, 20]), rng.random(28) / 2, np.zeros(28), np.zeros(28)
+    for _ in range(2_000):
+        slot = steps.select(engine.address)
+        assert cluster_of[slot] in twins.best(
+            twins.bayes_ucb(np.bincount(cluster_of, shown), np.bincount(cluster_of, reward))
+        )
+        members = np.flatnonzero(cluster_of == cluster_of[slot])
+        assert slot - members[0] in twins.best(twins.ucb1(shown[members], reward[members]))
+        gain = float(rng.random() < rates[slot])
+        steps.update(engine.address, slot, 1.0, gain)
+        shown[slot] += 1
+        reward[slot] += gain
+
+
+POSTERIORS = {
+    "few": ([0, 1, 5, 20, 100], [0, 1, 2, 9, 55]),
+    "crowds": ([0] * 5 + [1] * 60 + [3] * 40 + [12] * 20 + [60], [0] * 65 + [1] * 40 + [7] * 20 + [52]),
+    "sharp": ([4000, 3000, 500, 200] + [150] * 30, [210, 150, 20, 6] + [1] * 15 + [0] * 15),
+    "fractional": ([0.5, 2.5, 7, 7, 30], [0.2, 2.5, 0.01, 3.3, 22.4]),
+}
+
+
+@pytest.mark.parametrize("case", POSTERIORS)
+@pytest.mark.parametrize("threshold", ["adapting", "too high", "too low"])
+def test_thompson_picks_each_arm_as_often_as_its_draw_is_highest(case, threshold):
+    shown, reward = (np.array(values, float) for values in POSTERIORS[case])
+    engine = taught(Thompson(), shown, reward)
+    if threshold == "adapting":
+        picks = tally(engine, 150_000)
+    else:
+        picks = np.zeros(len(shown))
+        steps.select(engine.address)
+        low = engine.nodes["level"][0] * 0.6
+        for _ in range(20_000):
+            # Forces the threshold down, or else up to the last winner, which half of the next fall short of.
+            engine.nodes["lowest"], engine.nodes["work"] = low if threshold == "too low" else 0, 1e9
+            picks[steps.select(engine.address)] += 1
+    twins.assert_follows(picks, twins.thompson_chances(shown, reward))
+
+
+def test_thompson_stays_exact_while_it_learns():
+    rng = np.random.default_rng(2)
+    rates, shown, reward = rng.beta(1, 4, 50), np.zeros(50), np.zeros(50)
+    engine = started(Thompson(), 50)
+    for rounds in (60, 300, 3_000):
+        for _ in range(rounds):
+            arm = steps.select(engine.address)
+            gain = float(rng.random() < rates[arm])
+            steps.update(engine.address, arm, 1.0, gain)
+            shown[arm] += 1
+            reward[arm] += gain
+        twins.assert_follows(tally(engine), twins.thompson_chances(shown, reward))
+
+
+@pytest.mark.parametrize("policy", [Random(), EpsilonGreedy(0), UCB1(), UCB2(), BayesUCB(), Thompson()], ids=str)
+@pytest.mark.parametrize("arms", [3, 300, 10_500])
+def test_ties_are_broken_uniformly(policy, arms):
+    picks = tally(started(policy, arms), 120_000 if arms > 300 else 20_000)
+    twins.assert_follows(picks, np.full(arms, 1 / arms))
+
+
+def test_epsilon_greedy_ties_equal_means_and_explores_all_arms():
+    engine = taught(EpsilonGreedy(0.2), np.array([2, 4, 5, 0]), np.array([1, 2, 1, 0]))
+    twins.assert_follows(tally(engine), [0.45, 0.45, 0.05, 0.05])
+
+
+def test_first_takes_the_first():
+    assert tally(started(First(), np.array([2, 3])), 10).tolist() == [10, 0, 0, 0, 0]
+
+
+@numba.njit
+def raw_stream(rngs, count):
+    return [draws.bits(rngs[0]) for _ in range(count)]
+
+
+@numba.njit
+def depths(rngs, a, b):
+    return np.array([draws.beta_depth(rngs[0], a, b) for _ in range(20_000)])
+
+
+@numba.njit
+def bracket(a, b, odds, later):
+    return beta.bracket_quantiles(a, b, odds, later)
+
+
+def test_the_random_stream_is_numpys_sfc64():
+    seed = np.random.SeedSequence(5)
+    assert (
+        raw_stream(np.array([draws.seeded_state(seed)], layout.RNG), 50)
+        == np.random.SFC64(seed).random_raw(50).tolist()
+    )
+
+
+@pytest.mark.parametrize(("a", "b"), [(1, 1), (1, 30), (9, 1), (1.01, 1.01), (2, 500), (4e5, 6e6)])
+def test_beta_draws(a, b):
+    drawn = -np.expm1(-depths(random_streams(0), float(a), float(b)))
+    assert stats.kstest(drawn, stats.beta(a, b).cdf).pvalue > 1e-3
+
+
+@given(st.floats(1, 1e7))
+def test_log_gamma(x):
+    assert beta.log_gamma(x) == pytest.approx(special.gammaln(x), rel=1e-13, abs=1e-13)
+
+
+def test_brackets_hold_the_true_quantiles():
+    rng = np.random.default_rng(0)
+    for a, b, odds in 1 + 10 ** rng.uniform(-2, 7, (5_000, 3)):
+        odds = max(odds, a + b - 1)
+        low, high = bracket(a, b, odds, 1.2 * odds)
+        assert low <= -np.log(special.betaincinv(b, a, 1 / odds))
+        assert high >= -np.log(special.betaincinv(b, a, 1 / (1.2 * odds)))
