@@ -1,5 +1,6 @@
 """The `tlbandit` command. Each subcommand imports the heavy libraries itself, so that help is instant."""
 
+import gc
 import sys
 
 import click
@@ -18,6 +19,7 @@ def tlbandit() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(200_000)  # at the default, collections while libraries load take half a second
     try:
         tlbandit(arguments, prog_name="tlbandit", standalone_mode=False)
     except click.ClickException as error:

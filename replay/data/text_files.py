@@ -100,7 +100,7 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Table:
             SELECT {", ".join(names[position] for position in positions.values())}
             FROM read_csv(?, delim = ?, quote = ?, escape = ?, skip = ?, header = false, auto_detect = false,
                           null_padding = true, parallel = false, columns = {dict.fromkeys(names, "VARCHAR")})
-            WHERE regexp_matches(concat({", ".join(names)}), '\\S')"""
+            WHERE c0 >= '!' OR regexp_matches(concat({", ".join(names)}), '\\S')"""
         columns = _fetch(connection, query, [str(copy), delimiter, quote, quote, header_line], list(positions))
 
     def place(row: int) -> str:

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from bandits.core.compiling import entry_point
+
 from ..data.dataset import Dataset
 from ..outcome import Outcome
 from .bootstrap import Bootstrap, Period, cut_windows
@@ -33,6 +35,18 @@ def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1)[codes]
 
 
+# Counts inside and outside the resample share one integer, so one pass over the data finds both.
+_LEFT_OUT = 2**32
+
+
+@entry_point(releases_gil=True)
+def _add_rows(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(weights)):
+        weight = weights[row]
+        for entry in range(starts[row], starts[row + 1]):
+            sums[np.uint64(columns[np.uint64(entry)])] += weight
+
+
 class Visitors(Period):
     def __init__(self, user: np.ndarray, item: np.ndarray, hit: np.ndarray) -> None:
         self.users, user = renumber(user)
@@ -52,8 +66,9 @@ class Visitors(Period):
     def resample(self, rng: np.random.Generator) -> np.ndarray:
         # Drawing a user and looking the item up is exactly a coin flip at the resample's rate.
         drawn = self.draw_users(rng)
-        weights = np.stack([drawn, drawn == 0], axis=1).astype(np.float32)
-        return (self.hits.T @ weights / weights.sum(axis=0, dtype=float)).T
+        packed = np.zeros(len(self.items), np.int64)
+        _add_rows(self.hits.indptr, self.hits.indices, np.where(drawn > 0, drawn, _LEFT_OUT), packed)
+        return np.array([packed % _LEFT_OUT / len(drawn), packed // _LEFT_OUT / np.sum(drawn == 0)])
 
 
 class Interactions(Bootstrap):

@@ -11,7 +11,7 @@ from .common import ROOT, catalogue
 INSTALLS = {
     "SMPyBandits": [["SMPyBandits", "scipy<1.14", "setuptools"]],
     "river": [["river"]],
-    "obp": [["scikit-learn", "pandas"], ["--no-deps", "--ignore-requires-python", "obp==0.5.7"]],
+    "obp": [["scikit-learn", "pandas", "pyyaml"], ["--no-deps", "--ignore-requires-python", "obp==0.5.7"]],
 }
 
 
