@@ -8,7 +8,7 @@ from .outcome import Outcome
 from .protocols.base import Protocol
 from .statistics import Interval, difference, expected_ctr, selection_bias
 
-_NAMED_TIES = 5
+_NAMED_TIES = 3
 _CONTENDERS = 30
 
 # Plays cells, on the run's own replicates or on fresh ones.
@@ -58,7 +58,7 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         sentences.append("It is flat itself: no clustering here did better.")
     if "shuffled" in gains:
         meaning = (
-            "which items are grouped matters"
+            "this grouping beats the average one of the same sizes"
             if gains["shuffled"].low > 0
             else "nothing shows that this grouping is better than any other with the same sizes"
         )

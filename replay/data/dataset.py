@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,7 +77,7 @@ def assemble(raw: Raw, listing: Sequence[str]) -> Dataset:
                 f"{occurring.difference(frame.index)[0]!r}; IDs are compared as text"
             )
         if len(matched) < len(occurring):
-            notes.append(f"{len(occurring) - len(matched):,} of {len(occurring):,} items are not in {source}.")
+            notes.append(f"{len(occurring) - len(matched):,} of {len(occurring):,} items are not in {Path(source).name}.")
         for column in frame:
             given = frame[column].reindex(occurring).fillna("")
             details[column] = given.where(given != "", details[column]) if column in details else given

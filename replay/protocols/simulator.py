@@ -1,6 +1,7 @@
 """Plays one cell's policy on the compiled engine, a replicate at a time."""
 
 import traceback
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from bandits.core.engine import Engine, random_streams, sort_by_cluster
 
 from ..cells import Cell
 from .base import PLAYING, SHUFFLING
+
+# Every cell uses the same ones, and making them holds the GIL.
+_streams = lru_cache(10_000)(random_streams)
 
 
 class Simulator:
@@ -28,7 +32,7 @@ class Simulator:
             dealt = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
             self._arrange(dealt, len(dealt))
         try:
-            self.engine.restart(random_streams((seed, PLAYING, *replicate)))
+            self.engine.restart(_streams((seed, PLAYING, *replicate)))
         except Exception as error:
             raise self._failure(error) from error
 

@@ -23,7 +23,9 @@ def users(count: int) -> Draw:
     def draw(rates: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
         activity = rng.uniform(0.4, 1.6, (count, 1))  # makes one user's rows depend on each other
         user, item = np.nonzero(rng.random((count, len(rates))) < rates * activity)
-        return pd.DataFrame({"user": user, "item": item})
+        # A low rating from everyone keeps users without a click in the data.
+        present = pd.DataFrame({"user": range(count), "item": 0, "rating": 0})
+        return pd.concat([pd.DataFrame({"user": user, "item": item, "rating": 1}), present])
 
     return draw
 
@@ -46,7 +48,9 @@ def evaluate(draw: Draw, rates: np.ndarray, cells: tuple[list[str], list[str]], 
     """The results, and the sole winner's policy if there is one."""
     items = pd.DataFrame({"item": range(len(rates)), "category": labels_for(rates)})
     settings = {"policies": cells[0], "clusters": cells[1], "rounds": ROUNDS, "seed": seed, "jobs": 1}
-    findings = conduct(resolve({"data": draw(rates, np.random.default_rng(seed)), "items": items, **settings}))
+    data = draw(rates, np.random.default_rng(seed))
+    settings["min_rating"] = 1 if "rating" in data else None
+    findings = conduct(resolve({"data": data, "items": items, **settings}))
     return findings.table, findings.verdict.best.policy_name if findings.verdict.has_sole_winner else ""
 
 

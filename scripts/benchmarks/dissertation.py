@@ -58,7 +58,8 @@ def judge_claim(findings: Findings, better: str, worse: str) -> str:
     ctr = grid(findings).drop(list(NOT_LEARNING))
     agreeing = ctr.filter(regex=f"^{better}$").mean(axis=1) > ctr.filter(regex=f"^{worse}$").mean(axis=1)
     word = "holds" if gap.low > 0 else "reversed" if gap.high < 0 else "unclear"
-    return f"**{word}**: {gap.value / level:+.0%} ({gap.low / level:+.0%} to {gap.high / level:+.0%}); {agreeing.sum()} of {len(agreeing)}"
+    interval = f"{gap.low / level:+.0%} to {gap.high / level:+.0%}"
+    return f"**{word}**: {gap.value / level:+.0%} ({interval}); {agreeing.sum()} of {len(agreeing)}"
 
 
 def grid(findings: Findings) -> pd.DataFrame:
