@@ -1,27 +1,33 @@
 """Policies by the names that the command line and saved files use."""
 
 import difflib
+import re
 from collections.abc import Callable
 from dataclasses import fields
 
 from .policies.bayes_ucb import BayesUCB
 from .policies.epsilon_greedy import EpsilonGreedy
+from .policies.exp3 import Exp3
 from .policies.first import First
+from .policies.hierarchical import Hierarchical
+from .policies.kl_ucb import KLUCB
 from .policies.plain import PlainFactory
 from .policies.random import Random
+from .policies.softmax import Softmax
 from .policies.thompson import Thompson
 from .policies.two_level import AnyPolicy, TwoLevel
 from .policies.ucb1 import UCB1
 from .policies.ucb2 import UCB2
-from .policy import Policy
+from .policy import CountingPolicy, Policy
 
 POLICIES: dict[str, type[Policy]] = {
-    kind.name: kind for kind in (Random, First, EpsilonGreedy, UCB1, UCB2, BayesUCB, Thompson)
+    kind.name: kind
+    for kind in (Random, First, EpsilonGreedy, UCB1, UCB2, BayesUCB, Thompson, KLUCB, Softmax, Exp3, Hierarchical)
 }
 
 
 def parse_policy(name: str, importer: Callable[[str], PlainFactory] | None = None) -> AnyPolicy:
-    """The policy of a name such as `epsilon-greedy:0.1` or `thompson/ucb1`.
+    """The policy of a name such as `epsilon-greedy:0.1`, `ucb1:half-life=500` or `thompson/ucb1`.
 
     Only with an `importer` may a level be someone's own class, written `module.Class`.
     """
@@ -40,11 +46,19 @@ def _parse_level(name: str, importer: Callable[[str], PlainFactory] | None) -> P
         close = difflib.get_close_matches(base.lower(), POLICIES, n=1)
         hint = f"did you mean {close[0]!r}? " if close else ""
         raise ValueError(f"unknown policy {name!r}: {hint}The policies are {', '.join(POLICIES)}")
+    keywords = {}
+    if settings and re.match(r"\s*half[-_]life\s*=", settings[-1], re.IGNORECASE):
+        if not issubclass(kind, CountingPolicy):
+            raise ValueError(f"policy {name!r}: {kind.name} keeps no counts that could fade")
+        keywords["half_life"] = _number(settings.pop().partition("=")[2], name)
     allowed = sum(not field.kw_only for field in fields(kind))
     if len(settings) > allowed:
         raise ValueError(f"policy {name!r}: {kind.name} takes {'one' if allowed else 'no'} setting")
+    return kind(*(_number(setting, name) for setting in settings), **keywords)
+
+
+def _number(text: str, name: str) -> float:
     try:
-        numbers = [float(setting) for setting in settings]
+        return float(text)
     except ValueError:
-        raise ValueError(f"policy {name!r}: the setting after ':' must be a number, such as 0.1") from None
-    return kind(*numbers)
+        raise ValueError(f"policy {name!r}: the setting {text!r} must be a number") from None

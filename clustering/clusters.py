@@ -26,9 +26,23 @@ class Clusters:
         """Each item's cluster, by name."""
         return [self.names[label] for label in self.labels]
 
+    def place(self, **item: object) -> str:
+        """The cluster for a new item, given by any of its columns: `place(title=..., text=...)`."""
+        if self.assign is None:
+            raise ValueError("these clusters were not fitted to anything that could place a new item")
+        return self.assign(pd.DataFrame({column: [value] for column, value in item.items()}, index=[0]))[0]
+
     def shuffled(self, rng: np.random.Generator) -> "Clusters":
         """The same sizes, with the items dealt at random."""
         return Clusters.named([f"shuffled-{label + 1}" for label in rng.permutation(self.labels)])
+
+
+def name_found(method: str, known: np.ndarray, found: np.ndarray, fitted: np.ndarray) -> list[str]:
+    """Names for the labels `found` for the `known` items. The rest stay together, in the smallest `fitted` cluster."""
+    used, sizes = np.unique(fitted, return_counts=True)
+    labels = np.full(len(known), used[sizes.argmin()])
+    labels[known] = found
+    return [f"{method}-{label + 1}" for label in labels]
 
 
 def column_text(items: pd.DataFrame, column: str) -> list[str]:

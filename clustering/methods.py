@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from .categories import by_category
+from .categories import by_category, by_column
 from .clusters import Clusters
 
 _FORMS = {
@@ -14,6 +14,8 @@ _FORMS = {
     "category": "category",
     "kmeans": "kmeans:K",
     "lda": "lda:K",
+    "column": "column:NAME",
+    "vectors": "vectors:K",
     "shuffled": "shuffled:CLUSTERING",
 }
 MAX_CLUSTERS = 2_000
@@ -70,7 +72,7 @@ def parse_clustering(name: str) -> Method:
 
 
 def fit(name: str | Method, items: pd.DataFrame, seed: int = 0) -> Clusters:
-    """Cluster the rows of `items`, from whichever it has of `title`, `category`, `text` and `tags`."""
+    """Cluster the rows of `items`, from whichever it has of `title`, `category`, `text`, `tags` and `vector`."""
     method = parse_clustering(name) if isinstance(name, str) else name
     method.check(len(items))
     if method.shuffled:
@@ -79,6 +81,13 @@ def fit(name: str | Method, items: pd.DataFrame, seed: int = 0) -> Clusters:
         return Clusters.named(["all"] * len(items), lambda items: ["all"] * len(items))
     if method.kind == "category":
         return by_category(items)
-    from .topics import by_text  # scikit-learn and nltk take a second to import
+    if method.kind == "column":
+        return by_column(items, method.setting)
+    # scikit-learn and nltk take a second to import.
+    if method.kind == "vectors":
+        from .vectors import by_vectors
+
+        return by_vectors(items, int(method.setting), seed)
+    from .topics import by_text
 
     return by_text(items, method.kind, int(method.setting), seed)

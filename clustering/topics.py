@@ -1,21 +1,19 @@
 """Clusters found in the items' text: k-means and LDA."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from nltk.stem.snowball import EnglishStemmer
 from scipy import sparse
-from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from threadpoolctl import threadpool_limits
 
-from .clusters import Clusters
+from .clusters import Clusters, name_found
+from .vectors import fit_kmeans
 from .words import Words
 
 Predict = Callable[[sparse.csr_matrix], np.ndarray]
@@ -41,25 +39,13 @@ def by_text(items: pd.DataFrame, method: str, count: int, seed: int) -> Clusters
     with threadpool_limits(1):
         predict = {"kmeans": _fit_kmeans, "lda": _fit_lda}[method](words.counts[has_words], count, seed)
         found = predict(words.counts[has_words])
-    used, sizes = np.unique(found, return_counts=True)
-
-    def name(has_words: np.ndarray, found: np.ndarray) -> list[str]:
-        labels = np.full(len(has_words), used[sizes.argmin()])  # items without words stay together
-        labels[has_words] = found
-        return [f"{method}-{label + 1}" for label in labels]
 
     def assign(new_items: pd.DataFrame) -> list[str]:
         counts = words.count(new_items)
         has_words = counts.getnnz(axis=1) > 0
-        return name(has_words, predict(counts)[has_words])
+        return name_found(method, has_words, predict(counts)[has_words], found)
 
-    return Clusters.named(name(has_words, found), assign)
-
-
-def fit_kmeans(points: np.ndarray, count: int, seed: int) -> KMeans:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # identical items just give fewer clusters
-        return KMeans(count, n_init=4, random_state=seed).fit(points)
+    return Clusters.named(name_found(method, has_words, found, found), assign)
 
 
 def _fit_kmeans(counts: sparse.csr_matrix, count: int, seed: int) -> Predict:

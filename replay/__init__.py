@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import run
+    from .data.worlds import World
+    from .estimating import estimate
+    from .exporting import export
 
-__all__ = ["run"]
+__all__ = ["World", "estimate", "export", "run"]
 
 # Loaded on first use, so that `tlbandit --help` does not wait for pandas and numba.
-_HOMES = {"run": ".api"}
+_HOMES = {"run": ".api", "World": ".data.worlds", "estimate": ".estimating", "export": ".exporting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,12 @@ from typing import Any
 import pandas as pd
 
 from .data.reading import Source
+from .data.worlds import World
 from .experiment import conduct
 from .settings import resolve
 
 
-def run(data: Source | None = None, **settings: Any) -> pd.DataFrame:
+def run(data: Source | World | None = None, **settings: Any) -> pd.DataFrame:
     """Evaluate every policy with every clustering, and return the rows of `results.csv`, best first.
 
     Takes the keys of an experiment file (docs/experiments.md), and `experiment` for such a file. Wherever

@@ -12,6 +12,7 @@ from typing import Any
 from bandits import TwoLevel, parse_policy
 from bandits.core.engine import levels_of
 from bandits.policies.plain import Plain, as_level
+from bandits.policy import CountingPolicy
 from clustering import Method, parse_clustering
 
 MAX_CELLS = 10_000
@@ -56,7 +57,8 @@ class Cell:
         return f"{self.policy_name} {self.method} {self.code}"
 
 
-def make_cells(policies: Sequence[Any], clusterings: Sequence[str]) -> list[Cell]:
+def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: float | None = None) -> list[Cell]:
+    """`half_life` goes to every counting policy that has none of its own."""
     named: dict[str, Any] = {}
     for policy in policies:
         if isinstance(policy, str):
@@ -70,10 +72,16 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str]) -> list[Cell
         raise ValueError(f"{len(named) * len(methods):,} cells are more than the limit of {MAX_CELLS:,}")
     code = {name: " ".join(map(_code_digest, _factories(policy))) for name, policy in named.items()}
     return [
-        Cell(name, clusters, policy, method, code[name])
+        Cell(name, clusters, _forgetful(policy, half_life), method, code[name])
         for name, policy in named.items()
         for clusters, method in methods.items()
     ]
+
+
+def _forgetful(policy: Any, half_life: float | None) -> Any:
+    if isinstance(policy, TwoLevel):
+        return TwoLevel(_forgetful(policy.cluster_policy, half_life), _forgetful(policy.item_policy, half_life))
+    return replace(policy, half_life=policy.half_life or half_life) if isinstance(policy, CountingPolicy) else policy
 
 
 def _factories(policy: Any) -> list[Any]:

@@ -1,6 +1,8 @@
 """One run from start to end: plan, play, judge, write."""
 
 import hashlib
+import json
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -8,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from .cells import Cell
+from .exporting import describe_catalogue
 from .findings import Findings
-from .folder import Folder, versions
+from .folder import CATALOGUE, Folder, versions
 from .outcome import Outcome
 from .planning import Plan, make_plan
 from .runner import Progress, Runner
@@ -28,7 +31,8 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
     shared |= {"data": shared.pop("fingerprint"), "code": _digest([code_version(), versions()])}
     identity = shared | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
     context = _digest({key: value for key, value in shared.items() if key not in ("policies", "clusters")})
-    path = settings.out or (home and home / f"{Path(plan.dataset.name).stem.replace(' ', '-')}-{_digest(identity)[:8]}")
+    slug = re.sub(r"\W+", "-", re.split("[.:]", plan.dataset.name)[0])[:40]
+    path = settings.out or (home and home / f"{slug}-{_digest(identity)[:8]}")
     study = Study(plan.protocol, {method: clusters.labels for method, clusters in plan.clusterings.items()})
     with ExitStack() as stack:
         workers = stack.enter_context(closing(_start_workers(study, settings)))
@@ -38,7 +42,7 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
             from .report.files import render  # matplotlib is slow to import
 
             progress("Writing the report", 0, 0)
-            folder.finish(render(findings), _details(findings))
+            folder.finish(render(findings) | {CATALOGUE: json.dumps(describe_catalogue(findings))}, _details(findings))
     return findings
 
 

@@ -15,8 +15,8 @@ from bandits.files import write_text
 from .outcome import Outcome
 
 FORMAT = 1
-RECORD, RESULTS, SETTINGS = "run.json", "results.csv", "settings.toml"
-_OUTPUTS = (RESULTS, SETTINGS, "results.md", "results.tex", "curves.csv", "clusters.csv", "report.html")
+RECORD, RESULTS, SETTINGS, CATALOGUE = "run.json", "results.csv", "settings.toml", "catalogue.json"
+_OUTPUTS = (RESULTS, SETTINGS, CATALOGUE, "results.md", "results.tex", "curves.csv", "clusters.csv", "report.html")
 _LIBRARIES = ("tlbandit", "numpy", "scipy", "numba", "pandas", "scikit-learn", "gensim", "nltk")
 
 

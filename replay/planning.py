@@ -14,12 +14,13 @@ from clustering.clusters import column_text
 from .cells import Cell, make_cells
 from .data.dataset import Dataset
 from .data.loading import Loader
+from .data.worlds import World
 from .groupings import fit_all
 from .protocols.base import Protocol
-from .protocols.interactions import Interactions
+from .protocols.choosing import NEEDS, make_protocol
 from .settings import FILE_KEYS, HOW_KEYS, Settings
 
-DEFAULT_POLICIES = ("random", "epsilon-greedy:0.1", "ucb1", "bayes-ucb", "thompson")
+DEFAULT_POLICIES = ("random", "epsilon-greedy:0.1", "ucb1", "bayes-ucb", "thompson", "hierarchical")
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,28 @@ class Plan:
         stored = self.settings.model_dump(exclude={*HOW_KEYS, *FILE_KEYS}, exclude_none=True)
         stored["policies"] = list(dict.fromkeys(cell.policy_name for cell in self.cells))
         sources = {key: getattr(self.settings, key) for key in FILE_KEYS}
-        paths = {key: Path(source) for key, source in sources.items() if isinstance(source, str | Path)}
+        paths = {key: Path(str(source)) for key, source in sources.items() if isinstance(source, str | Path | World)}
         return {key: str(path.resolve() if path.exists() else path) for key, path in paths.items()} | stored
 
 
 def make_plan(settings: Settings) -> Plan:
     make_cells(settings.policies or ["random"], settings.clusters or ["none"])  # typos first, before any slow reading
-    loader = Loader(settings.columns, settings.encoding, with_time=settings.windows > 1)
-    dataset = loader.load(settings.data, settings.items, settings.text)
+    with_time = settings.windows > 1 or settings.protocol == "single-pass"
+    loader = Loader(
+        settings.columns, settings.encoding, NEEDS.get(settings.protocol or ""), with_time, rounds=settings.rounds
+    )
+    dataset = loader.load(settings.data, settings.items, settings.text, settings.vectors)
     fingerprint = dataset.fingerprint()
     if settings.fingerprint not in (None, fingerprint):
         raise ValueError(
             f"{dataset.name} is not the data that this experiment file was run on. To use it anyway, name the "
             "data yourself or delete the file's fingerprint"
         )
-    protocol = Interactions(dataset, settings.min_rating, settings.windows, settings.rounds, settings.seed)
+    protocol = make_protocol(dataset, settings)
     jobs = cpu_count() if settings.jobs in (None, -1) else settings.jobs
     assert jobs is not None
     names = settings.clusters or _default_clusterings(dataset.items, settings.seed, jobs)
-    cells = make_cells(settings.policies or DEFAULT_POLICIES, names)
+    cells = make_cells(settings.policies or DEFAULT_POLICIES, names, settings.half_life)
     clusterings = fit_all((cell.method for cell in cells if not cell.is_flat), dataset.items, settings.seed, jobs)
     filled = {"fingerprint": fingerprint, "protocol": protocol.name, "clusters": names, "jobs": jobs}
     return Plan(settings.model_copy(update=filled), dataset, protocol, cells, clusterings)
@@ -64,8 +68,11 @@ def _default_clusterings(items: pd.DataFrame, seed: int, jobs: int) -> list[str]
     names = ["none"]
     if len(set(column_text(items, "category"))) > 1:
         names.append("category")
+    count = min(round(math.sqrt(len(items))), 100)
+    if "vector" in items:
+        names.append(f"vectors:{count}")
     if len(items) >= 50 and any(column in items for column in ("title", "text", "tags")):
-        kmeans = Method("kmeans", str(min(round(math.sqrt(len(items))), 100)))
+        kmeans = Method("kmeans", str(count))
         try:
             fit_all([kmeans], items, seed, jobs)
         except ValueError:  # too little text

@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from .data.download import RELEASES
 from .data.text_files import read_text
+from .data.worlds import World
 
-FILE_KEYS = ("data", "items", "text")
+FILE_KEYS = ("data", "items", "text", "vectors")
 HOW_KEYS = ("jobs", "dask", "out", "overwrite")  # these never change a result
 
 
@@ -26,7 +27,7 @@ def _listed(value: Any) -> Any:
 
 
 def _source(value: Any) -> Any:
-    if not isinstance(value, str | Path | pd.DataFrame):
+    if not isinstance(value, str | Path | pd.DataFrame | World):
         raise ValueError("should be a path or a DataFrame")
     return value
 
@@ -42,13 +43,15 @@ class Settings(BaseModel):
     data: Input = None
     items: Input = None
     text: Input = None
+    vectors: Input = None
     fingerprint: str | None = None
     columns: dict[str, str] = {}
     encoding: str | None = None
-    protocol: Literal["interactions"] | None = None
+    protocol: Literal["interactions", "log", "online", "single-pass", "bred-published"] | None = None
     policies: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)] | None = None
     clusters: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
     min_rating: Number | None = None
+    half_life: Number | None = Field(None, ge=1)
     windows: Whole = Field(1, ge=1, le=1_000)
     rounds: Whole = Field(10_000, ge=1, le=10**9)
     replicates: Whole = Field(100, ge=1, le=100_000)
@@ -81,7 +84,7 @@ def _read_experiment(path: Path) -> dict[str, Any]:
     for key in (*FILE_KEYS, "out"):
         if key in stored:
             beside = path.parent / Path(stored[key]).expanduser()
-            if key != "data" or beside.exists() or stored[key] not in RELEASES:
+            if key != "data" or beside.exists() or stored[key].partition(":")[0] not in (*RELEASES, "world"):
                 stored[key] = str(beside)
     return stored
 

@@ -48,8 +48,16 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         f"On {len(fresh.scores):,} fresh replicates it earns a CTR of {confirmed.value:.4g} "
         f"(95% interval {confirmed.low:.4g} to {confirmed.high:.4g}){times}."
     )
-    if "random" in gains and gains["random"].low <= 0:
+    shows_gain = gains["random"].low > 0
+    if objection := protocol.objection(shows_gain):
+        sentences = [
+            f"{protocol.caveat} {objection}".strip(),
+            f"The leader, {best.label}, may be ahead by chance. {sentences[1]}",
+        ]
+        return Verdict(best, list(cells[1:]), confirmed, gains, sentences)
+    if not shows_gain:
         sentences[0] = f"No policy shows a gain over a uniform pick on this data. {sentences[0]}"
+    sentences[0] = f"{protocol.caveat} {sentences[0]}".strip()
     if "flat" in gains:
         sentences.append(
             f"Against the best flat policy, {rivals['flat'].policy_name}, it {_compare(gains['flat'], levels['flat'])}."

@@ -44,3 +44,12 @@ class Cycle:
 
     def update(self, arm, reward):
         self.turn += 1
+
+
+def click_log(rates, rows, chances=None, seed=0):
+    rng = np.random.default_rng(seed)
+    chances = np.full(len(rates), 1 / len(rates)) if chances is None else np.asarray(chances) / np.sum(chances)
+    item = rng.choice(len(rates), rows, p=chances)
+    return pd.DataFrame(
+        {"item": item, "click": 1 * (rng.random(rows) < np.asarray(rates)[item]), "propensity": chances[item]}
+    )

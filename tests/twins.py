@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 
 def means(shown, reward):
@@ -17,6 +17,17 @@ def ucb1(shown, reward):
 
 def bayes_ucb(shown, reward):
     return stats.beta.ppf(1 - 1 / (shown.sum() + 1), 1 + reward, 1 + shown - reward)
+
+
+def kl_ucb(shown, reward):
+    mean = means(shown, reward)
+    low, high = mean.copy(), np.ones(len(shown))
+    for _ in range(50):
+        middle = (low + high) / 2
+        divergence = special.rel_entr(mean, middle) + special.rel_entr(1 - mean, 1 - middle)
+        allowed = shown * divergence <= np.log(max(shown.sum(), 1))
+        low, high = np.where(allowed, middle, low), np.where(allowed, high, middle)
+    return np.where(shown > 0, low, np.inf)
 
 
 def best(index):

@@ -25,6 +25,15 @@ def bits(rng: Rng) -> np.uint64:
 
 
 @inlined
+def scramble(counter: np.uint64) -> np.uint64:
+    """SplitMix64's output for this counter."""
+    mixed = counter * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+@inlined
 def to_unit(word: np.uint64) -> float:
     """Strictly between 0 and 1, so that its logarithm is finite."""
     return (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
@@ -51,7 +60,7 @@ def beta_depth(rng: Rng, a: float, b: float) -> float:
     if a == 1.0:
         return exponential(rng) / b
     total = a + b
-    scale = 1.0 if b == 1.0 else math.sqrt((total - 2.0) / (2.0 * a * b - total))
+    scale = 1.0 / math.sqrt(1.0 + 2.0 * (a - 1.0) * (b - 1.0) / ((a - 1.0) + (b - 1.0)))
     while True:
         u = uniform(rng)
         step = scale * math.log(u / (1.0 - u))

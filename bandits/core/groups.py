@@ -94,13 +94,17 @@ def place(node: Node, seat: int, group: int, value: float) -> None:
 
 
 @inlined
-def _bucket(node: Node, shown: float, reward: float, tag: int) -> int:
+def hash_key(shown: float, reward: float, tag: int) -> np.uint64:
     # Whole numbers differ only in a float's high bits, so those are folded down before each multiply.
     mixed = np.float64(shown).view(np.uint64) + np.uint64(tag)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     mixed += np.float64(reward).view(np.uint64)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(mixed >> np.uint64(33)) & node.bucket_mask
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+
+
+@inlined
+def _bucket(node: Node, shown: float, reward: float, tag: int) -> int:
+    return np.int64(hash_key(shown, reward, tag) >> np.uint64(33)) & node.bucket_mask
 
 
 @inlined

@@ -21,6 +21,7 @@ from .compiling import inlined
 # numba records
 Node = Any
 Group = Any
+Pool = Any
 Rng = Any
 NONE = -1
 
@@ -64,6 +65,9 @@ SEAT = record(
     group="i4",
 )
 
+# What a pooling policy holds about one cluster.
+POOL = record(size="f8", shown="f8", reward="f8", mean="f8", hope="f8", jitter="f8")
+
 NODE = record(
     select="i8",
     update="i8",  # 0 for a policy that ignores feedback
@@ -78,14 +82,21 @@ NODE = record(
     size="i8",
     barred_count="i8",
     parameter="f8",
+    counts_pending="i8",
+    fade_interval="f8",  # 0 for counts that never fade
+    pools="i8",
+    pool_count="i8",
+    pool_of="i8",
     # The state of the groups, which can be rebuilt from the arms.
     seated="i8",
     groups_used="i8",
     free_group="i8",
     arena_used="i8",
     bucket_mask="i8",
+    ties="i8",  # how many arms the last pick was uniform among
     # What is learnt besides the arms. All start at 0, and mean what the policy says they mean.
     total="f8",
+    faded_at="f8",
     horizon="f8",
     window="f8",
     work="f8",
@@ -97,6 +108,14 @@ NODE = record(
     streak_left="f8",
     arm_ticket="i8",
     member_ticket="i8",
+    mean="f8",
+    item_spread="f8",
+    item_strength="f8",
+    cluster_spread="f8",
+    cluster_strength="f8",
+    boldness="f8",
+    phase="f8",
+    fitted_at="f8",
 )
 LEARNT = NODE.names[NODE.names.index("total") :]  # type: ignore[index, union-attr]
 
@@ -104,6 +123,7 @@ LEARNT = NODE.names[NODE.names.index("total") :]  # type: ignore[index, union-at
 ARENA_PER_ARM = 6
 
 SELECT = types.int64(numba.from_dtype(NODE), numba.from_dtype(RNG))
+CHANCE = types.float64(numba.from_dtype(NODE), numba.from_dtype(RNG), types.int64)
 UPDATE = types.void(numba.from_dtype(NODE), types.int64, types.float64, types.float64)
 
 
@@ -150,6 +170,11 @@ def call_select(typing_context: Any, address: Any, node: Any, rng: Any) -> Any:
 
 
 @intrinsic
+def call_chance(typing_context: Any, address: Any, node: Any, rng: Any, arm: Any) -> Any:
+    return _call_by_address(CHANCE)
+
+
+@intrinsic
 def call_update(typing_context: Any, address: Any, node: Any, arm: Any, shown: Any, reward: Any) -> Any:
     return _call_by_address(UPDATE)
 
@@ -169,7 +194,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
 
 int32s, uint8s, float64s = map(_pointer_maker, (types.int32, types.uint8, types.float64))
 read_node, read_rng = record_reader(NODE), record_reader(RNG)
-_read_arm, _read_group, _read_seat = map(record_reader, (ARM, GROUP, SEAT))
+_read_arm, _read_group, _read_seat, _read_pool = map(record_reader, (ARM, GROUP, SEAT, POOL))
 
 
 @inlined
@@ -185,6 +210,11 @@ def group_at(node: Node, group: int) -> Group:
 @inlined
 def seat_at(node: Node, seat: int) -> Any:
     return _read_seat(node.seats, seat - 1)
+
+
+@inlined
+def pool_at(node: Node, cluster: int) -> Pool:
+    return _read_pool(node.pools, cluster)
 
 
 @inlined

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 from . import groups
 from .compiling import inlined, outlined
-from .layout import NONE, Group, Node, group_at, is_barred, seat_at, seated_group
+from .draws import uniform
+from .layout import NONE, Group, Node, Rng, arm_at, group_at, is_barred, seat_at, seated_group
+from .picking import any_member
 
 Weigh = Callable[[Node, Group], float]
 
@@ -40,6 +42,36 @@ def reweigh(node: Node, weigh: Weigh) -> None:
         group.memo = weigh(node, group)
         seat_at(node, seat).value = group.memo * group.size
         _add_up(node, seat)
+
+
+@inlined
+def keep_in_range(node: Node, weigh: Weigh) -> None:
+    """For weights that are exponential in `group.reward - node.level`: keep their sum far from 0 and infinity."""
+    if not 1e-100 < seat_at(node, 1).total < 1e100:
+        node.level = 0.0
+        for seat in range(1, node.seated + 1):
+            node.level = max(node.level, seated_group(node, seat).reward)
+        reweigh(node, weigh)
+
+
+@inlined
+def draw(node: Node, rng: Rng) -> int:
+    """An arm, in proportion to its weight."""
+    while True:  # again only if rounding carried the point past the last leaf
+        point, seat = uniform(rng) * seat_at(node, 1).total, 1
+        while seat <= node.seated:
+            point -= seat_at(node, seat).value
+            if point < 0.0:
+                return any_member(node, seated_group(node, seat), rng)
+            seat *= 2
+            if seat < node.seated and point >= seat_at(node, seat).total:
+                point -= seat_at(node, seat).total
+                seat += 1
+
+
+@inlined
+def share(node: Node, arm: int) -> float:
+    return group_at(node, arm_at(node, arm).group).memo / seat_at(node, 1).total
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from .compiling import inlined
-from .draws import below, bits, to_unit
+from .draws import below, bits, scramble, to_unit
 from .layout import ARM, TALLY, Group, Node, Rng, int32s, is_barred, prefetch
 
 _AHEAD = 8
@@ -52,11 +52,7 @@ def any_member(node: Node, group: Group, rng: Rng) -> int:
 
 @inlined
 def _position(ticket: int, span: int) -> int:
-    """SplitMix64's output for this counter, scaled to the span."""
-    mixed = np.uint64(ticket) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(to_unit(mixed ^ (mixed >> np.uint64(31))) * span)
+    return int(to_unit(scramble(np.uint64(ticket))) * span)
 
 
 @inlined

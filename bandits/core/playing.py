@@ -5,7 +5,7 @@ import numpy as np
 from .compiling import entry_point, inlined
 from .draws import uniform
 from .layout import read_rng, record
-from .steps import Core, choose, learn, read_core
+from .steps import Core, choose, hold, learn, read_core, settle
 
 # A simulation keeps these in the engine's tallies, so they are fetched ahead with the arm.
 ITEM = record(learn="f4", score="f4", picks="i8")
@@ -21,7 +21,7 @@ def _play(core: Core, items: np.ndarray, rounds: int) -> float:
         item = items[np.uint64(slot)]
         score += item.score
         item.picks += 1
-        learn(core, cluster, slot, 1.0, 1.0 if uniform(world) < item.learn else 0.0)
+        learn(core, cluster, slot, 1.0, 0.0, 1.0 if uniform(world) < item.learn else 0.0)
     return score
 
 
@@ -47,3 +47,24 @@ def collect(items: np.ndarray, order: np.ndarray, picks: np.ndarray) -> None:
     for slot in range(len(items)):
         picks[order[slot]] = items[slot].picks
         items[slot].picks = 0
+
+
+@entry_point(releases_gil=True)
+def play_delayed(
+    address: int, items: np.ndarray, stretches: np.ndarray, earned: np.ndarray, post: np.ndarray, played: int
+) -> None:
+    """As `play`, with feedback `len(post)` rounds late. `post` is the ring of picks and clicks under way."""
+    core = read_core(address, 0)
+    world = read_rng(core.rngs, 1)
+    for stretch in range(len(stretches)):
+        earned[stretch] = 0.0
+        for _ in range(stretches[stretch]):
+            slot = choose(core)[1]
+            hold(core, slot)
+            earned[stretch] += items[slot].score
+            items[slot].picks += 1
+            due = played % len(post)
+            if played >= len(post):
+                settle(core, post[due, 0], 1.0, float(post[due, 1]))
+            post[due, 0], post[due, 1] = slot, uniform(world) < items[slot].learn
+            played += 1

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from . import groups
 from .compiling import inlined, outlined
-from .draws import below
+from .draws import bits, scramble, to_unit
 from .layout import NONE, Group, Node, Rng, after_subtree, group_at, is_barred, seat_at, seated_group
 from .picking import any_member
 
@@ -38,7 +38,18 @@ def refile(node: Node, arm: int, shown: float, reward: float, tag: int, bracket:
 @inlined
 def top(node: Node, rng: Rng) -> int:
     """The best arm, for an index that is its own bound and differs between groups."""
-    return any_member(node, seated_group(node, 1), rng)
+    leader = seated_group(node, 1)
+    node.ties = leader.size
+    return any_member(node, leader, rng)
+
+
+@inlined
+def tighten(node: Node, index: Callable[[Node, Group], float]) -> None:
+    """Bring the best group to the top, for an index that can only fall while its group is left alone."""
+    leader = NONE
+    while seat_at(node, 1).group != leader:
+        leader = seat_at(node, 1).group
+        _sink(node, 1, leader, index(node, group_at(node, leader)))
 
 
 @inlined
@@ -67,6 +78,7 @@ def rebracket(node: Node, bracket: Bracket) -> None:
 def highest(node: Node, rng: Rng, index: Callable[[Node, Group], float]) -> int:
     """An arm with the highest `index`, uniform among those that tie."""
     leader = seated_group(node, 1)
+    node.ties = leader.size
     # `memo` is an earlier index of the leader, and so a floor under today's.
     for seat in range(2, min(node.seated, 3) + 1):
         if seat_at(node, seat).value >= leader.memo:
@@ -77,7 +89,7 @@ def highest(node: Node, rng: Rng, index: Callable[[Node, Group], float]) -> int:
 
 @outlined
 def _search(node: Node, rng: Rng, index: Callable[[Node, Group], float]) -> Group:
-    best, tied, leader = -math.inf, 0, seated_group(node, 1)
+    best, leader = -math.inf, seated_group(node, 1)
     seat = 1
     while True:
         if seat <= node.seated and seat_at(node, seat).value >= best:
@@ -85,16 +97,28 @@ def _search(node: Node, rng: Rng, index: Callable[[Node, Group], float]) -> Grou
             group.memo = value = index(node, group)
             node.work += 1.0
             if value > best:
-                best, tied, leader = value, group.size, group
+                best, node.ties, leader = value, group.size, group
             elif value == best:
-                tied += group.size
-                if below(rng, tied) < group.size:
+                node.ties += group.size
+                if _arrival(group, rng) < _arrival(leader, rng):
                     leader = group
             seat *= 2
         else:
             seat = after_subtree(seat)
             if seat == 1:
+                if node.ties > leader.size:
+                    bits(rng)
                 return leader
+
+
+@inlined
+def _arrival(group: Group, rng: Rng) -> float:
+    """Tied groups race, each as fast as it is large. The heap's order plays no part, so it need not be saved."""
+    next_bits = rng.a + rng.b + rng.counter
+    return (
+        -math.log(to_unit(scramble(next_bits + scramble(groups.hash_key(group.shown, group.reward, group.tag)))))
+        / group.size
+    )
 
 
 @inlined

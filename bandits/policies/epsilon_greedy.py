@@ -5,22 +5,29 @@ from ..core.compiling import inlined
 from ..core.draws import uniform
 from ..core.layout import NONE, Group, Node, Rng, arm_at, group_at, is_barred
 from ..core.picking import any_arm
-from ..policy import Policy
+from ..policy import CountingPolicy
 
 
 @dataclass(frozen=True)
-class EpsilonGreedy(Policy):
+class EpsilonGreedy(CountingPolicy):
     """Any arm with probability `epsilon`; otherwise the best mean so far, an untried arm's being 0."""
 
     name = "epsilon-greedy"
     epsilon: float = 0.1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require("epsilon", lambda value: 0 <= value <= 1, "between 0 and 1")
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:
         return any_arm(node, rng) if uniform(rng) < node.parameter else ranking.top(node, rng)
+
+    @staticmethod
+    def chance_kernel(node: Node, rng: Rng, arm: int) -> float:
+        group = group_at(node, arm_at(node, arm).group)
+        greedy = (1.0 - node.parameter) / group.size if group.seat == 1 else 0.0
+        return greedy + node.parameter / (node.size - node.barred_count)
 
     @staticmethod
     def update_kernel(node: Node, arm: int, shown: float, reward: float) -> None:

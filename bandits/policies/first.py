@@ -17,3 +17,7 @@ class First(Policy):
         while is_barred(node, arm):
             arm += 1
         return arm
+
+    @staticmethod
+    def chance_kernel(node: Node, rng: Rng, arm: int) -> float:
+        return 1.0

@@ -1,6 +1,7 @@
 """Runs someone's plain-Python policy inside the compiled engine, through C callbacks."""
 
 import ctypes
+import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from ..policy import Policy
 
 
 class PlainPolicy(Protocol):
-    """One bandit over the arms 0 to `arms - 1`, made by calling its class with `(arms, rng)`."""
+    """One bandit over the arms 0 to `arms - 1`, made by calling its class with `(arms, rng)`.
+
+    While some arms are not eligible, `select` is called with `among`, an array of those that are.
+    """
 
     def select(self) -> int: ...
 
@@ -60,10 +64,11 @@ _UPDATE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_doubl
 class Callbacks:
     """The kernels of one node. An exception cannot cross compiled code, so it is left in `errors`."""
 
-    def __init__(self, policy: Plain, arms: int, rng: np.random.Generator, errors: list[BaseException]) -> None:
-        self.policy = policy
-        self.instance = policy.factory(arms, rng)
-        self._arms = arms
+    def __init__(
+        self, policy: Plain, instance: Any, rng: np.random.Generator, barred: np.ndarray, errors: list[BaseException]
+    ) -> None:
+        self.policy, self.instance, self.rng = policy, instance, rng
+        self._barred = barred
         self._errors = errors
         self._kernels = _SELECT(self._select), _UPDATE(self._update)
         self.addresses = [ctypes.cast(kernel, ctypes.c_void_p).value for kernel in self._kernels]
@@ -71,13 +76,19 @@ class Callbacks:
     def _select(self, node: Any, rng: Any) -> int:
         if not self._errors:
             try:
-                arm = operator.index(self.instance.select())
-                if 0 <= arm < self._arms:
-                    return arm
-                raise ValueError(f"{self.policy}.select() returned {arm}; its arms are 0 to {self._arms - 1}")
+                return self._ask()
             except BaseException as error:
                 self._errors.append(error)
-        return 0
+        return int(self._barred.argmin())
+
+    def _ask(self) -> int:
+        among = {"among": np.flatnonzero(self._barred == 0)} if np.count_nonzero(self._barred) else {}
+        if among and not inspect.signature(self.instance.select).parameters:
+            raise TypeError(f"some arms are not eligible, so {self.policy}.select needs the argument `among`")
+        arm = operator.index(self.instance.select(**among))
+        if not 0 <= arm < len(self._barred) or self._barred[arm]:
+            raise ValueError(f"{self.policy}.select() returned {arm}, which is not one of its eligible arms")
+        return arm
 
     def _update(self, node: Any, arm: int, shown: float, reward: float) -> None:
         if shown and not self._errors:

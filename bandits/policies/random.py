@@ -15,3 +15,7 @@ class Random(Policy):
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:
         return any_arm(node, rng)
+
+    @staticmethod
+    def chance_kernel(node: Node, rng: Rng, arm: int) -> float:
+        return 1.0 / (node.size - node.barred_count)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from ..core import beta, lottery
 from ..core.compiling import inlined, outlined
 from ..core.draws import beta_depth, exponential
-from ..core.layout import Group, Node, Rng, after_subtree, arm_at, seat_at, seated_group
+from ..core.layout import Group, Node, Rng, after_subtree, arm_at, group_at, seat_at, seated_group
 from ..core.picking import any_member
-from ..policy import Policy
+from ..policy import CountingPolicy
 
 _ALWAYS = math.inf  # the hazard of a group so likely to pass the threshold that it is simply drawn
 _LIKELY = 0.5
@@ -22,24 +22,28 @@ _FEW = 8  # up to this many draws cost less than inverting the distribution of t
 
 
 @dataclass(frozen=True)
-class Thompson(Policy):
+class Thompson(CountingPolicy):
     """The highest draw from Beta(1+s, 1+n-s).
 
     Thompson (1933), "On the likelihood that one unknown probability exceeds another".
     """
 
     name = "thompson"
+    exact_chances = False
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:
-        best, leader = _draw_candidates(node, rng)
-        fell_short = best <= node.level or not node.level
-        if fell_short:
-            best, leader = _draw_the_rest(node, rng, best, leader)
-        node.lowest = min(node.lowest, best) if node.lowest else best
-        if fell_short or node.work > 48.0 * node.seated + 200.0:
-            _move_threshold(node)
-        return any_member(node, seated_group(node, leader), rng)
+        return any_member(node, seated_group(node, _winning_seat(node, rng)), rng)
+
+    @staticmethod
+    def chance_kernel(node: Node, rng: Rng, arm: int) -> float:
+        # No formula, so draw again. Counting the real draw too keeps 1/chance all but unbiased.
+        group = group_at(node, arm_at(node, arm).group)
+        wins = draws = 1
+        while draws < 400 or (wins < 10 and draws < 4_000):
+            wins += _winning_seat(node, rng) == group.seat
+            draws += 1
+        return wins / (draws * group.size)
 
     @staticmethod
     def update_kernel(node: Node, arm: int, shown: float, reward: float) -> None:
@@ -48,8 +52,20 @@ class Thompson(Policy):
 
 
 @inlined
+def _winning_seat(node: Node, rng: Rng) -> int:
+    best, leader = _draw_candidates(node, rng)
+    fell_short = best <= node.level or not node.level
+    if fell_short:
+        best, leader = _draw_the_rest(node, rng, best, leader)
+    node.lowest = min(node.lowest, best) if node.lowest else best
+    if fell_short or node.work > 48.0 * node.seated + 200.0:
+        _move_threshold(node)
+    return leader
+
+
+@inlined
 def _shape(group: Group) -> tuple[float, float]:
-    return 1.0 + group.reward, 1.0 + group.shown - group.reward
+    return 1.0 + group.reward, 1.0 + (group.shown - group.reward)
 
 
 @outlined

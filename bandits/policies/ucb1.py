@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from ..core import ranking
 from ..core.compiling import inlined
 from ..core.layout import Group, Node, Rng, arm_at
-from ..policy import Policy
+from ..policy import CountingPolicy
 
 
 @dataclass(frozen=True)
-class UCB1(Policy):
+class UCB1(CountingPolicy):
     """Untried arms first, then the highest `s/n + sqrt(2 ln t / n)`.
 
     Auer, Cesa-Bianchi and Fischer (2002), "Finite-time analysis of the multiarmed bandit problem".
     """
 
     name = "ucb1"
+    counts_pending = True
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:

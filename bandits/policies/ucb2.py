@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from ..core import ranking
 from ..core.compiling import inlined
 from ..core.layout import Group, Node, Rng, arm_at, is_barred
-from ..policy import Policy
+from ..policy import CountingPolicy
 
 
 @dataclass(frozen=True)
-class UCB2(Policy):
+class UCB2(CountingPolicy):
     """Like UCB1, but stays with its choice until that arm's count has grown by the share `alpha`.
 
     Auer, Cesa-Bianchi and Fischer (2002), "Finite-time analysis of the multiarmed bandit problem".
@@ -16,13 +16,16 @@ class UCB2(Policy):
     """
 
     name = "ucb2"
+    counts_pending = True
     alpha: float = 0.5
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require("alpha", lambda value: 0 <= value <= 1, "between 0 and 1")
 
     @staticmethod
     def select_kernel(node: Node, rng: Rng) -> int:
+        node.ties = 1
         if node.streak_left < 1.0 or is_barred(node, node.streak_arm):
             if ranking.is_stale(node):
                 ranking.move_horizon(node)

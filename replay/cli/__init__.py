@@ -6,11 +6,13 @@ import sys
 import click
 
 from .cluster import cluster
+from .estimate import estimate
+from .export import export
 from .run import run
 
 
 @click.group(
-    commands=[run, cluster],
+    commands=[run, cluster, estimate, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tlbandit")

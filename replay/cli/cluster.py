@@ -16,6 +16,7 @@ def cluster(
     data: str | None,
     items: str | None,
     text: str | None,
+    vectors: str | None,
     name: str,
     out: Path | None,
     seed: int,
@@ -33,8 +34,8 @@ def cluster(
     from .terminal import say, show
 
     method = parse_clustering(name)
-    check_output(out, data, items, text)
-    dataset = Loader(columns or {}, encoding).load(data, items, text)
+    check_output(out, data, items, text, vectors)
+    dataset = Loader(columns or {}, encoding, items_suffice=True).load(data, items, text, vectors)
     clusters = fit_all([method], dataset.items, seed, jobs=1)[method.source]
     if method.shuffled:
         clusters = clusters.shuffled(np.random.default_rng(seed))

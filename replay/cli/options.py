@@ -36,6 +36,7 @@ table_options = _together(
 item_options = _together(
     click.option("--items", metavar="FILE", help="Item file: item, and any of title, category, text, tags."),
     click.option("--text", metavar="FILE", help="Synopses: item and text."),
+    click.option("--vectors", metavar="FILE", help="Embeddings for vectors:K: item and columns of numbers."),
 )
 seed_option = click.option(
     "--seed",

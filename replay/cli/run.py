@@ -14,19 +14,24 @@ from .options import item_options, table_options
     "policies",
     multiple=True,
     metavar="NAME",
-    help="random, first, epsilon-greedy:E, ucb1, ucb2:A, bayes-ucb, thompson; "
+    help="hierarchical, thompson, bayes-ucb, kl-ucb, ucb1, ucb2:A, epsilon-greedy:E, softmax:T, exp3, random, first; "
     "TOP/BOTTOM for two different levels; module.Class for your own. Repeatable.",
 )
 @click.option(
     "--clusters",
     multiple=True,
     metavar="NAME",
-    help="none, category, kmeans:K, lda:K, or the control shuffled:CLUSTERING. Repeatable.",
+    help="none, category, kmeans:K, lda:K, column:NAME, vectors:K, or the control shuffled:CLUSTERING. Repeatable.",
 )
-@click.option("--protocol", metavar="NAME", help="interactions. [default: from the columns]")
+@click.option(
+    "--protocol",
+    metavar="NAME",
+    help="interactions or log; to compare with papers, single-pass or bred-published. [default: from the columns]",
+)
 @click.option("--experiment", metavar="FILE.toml", help="Settings from a file; flags override it.")
 @click.option("--min-rating", type=float, metavar="X", help="Only ratings of X or more count as clicks.")
 @click.option("--windows", type=int, metavar="N", help="Average over N periods of equal size. [default: 1]")
+@click.option("--half-life", type=float, metavar="N", help="Counting policies halve their counts every N rounds.")
 @click.option("--rounds", type=int, metavar="N", help="Visitors in each replicate. [default: 10000]")
 @click.option("--replicates", type=int, metavar="N", help="Resamples of the data. [default: 100]")
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same results. [default: 0]")
@@ -38,8 +43,9 @@ from .options import item_options, table_options
 def run(**given: Any) -> None:
     """Evaluate every policy with every clustering, and say which is best and how sure that is.
 
-    DATA is a table of user and item, a MovieLens folder, or a name to download such as ml-1m. Left out, it
-    is a synthetic catalogue. Without --policy or --clusters, a standard comparison runs.
+    DATA is a table of user and item, a log of item and click, a MovieLens, Last.fm or Open Bandit folder, a name
+    to download such as ml-1m, or a synthetic world such as world:items=500,ctr=0.02. Left out, it is a synthetic
+    catalogue. Without --policy or --clusters, a standard comparison runs.
     """
     from ..experiment import conduct
     from ..report.tables import readable

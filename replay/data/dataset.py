@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .table import Ids, Table
+from .worlds import World
 
 
 @dataclass(frozen=True)
@@ -16,17 +17,19 @@ class Dataset:
     """`events` holds arrays of one length by column name; its `item` and `user` are row numbers."""
 
     name: str
-    items: pd.DataFrame  # text columns: item, and any of title, category, text, tags and the file's own
+    kind: str  # interactions, log, world or catalogue
+    items: pd.DataFrame  # item, any of title, category, text, tags and the file's own columns, and `vector`
     events: dict[str, np.ndarray]
     user_ids: np.ndarray
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    world: World | None
 
     @property
     def popularity(self) -> np.ndarray:
         return np.bincount(self.events["item"], minlength=len(self.items))
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(frame_fingerprint(self.items).encode())
+        digest = hashlib.sha256(f"{frame_fingerprint(self.items)} {self.world}".encode())
         for name, values in sorted(self.events.items()):
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(values).data)
@@ -35,7 +38,11 @@ class Dataset:
 
 def frame_fingerprint(frame: pd.DataFrame) -> str:
     digest = hashlib.sha256(repr(list(frame.columns)).encode())
-    digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().data)
+    digest.update(
+        pd.util.hash_pandas_object(frame.drop(columns="vector", errors="ignore"), index=False).to_numpy().data
+    )
+    for vector in frame.get("vector", ()):
+        digest.update(np.asarray(vector).tobytes())
     return digest.hexdigest()
 
 
@@ -44,11 +51,13 @@ class Raw:
     """What a format's reader found, before items are matched with events."""
 
     name: str
+    kind: str
     item: Ids
     user: Ids | None
     values: dict[str, np.ndarray]
     item_tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)  # by source; later ones win
     notes: list[str] = field(default_factory=list)
+    world: World | None = None
 
 
 def keyed_frame(table: Table, key: str) -> pd.DataFrame:
@@ -58,33 +67,47 @@ def keyed_frame(table: Table, key: str) -> pd.DataFrame:
     repeated = frame.index[frame[key].duplicated()]
     if len(repeated):
         table.reject(key, int(repeated[0]), "is listed twice, with different details")
-    return frame
+    # A column keeps its own name too, such as "genre", for `column:NAME`.
+    own_names = {
+        table.headers[role]: frame[role] for role in frame if role != key and table.headers[role].lower() not in frame
+    }
+    return frame.assign(**own_names)
 
 
 def assemble(raw: Raw, listing: Sequence[str]) -> Dataset:
-    """The catalogue is the items that occur in the events: as in the item file's `listing`, then by ID."""
-    occurring = pd.Index(raw.item.names, dtype="str")
-    notes = list(raw.notes)
-    details = pd.DataFrame(index=occurring)
+    """Items are ordered as in the item file's `listing`, then by ID.
+
+    The catalogue of interactions is the items that occur in them. A log's also has those never shown.
+    """
+    occurring, listed = pd.Index(raw.item.names, dtype="str"), pd.Index(listing, dtype="str")
+    order = listed if raw.kind == "log" else listed.intersection(occurring, sort=False)
+    order = order.append(occurring.difference(listed, sort=False))
+    details, notes = pd.DataFrame(index=order), list(raw.notes)
     for source, frame in raw.item_tables:
         frame = frame.set_index("item")
-        matched = frame.index.intersection(occurring, sort=False)
-        # Synopses for a few items are fine, and so is a catalogue far larger than the events.
-        if 2 * len(matched) < min(len(frame), len(occurring)) or not len(matched):
-            raise ValueError(
-                f"{source}: only {len(matched):,} of its {len(frame):,} item IDs occur in {raw.name}. It has IDs "
-                f"like {frame.index.difference(occurring)[0]!r}, the data like "
-                f"{occurring.difference(frame.index)[0]!r}; IDs are compared as text"
-            )
-        if len(matched) < len(occurring):
-            notes.append(f"{len(occurring) - len(matched):,} of {len(occurring):,} items are not in {Path(source).name}.")
+        _check_overlap(frame.index, occurring, source, raw.name)
+        if absent := len(order.difference(frame.index, sort=False)):
+            notes.append(f"{absent:,} of {len(order):,} items are not in {Path(source).name}.")
         for column in frame:
-            given = frame[column].reindex(occurring).fillna("")
-            details[column] = given.where(given != "", details[column]) if column in details else given
-    listed = pd.Index(listing, dtype="str")
-    order = listed.intersection(occurring, sort=False).append(occurring.difference(listed, sort=False))
+            given = frame[column].reindex(order)
+            if column != "vector":
+                given = given.replace("", None).fillna(details.get(column, ""))
+            details[column] = given
     events = {"item": order.get_indexer(occurring).astype(np.int32)[raw.item.codes], **raw.values}
     if raw.user is not None:
         events["user"] = raw.user.codes
-    items = details.loc[order].rename_axis("item").reset_index()
-    return Dataset(raw.name, items, events, raw.user.names if raw.user else np.empty(0, object), notes)
+    items = details.rename_axis("item").reset_index()
+    return Dataset(
+        raw.name, raw.kind, items, events, raw.user.names if raw.user else np.empty(0, object), notes, raw.world
+    )
+
+
+def _check_overlap(listed: pd.Index, occurring: pd.Index, source: str, name: str) -> None:
+    """Synopses for a few items are fine, and so is a catalogue far larger than the events."""
+    matched = len(listed.intersection(occurring, sort=False))
+    if 2 * matched < min(len(listed), len(occurring)):
+        raise ValueError(
+            f"{source}: only {matched:,} of its {len(listed):,} item IDs occur in {name}. It has IDs like "
+            f"{listed.difference(occurring)[0]!r}, the data like {occurring.difference(listed)[0]!r}; IDs are "
+            "compared as text"
+        )

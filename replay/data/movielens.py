@@ -54,7 +54,7 @@ def read_movies(folder: Path) -> list[tuple[str, pd.DataFrame]]:
     else:
         return []
     if "category" in movies:
-        movies["category"] = movies["category"].replace("(no genres listed)", "")
+        movies = movies.replace("(no genres listed)", "")
     tags = None
     if (folder / "tags.dat").exists():
         tags = read_fields(folder / "tags.dat", "::", ["", "item", "tags", ""])

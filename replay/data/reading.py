@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from .columns import Wanted
-from .table import Table
+from .table import Table, as_text
 from .text_files import HEADER_SEARCH_ROWS, MAX_BYTES, read_delimited, read_json
 
 Source: TypeAlias = str | Path | pd.DataFrame
@@ -62,14 +61,8 @@ def _assemble(
     place: Callable[[int], str],
 ) -> Table:
     positions = wanted.locate(header, source)
-    columns = {role: _as_text(column(position)) for role, position in positions.items()}
+    columns = {role: as_text(column(position)) for role, position in positions.items()}
     return Table(source, columns, {role: header[position] for role, position in positions.items()}, place)
-
-
-def _as_text(values: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_nested(values.type):
-        values = pc.binary_join(pc.cast(values, pa.list_(pa.string())), "|")
-    return pa.chunked_array(pc.utf8_trim_whitespace(pc.cast(values, pa.string()).fill_null("")))
 
 
 def _from_series(values: pd.Series) -> pa.Array:

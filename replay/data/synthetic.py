@@ -46,6 +46,6 @@ def generate() -> Raw:
         "time": 1.7e9 + rng.permutation(len(user)) * 60.0,
     }
     items = pd.DataFrame(rows, columns=["item", "title", "category", "text"])
-    raw = Raw(NAME, Ids.of(item + 1), Ids.of(user + 1), values, [(NAME, items)])
+    raw = Raw(NAME, "interactions", Ids.of(item + 1), Ids.of(user + 1), values, [(NAME, items)])
     raw.notes.append("This data is synthetic: it shows how the tool works, and says nothing about real visitors.")
     return raw

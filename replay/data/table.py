@@ -1,5 +1,6 @@
 """A table of text, and its cells as IDs, numbers, flags and times. A bad cell is named, never dropped."""
 
+import unicodedata
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Table:
     """Stripped text by role, with "" for an empty cell."""
 
     source: str
-    columns: dict[str, pa.ChunkedArray]
+    columns: dict[str, pa.Array | pa.ChunkedArray]
     headers: dict[str, str]  # as the file spells them
     place: Callable[[int], str]  # of a row, such as "line 12"
 
@@ -67,6 +68,10 @@ class Table:
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
+
+    def take(self, rows: np.ndarray) -> "Table":
+        columns = {role: values.take(rows) for role, values in self.columns.items()}
+        return Table(self.source, columns, self.headers, lambda row: self.place(int(rows[row])))
 
     def reject(self, role: str, row: int, problem: str) -> NoReturn:
         value = self.columns[role][row].as_py()
@@ -115,6 +120,18 @@ class Table:
         if not np.array_equal(np.argsort(first, kind="stable"), np.argsort(last, kind="stable")):
             self.require(role, first == last, "could be day/month or month/day; write dates as 2024-03-31")
         return first
+
+
+def as_text(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Stripped, with lists joined by `|`, and with accents composed so that IDs that look alike are equal."""
+    if pa.types.is_nested(values.type):
+        values = pc.binary_join(pc.cast(values, pa.list_(pa.string())), "|")
+    text = pc.utf8_trim_whitespace(pc.cast(values, pa.string()).fill_null(""))
+    if pc.any(
+        pc.match_substring_regex(text.filter(pc.invert(pc.string_is_ascii(text))), r"[\pM\x{1100}-\x{11FF}]")
+    ).as_py():
+        return pa.array([unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string())
+    return text
 
 
 def as_numbers(text: pa.ChunkedArray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import re
 import tempfile
 import zlib
@@ -14,18 +15,18 @@ from typing import Any
 
 import charset_normalizer
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from .columns import Wanted
-from .table import Table
+from .table import Table, as_text
 
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 20_000
 HEADER_SEARCH_ROWS = 30
 
-# With every code page allowed, Western text is usually taken for Central European.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932"]
+# With every code page allowed, Western text is often taken for Central European or Japanese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251"]
 _CHUNK = 2**24
+csv.field_size_limit(max(csv.field_size_limit(), 2**24))
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -35,7 +36,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             return content.decode(encoding).removeprefix("\ufeff")
     except (EOFError, zlib.error, LookupError, UnicodeError) as error:
         raise ValueError(f"{path} cannot be read: {error}") from error
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
     if match is None:
         raise ValueError(f"{path} is not text in a usual encoding; if it is text, name it with --encoding")
     return str(match)
@@ -85,7 +87,7 @@ def _fetch(connection: Any, query: str, parameters: list, roles: list[str]) -> d
     chunks: list[list[pa.Array]] = [[] for _ in roles]
     for batch in connection.sql(query, params=parameters).to_arrow_reader(2**18):
         for column, values in zip(chunks, batch.columns, strict=True):
-            column.append(pc.utf8_trim_whitespace(pc.cast(values, pa.string()).fill_null("")))
+            column.append(as_text(values))
     return {role: pa.chunked_array(column, pa.string()) for role, column in zip(roles, chunks, strict=True)}
 
 
@@ -94,7 +96,10 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Table:
         header_line, delimiter, header = _find_header(connection, copy, wanted, str(path))
         positions = wanted.locate(header, str(path))
         # Hand-made TSV leaves quotes as they are, and spreadsheets' TSV doubles them.
-        quote = '"' if delimiter != "\t" or _quotes_are_paired(copy) else ""
+        broken_at = _broken_quote(copy, delimiter, header_line)
+        if broken_at and delimiter != "\t":
+            raise ValueError(f"{path}, line {broken_at}: a quote opens here and is not closed where its cell ends")
+        quote = "" if broken_at else '"'
         names = [f"c{position}" for position in range(len(header))]
         query = f"""
             SELECT {", ".join(names[position] for position in positions.values())}
@@ -105,7 +110,6 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Table:
 
     def place(row: int) -> str:
         lines = islice(io.StringIO(read_text(path, encoding), newline=None), header_line, None)
-        csv.field_size_limit(2**31 - 1)
         reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE)
         filled = (reader.line_num for cells in reader if "".join(cells).strip())
         return f"line {header_line + next(islice(filled, row, None), reader.line_num)}"
@@ -113,14 +117,21 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Table:
     return Table(str(path), columns, {role: header[position] for role, position in positions.items()}, place)
 
 
-def _quotes_are_paired(copy: Path) -> bool:
+def _broken_quote(copy: Path, delimiter: str, header_line: int) -> int | None:
+    """The line of the first. DuckDB would read on to the end of the file without a word."""
+    with copy.open("rb") as raw:
+        raw.seek(sum(map(len, islice(raw, header_line))))
+        if not any(b'"' in chunk for chunk in iter(lambda: raw.read(_CHUNK), b"")):
+            return None
     with copy.open(encoding="utf-8") as file:
+        reader = csv.reader(islice(file, header_line, None), delimiter=delimiter, strict=True, skipinitialspace=True)
+        sound = 0
         try:
-            for _ in csv.reader(file, delimiter="\t", strict=True):
-                pass
+            for _ in reader:
+                sound = reader.line_num
         except csv.Error:
-            return False
-    return True
+            return header_line + sound + 1
+    return None
 
 
 def _find_header(connection: Any, copy: Path, wanted: Wanted, source: str) -> tuple[int, str, list[str]]:

@@ -18,6 +18,7 @@ class Protocol(ABC):
     baseline: float  # the CTR of a uniform pick
     best_curve: np.ndarray  # what regret is measured against, at each stop
     best_name = "the single item that is best in hindsight"
+    caveat = ""  # what to read before the verdict
     unit = "replicate"
     sample_size: float = np.inf  # independent units of data
 
@@ -40,9 +41,17 @@ class Protocol(ABC):
         """How much too low the method may make this CTR."""
         return 0.0
 
+    def objection(self, shows_gain: bool) -> str:
+        """Why the data cannot rank the cells, if it cannot. `shows_gain`: the leader clearly beats random."""
+        return ""
+
     def columns(self, outcome: Outcome) -> dict[str, float]:
         """The protocol's own columns of the results."""
         return {}
+
+    def history(self) -> dict[str, list] | None:
+        """What an exported bandit starts with: `counts` and `corrected`, each item's (times shown, total reward)."""
+        return None
 
     def exposure(self, outcome: Outcome) -> np.ndarray:
         """Each item's share of the picks."""

@@ -27,6 +27,7 @@ class Period:
 
 class Bootstrap(Protocol):
     measured: tuple[str, ...] = ()
+    _as_published = False
 
     def __init__(self, periods: list[Any], item_count: int, rounds: int, seed: int) -> None:
         super().__init__(rounds, seed)
@@ -37,6 +38,12 @@ class Bootstrap(Protocol):
         self._edges = np.cumsum([0, *(len(period.items) for period in periods)])
         self._resamples: dict[tuple[int, int], np.ndarray] = {}
 
+    def score_as_published(self) -> None:
+        """Rows drawn with replacement from all the data click at its rates, for learning and scoring alike."""
+        self._as_published, self.name = True, "bred-published"
+        self.caveat = "BRED as published scores a policy on the rows it learnt from, and overstates every learner."
+        self.method = f"{self.caveat} It is here for comparison with papers (Mary, Preux and Nicol, 2014), without their jitter, which applies to contexts."
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_resamples": {}}
 
@@ -45,6 +52,8 @@ class Bootstrap(Protocol):
         if rates is None:
             rng = np.random.default_rng([self.seed, RESAMPLING, replicate, window])
             rates = np.ascontiguousarray(self.periods[window].resample(rng), np.float32)
+            if self._as_published:
+                rates[:2] = self.periods[window].rates
             if len(self._resamples) * rates.nbytes < _CACHE_BYTES:
                 self._resamples[replicate, window] = rates
         return rates
@@ -92,6 +101,11 @@ class Bootstrap(Protocol):
     def exposure(self, outcome: Outcome) -> np.ndarray:
         items = np.concatenate([period.items for period in self.periods])
         return np.bincount(items, super().exposure(outcome), self.item_count)
+
+
+def unseen_clicks(one_click: np.ndarray) -> np.ndarray:
+    """Influences for two clicks more, where one would move the CTR most: no clicks is not certainty."""
+    return np.where(np.arange(len(one_click)) == np.abs(one_click).argmax(), math.sqrt(2) * one_click, 0.0)
 
 
 def cut_windows(events: dict[str, np.ndarray], windows: int, name: str) -> list[np.ndarray | slice]:

@@ -7,19 +7,20 @@ from bandits.core.compiling import entry_point
 
 from ..data.dataset import Dataset
 from ..outcome import Outcome
-from .bootstrap import Bootstrap, Period, cut_windows
+from .bootstrap import Bootstrap, Period, cut_windows, unseen_clicks
 
 
 def is_hit(dataset: Dataset, min_rating: float | None) -> np.ndarray:
     """Which rows count as a click."""
+    clicked = dataset.events["click"] > 0 if "click" in dataset.events else np.ones(len(dataset.events["item"]), bool)
     if min_rating is None:
-        return np.ones(len(dataset.events["item"]), bool)
+        return clicked
     if "rating" not in dataset.events:
         raise ValueError(f"--min-rating needs a rating column, and {dataset.name} has none")
     ratings = dataset.events["rating"]
     if ratings.max() < min_rating:
         raise ValueError(f"no rating reaches --min-rating {min_rating:g}; the highest is {ratings.max():g}")
-    return ratings >= min_rating
+    return clicked & (ratings >= min_rating)
 
 
 def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -96,6 +97,5 @@ class Interactions(Bootstrap):
             scores = (period.hits @ sensitivity.astype(np.float32)).astype(float)
             count = len(scores)
             by_user[period.users] += (scores - scores.mean()) / np.sqrt(count * (count - 1))
-            # Two more clicks an item, as in Agresti and Coull: an item that nobody chose is still uncertain.
-            unseen.append(sensitivity * np.sqrt(2) / count)
+            unseen.append(unseen_clicks(sensitivity / count))
         return np.concatenate([by_user, *unseen])

@@ -18,8 +18,9 @@ _streams = lru_cache(10_000)(random_streams)
 class Simulator:
     order: np.ndarray  # the item in each slot
 
-    def __init__(self, cell: Cell, labels: np.ndarray | None, item_count: int) -> None:
+    def __init__(self, cell: Cell, labels: np.ndarray | None, item_count: int, delay: int = 0) -> None:
         self._cell, self._labels = cell, labels
+        self._post, self._played = np.zeros((delay, 2), np.int32), 0
         self._arrange(labels, item_count)
 
     def _arrange(self, labels: np.ndarray | None, item_count: int) -> None:
@@ -31,6 +32,7 @@ class Simulator:
         if self._labels is not None and self._cell.method.shuffled:
             dealt = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
             self._arrange(dealt, len(dealt))
+        self._played = 0
         try:
             self.engine.restart(_streams((seed, PLAYING, *replicate)))
         except Exception as error:
@@ -43,12 +45,20 @@ class Simulator:
     def advance(self, stretches: np.ndarray) -> np.ndarray:
         """Play each stretch of rounds, and return what it earned."""
         earned = np.empty(len(stretches))
-        playing.play(self.engine.address, self.items, stretches, earned)
+        if len(self._post):
+            playing.play_delayed(self.engine.address, self.items, stretches, earned, self._post, self._played)
+            self._played += int(stretches.sum())
+        else:
+            playing.play(self.engine.address, self.items, stretches, earned)
+        self.check()
+        return earned
+
+    def check(self) -> None:
+        """Raise if a plain-Python policy did."""
         try:
             self.engine.raise_errors()
         except Exception as error:
             raise self._failure(error) from error
-        return earned
 
     def take_picks(self) -> np.ndarray:
         """How often each item was picked since the last call."""

@@ -136,7 +136,7 @@ def _horizon(findings: Findings) -> Axes | None:
 
 
 def _activity(findings: Findings, unit: str) -> Axes | None:
-    if unit not in findings.dataset.events:
+    if not len(findings.dataset.events.get(unit, ())):
         return None
     counts = np.sort(np.bincount(findings.dataset.events[unit]))[::-1]
     counts = counts[counts > 0]

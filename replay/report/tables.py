@@ -27,6 +27,8 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
         "95% interval": span("ctr_low", "ctr_high"),
         "relative": table["relative_ctr"].map("{:.2f}".format),
     }
+    if "unsupported" in table:
+        columns["unsupported"] = table["unsupported"].map("{:.1%}".format)
     if not brief:
         columns["clicks"] = table["clicks"].map("{:,.1f}".format)
         columns["regret"] = table["regret"].map("{:,.1f}".format)

@@ -68,3 +68,34 @@ def test_no_cluster_swallows_movielens(real_data, name):
     items = Loader().load(real_data / "ml-1m", text=real_data / "ml-1m/synopses.csv").items
     sizes = np.bincount(fit(name, items).labels)
     assert len(sizes) == 17 and sizes.max() < len(items) / 3
+
+
+@pytest.mark.parametrize("name", ["category", "kmeans:3", "lda:3"])
+def test_a_new_item_is_placed_with_its_kind(name):
+    clusters = fit(name, catalogue(90))
+    assert clusters.place(text="Soup from the oven, with bread.", category="Food") == clusters.assignment[1]
+
+
+@pytest.mark.parametrize("form", ["wide.csv", "lists.parquet", "lists.jsonl", "lists.csv", "rows.npy", "named.npz"])
+def test_vectors_in_every_form(cli, shop, form):
+    vectors = np.eye(4)[np.arange(60) % 4] * 5 + np.random.default_rng(0).normal(size=(60, 4)) / 3
+    lists = pd.DataFrame({"item": range(60), "embedding": vectors.tolist()})[::-1]
+    {
+        "wide.csv": lambda: pd.DataFrame(vectors).rename_axis("item").to_csv(form),
+        "lists.parquet": lambda: lists.to_parquet(form, index=False),
+        "lists.jsonl": lambda: lists.to_json(form, orient="records", lines=True),
+        "lists.csv": lambda: lists.to_csv(form, index=False),
+        "rows.npy": lambda: np.save(form, vectors),
+        "named.npz": lambda: np.savez(form, item=np.arange(60)[::-1], vector=vectors[::-1]),
+    }[form]()
+    assert cli("cluster", *shop, "--vectors", form, "--clusters", "vectors:4", "--out", "out.csv")[0] == 0
+    found = pd.read_csv("out.csv")
+    assert adjusted_rand_score(found["item"] % 4, found["cluster"]) == 1
+
+
+@pytest.mark.parametrize("column", ["Brand", "genre"])
+def test_any_column_of_an_item_file_alone(cli, column):
+    pd.DataFrame({"id": list("abc"), column: ["x|y", "X|Y", ""]}).to_csv("items.csv", index=False)
+    assert cli("cluster", "items.csv", "--clusters", f"column:{column.upper()}", "--out", "out.csv")[0] == 0
+    assert pd.read_csv("out.csv")["cluster"].tolist() == ["x|y", "x|y", "(none)"]
+    assert "no such column" in cli("cluster", "items.csv", "--clusters", "column:size")[2]

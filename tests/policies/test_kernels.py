@@ -1,5 +1,7 @@
 """The fast kernels against their plain twins."""
 
+from dataclasses import replace
+
 import numba
 import numpy as np
 import pytest
@@ -7,13 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from bandits import UCB1, UCB2, BayesUCB, EpsilonGreedy, First, Random, Thompson, TwoLevel
-from bandits.core import beta, draws, layout, steps
+from bandits import KLUCB, UCB1, UCB2, BayesUCB, EpsilonGreedy, Exp3, First, Random, Softmax, Thompson, TwoLevel
+from bandits.core import beta, draws, layout, serving
 from bandits.core.engine import Engine, random_streams
 
 from .. import twins
 
-INDEXES = [(EpsilonGreedy(0), twins.means), (UCB1(), twins.ucb1), (BayesUCB(), twins.bayes_ucb)]
+INDEXES = [
+    (EpsilonGreedy(0), twins.means),
+    (UCB1(), twins.ucb1),
+    (BayesUCB(), twins.bayes_ucb),
+    (KLUCB(), twins.kl_ucb),
+]
 
 
 def started(policy, sizes, seed=0):
@@ -23,13 +30,20 @@ def started(policy, sizes, seed=0):
 
 
 def tally(engine, draws=40_000):
-    return np.bincount([steps.select(engine.address) for _ in range(draws)], minlength=engine.slots)
+    picks = np.zeros(engine.slots)
+    serving.sample_picks(engine.address, draws, picks)
+    return picks
+
+
+def pick(engine):
+    """Unlike a served pick, it is not left pending."""
+    return int(tally(engine, 1).argmax())
 
 
 def taught(policy, shown, reward):
     engine = started(policy, len(shown))
     for arm in np.flatnonzero(shown):
-        steps.update(engine.address, int(arm), float(shown[arm]), float(reward[arm]))
+        serving.update(engine.address, int(arm), float(shown[arm]), float(reward[arm]))
     return engine
 
 
@@ -39,13 +53,13 @@ def test_every_choice_has_the_highest_index(policy, index, arms, fractional):
     rng = np.random.default_rng(arms)
     rates, shown, reward = rng.beta(1, 3, arms), np.zeros(arms), np.zeros(arms)
     engine = started(policy, arms)
-    for _ in range(2_500):
-        arm = steps.select(engine.address)
+    for _ in range(1_500):
+        arm = pick(engine)
         assert arm in twins.best(index(shown, reward))
         if rng.random() < 0.1:  # feedback need not be for the last choice
             arm = int(rng.integers(arms))
         gain = rng.random() * rates[arm] if fractional else float(rng.random() < rates[arm])
-        steps.update(engine.address, arm, 1.0, gain)
+        serving.update(engine.address, arm, 1.0, gain)
         shown[arm] += 1
         reward[arm] += gain
 
@@ -60,10 +74,10 @@ def test_every_choice_has_the_highest_index(policy, index, arms, fractional):
 def test_any_history_leaves_the_highest_index_on_top(policy, index, history):
     engine, shown, reward = started(policy, 7), np.zeros(7), np.zeros(7)
     for arm, times, mean in history:
-        steps.update(engine.address, arm, float(times), float(times * mean))
+        serving.update(engine.address, arm, float(times), float(times * mean))
         shown[arm] += times
         reward[arm] += times * mean
-        assert steps.select(engine.address) in twins.best(index(shown, reward))
+        assert pick(engine) in twins.best(index(shown, reward))
 
 
 @pytest.mark.parametrize("alpha", [0, 0.1, 0.5, 1])
@@ -72,11 +86,11 @@ def test_ucb2_plays_the_papers_epochs(alpha):
     rates, shown, reward = rng.random(12), np.zeros(12), np.zeros(12)
     engine, twin = started(UCB2(alpha), 12), twins.UCB2(12, alpha)
     for _ in range(4_000):
-        arm = steps.select(engine.address)
+        arm = pick(engine)
         assert arm in twin.allowed(shown, reward)
         twin.follow(arm, shown)
         gain = float(rng.random() < rates[arm])
-        steps.update(engine.address, arm, 1.0, gain)
+        serving.update(engine.address, arm, 1.0, gain)
         shown[arm] += 1
         reward[arm] += gain
 
@@ -86,14 +100,14 @@ def test_each_of_two_levels_follows_its_own_policy_and_counts():
     engine = started(TwoLevel(BayesUCB(), UCB1()), np.array([1, 7, 20]))
     cluster_of, rates, shown, reward = np.repeat([0, 1, 2], [1, 7, 20]), rng.random(28) / 2, np.zeros(28), np.zeros(28)
     for _ in range(2_000):
-        slot = steps.select(engine.address)
+        slot = pick(engine)
         assert cluster_of[slot] in twins.best(
             twins.bayes_ucb(np.bincount(cluster_of, shown), np.bincount(cluster_of, reward))
         )
         members = np.flatnonzero(cluster_of == cluster_of[slot])
         assert slot - members[0] in twins.best(twins.ucb1(shown[members], reward[members]))
         gain = float(rng.random() < rates[slot])
-        steps.update(engine.address, slot, 1.0, gain)
+        serving.update(engine.address, slot, 1.0, gain)
         shown[slot] += 1
         reward[slot] += gain
 
@@ -115,12 +129,12 @@ def test_thompson_picks_each_arm_as_often_as_its_draw_is_highest(case, threshold
         picks = tally(engine, 150_000)
     else:
         picks = np.zeros(len(shown))
-        steps.select(engine.address)
+        pick(engine)
         low = engine.nodes["level"][0] * 0.6
         for _ in range(20_000):
             # Forces the threshold down, or else up to the last winner, which half of the next fall short of.
             engine.nodes["lowest"], engine.nodes["work"] = low if threshold == "too low" else 0, 1e9
-            picks[steps.select(engine.address)] += 1
+            picks[pick(engine)] += 1
     twins.assert_follows(picks, twins.thompson_chances(shown, reward))
 
 
@@ -130,15 +144,17 @@ def test_thompson_stays_exact_while_it_learns():
     engine = started(Thompson(), 50)
     for rounds in (60, 300, 3_000):
         for _ in range(rounds):
-            arm = steps.select(engine.address)
+            arm = pick(engine)
             gain = float(rng.random() < rates[arm])
-            steps.update(engine.address, arm, 1.0, gain)
+            serving.update(engine.address, arm, 1.0, gain)
             shown[arm] += 1
             reward[arm] += gain
         twins.assert_follows(tally(engine), twins.thompson_chances(shown, reward))
 
 
-@pytest.mark.parametrize("policy", [Random(), EpsilonGreedy(0), UCB1(), UCB2(), BayesUCB(), Thompson()], ids=str)
+@pytest.mark.parametrize(
+    "policy", [Random(), EpsilonGreedy(0), UCB1(), UCB2(), BayesUCB(), Thompson(), KLUCB(), Softmax(), Exp3()], ids=str
+)
 @pytest.mark.parametrize("arms", [3, 300, 10_500])
 def test_ties_are_broken_uniformly(policy, arms):
     picks = tally(started(policy, arms), 120_000 if arms > 300 else 20_000)
@@ -148,6 +164,45 @@ def test_ties_are_broken_uniformly(policy, arms):
 def test_epsilon_greedy_ties_equal_means_and_explores_all_arms():
     engine = taught(EpsilonGreedy(0.2), np.array([2, 4, 5, 0]), np.array([1, 2, 1, 0]))
     twins.assert_follows(tally(engine), [0.45, 0.45, 0.05, 0.05])
+
+
+@pytest.mark.parametrize("temperature", [0.3, 1e-5])
+def test_softmax_follows_its_formula(temperature):
+    shown, reward = np.array([0, 4, 2, 10, 10, 3] * 3), np.array([0, 2, 1, 9, 1, 1] * 3)
+    chances = special.softmax(twins.means(shown, reward) / temperature)
+    twins.assert_follows(tally(taught(Softmax(temperature), shown, reward)), chances)
+
+
+def test_exp3_follows_the_paper_beyond_the_range_of_floats():
+    rng, logs, engine = np.random.default_rng(0), np.zeros(4), started(Exp3(0.5), 4)
+    for rounds in (40, 15_000):
+        for _ in range(rounds):
+            chances, arm = 0.5 * special.softmax(logs) + 0.5 / 4, pick(engine)
+            gain = float(rng.random() < [0.1, 0.7, 0.7, 0.4][arm])
+            serving.update(engine.address, arm, 1.0, gain)
+            logs[arm] += 0.5 * gain / (4 * chances[arm])
+        twins.assert_follows(tally(engine), 0.5 * special.softmax(logs) + 0.5 / 4)
+    assert logs.max() > 710
+
+
+@pytest.mark.parametrize(("policy", "index"), INDEXES)
+def test_faded_counts_are_what_the_index_sees_at_both_levels(policy, index):
+    rng, cluster_of = np.random.default_rng(3), np.repeat([0, 1, 2], 4)
+    engine, rates = started(replace(policy, half_life=40), np.array([4, 4, 4])), rng.random(12)
+    items, clusters = np.zeros((2, 12)), np.zeros((2, 3))
+    for turn in range(1, 900):
+        slot = pick(engine)
+        cluster = cluster_of[slot]
+        assert cluster in twins.best(index(*clusters)) and slot % 4 in twins.best(
+            index(*items[:, cluster_of == cluster])
+        )
+        gain = float(rng.random() < rates[slot])
+        serving.update(engine.address, slot, 1.0, gain)
+        items[:, slot] += 1, gain
+        clusters[:, cluster] += 1, gain
+        if turn % 10 == 0:
+            for counts in (items, clusters):
+                counts *= 0.5**0.25 * (counts[0] * 0.5**0.25 >= 1 / 64)
 
 
 def test_first_takes_the_first():

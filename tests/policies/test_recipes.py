@@ -13,7 +13,7 @@ from ..samples import Cycle
 
 
 @pytest.mark.parametrize(
-    "policy", [*(kind() for kind in POLICIES.values()), TwoLevel(UCB2(1), EpsilonGreedy(1e-7))], ids=str
+    "policy", [*(kind() for kind in POLICIES.values()), TwoLevel(UCB2(1, half_life=50), EpsilonGreedy(1e-7))], ids=str
 )
 def test_names_read_back(policy):
     assert parse_policy(str(policy)) == policy
@@ -33,6 +33,9 @@ def test_policies_are_immutable():
         ("ucb2:lots", "must be a number"),
         ("ucb1:2", "takes no setting"),
         ("ucb1/ucb1/ucb1", "3 levels"),
+        ("exp3:half-life=9", "no counts"),
+        ("ucb1:half-life=0", "1 round or more"),
+        ("softmax:0", "above 0"),
         ("os.system", "unknown policy"),
     ],
 )

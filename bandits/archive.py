@@ -1,0 +1,58 @@
+"""The one file format for saved policies: a NumPy archive with a JSON header, and no pickle."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .files import replacing
+
+FORMAT = 1
+FilePath = str | os.PathLike[str]
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+Loaded = TypeVar("Loaded")
+
+
+def write(path: FilePath, header: Header, arrays: Arrays) -> None:
+    text = json.dumps({"tlbandit_format": FORMAT, **header}).encode()
+    with replacing(Path(path)) as file:
+        np.savez(file, allow_pickle=False, header=np.frombuffer(text, np.uint8), **arrays)
+
+
+def read(path: FilePath, builders: dict[str, Callable[[Header, Arrays], Loaded]]) -> Loaded:
+    """What the builder for the file's `kind` makes of it."""
+    if not Path(path).is_file():
+        raise ValueError(f"{path}: no such file")
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            if any(member.compress_type for member in zipfile.ZipFile(file).infolist()):
+                raise ValueError("it is compressed")  # and could unpack to any size
+            header = json.loads(stored["header"].tobytes())
+            version, kind, arrays = int(header["tlbandit_format"]), str(header.get("kind")), dict(stored)
+    except (
+        zipfile.BadZipFile,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+        OSError,
+    ) as error:
+        if isinstance(error, PermissionError):
+            raise
+        raise ValueError(f"{path} is not a file saved by tlbandit, or is cut short or damaged ({error})") from error
+    if version > FORMAT:
+        raise ValueError(f"{path} has format {version}, from a newer tlbandit; this one reads up to {FORMAT}")
+    if kind not in builders:
+        raise ValueError(f"{path} holds a {kind}, not a {' or '.join(builders)}")
+    try:
+        return builders[kind](header, arrays)
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error

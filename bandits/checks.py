@@ -1,0 +1,33 @@
+"""Checks on what callers pass to a `Bandit`."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def as_reward(reward: Any) -> float:
+    if type(reward) not in (float, int, bool) and not isinstance(reward, Real | np.bool_):
+        raise TypeError(f"a reward must be a number, not {reward!r}")
+    if not 0 <= reward <= 1:
+        raise ValueError(f"a reward must be between 0 and 1, not {reward}")
+    return float(reward)
+
+
+def as_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < 0:
+        raise ValueError(f"{name} must be 0 or more, not {value}")
+    return int(value)
+
+
+def as_counts(pairs: list) -> np.ndarray:
+    """Rows of (times shown, total reward)."""
+    counts = np.array(pairs).reshape(len(pairs), 2)
+    if counts.dtype.kind not in "iuf":
+        raise TypeError("counts must be pairs of numbers: (times shown, total reward)")
+    sound = (counts[:, 1] >= 0) & (counts[:, 1] <= counts[:, 0]) & (counts[:, 0] < 2**53)
+    if not sound.all():
+        raise ValueError(f"counts {pairs[sound.argmin()]}: the total reward must be between 0 and the times shown")
+    return counts.astype(float)

@@ -1,0 +1,1 @@
+"""Several workers, one policy: their counts meet in SQLite or Redis."""

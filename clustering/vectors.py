@@ -1,0 +1,40 @@
+"""k-means on points: the user's own embeddings, or those made from text."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from .clusters import Clusters, name_found
+
+
+def fit_kmeans(points: np.ndarray, count: int, seed: int) -> KMeans:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # identical items just give fewer clusters
+        return KMeans(count, n_init=4, random_state=seed).fit(points)
+
+
+def by_vectors(items: pd.DataFrame, count: int, seed: int) -> Clusters:
+    """`items["vector"]` holds an array for each item, or None."""
+    known, points = _points(items)
+    if len(points) < max(count, len(items) / 2):
+        raise ValueError(
+            f"vectors:{count} needs embeddings (--vectors FILE), but only {len(points):,} of {len(items):,} items have one"
+        )
+    with threadpool_limits(1):
+        model = fit_kmeans(points, count, seed)
+
+    def assign(items: pd.DataFrame) -> list[str]:
+        known, points = _points(items)
+        return name_found("vectors", known, model.predict(points) if len(points) else points, model.labels_)
+
+    return Clusters.named(name_found("vectors", known, model.labels_, model.labels_), assign)
+
+
+def _points(items: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    vectors = items.get("vector", pd.Series([None] * len(items)))
+    known = vectors.notna().to_numpy()
+    return known, np.array(vectors[known].tolist(), np.float32)

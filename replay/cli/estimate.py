@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import click
+
+from .options import table_options
+
+
+@click.command(short_help="Estimate a fixed policy's CTR from a click log.")
+@click.argument("log")
+@click.option(
+    "--target",
+    default="uniform",
+    show_default=True,
+    metavar="uniform|FILE",
+    help="A table of item and probability, or a saved bandit.",
+)
+@click.option("--items", metavar="FILE", help="The whole catalogue, if the log lacks some items.")
+@click.option("--out", type=Path, metavar="FILE.csv", help="Where to write the estimates.")
+@table_options
+def estimate(
+    log: str, target: str, items: str | None, out: Path | None, columns: dict[str, str] | None, encoding: str | None
+) -> None:
+    """Estimate the CTR that a fixed target would have earned on the visitors of LOG."""
+    from .. import estimating
+    from ..spreadsheets import check_output, write_csv
+    from .terminal import say, show
+
+    check_output(out, log, target, items)
+    table = estimating.estimate(log, target, items=items, columns=columns, encoding=encoding)
+    if out:
+        write_csv(out, table)
+    heading, *notes = table.attrs["notes"]
+    say([heading], style="bold")
+    figures = ["ctr", "ctr_low", "ctr_high"]
+    show(table[["estimator"]].join(table[figures].map("{:.6f}".format)), numeric=figures)
+    say(notes)

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import click
+
+
+@click.command(short_help="Write a run's winner as a file for Bandit.load.")
+@click.argument("folder", type=Path, metavar="DIR")
+@click.option("--out", type=Path, required=True, metavar="FILE", help="Where to write the bandit.")
+@click.option("--policy", metavar="NAME", help="Another of the run's policies than the winner's.")
+@click.option("--clusters", metavar="NAME", help="Another of the run's clusterings.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE, and whatever a bandit in it has learnt.")
+def export(folder: Path, out: Path, policy: str | None, clusters: str | None, overwrite: bool) -> None:
+    """Write the best cell of the finished run in DIR, with its items and clusters."""
+    from ..exporting import export_cell
+    from ..spreadsheets import check_output
+    from .terminal import say
+
+    check_output(out)
+    if out.is_file() and out.stat().st_size and not overwrite:
+        raise ValueError(
+            f"{out} exists, and may hold what a live bandit has learnt; choose another --out, or add --overwrite"
+        )
+    bandit, sentences = export_cell(folder, policy, clusters)
+    bandit.save(out)
+    say([*sentences, f"Load it with bandits.Bandit.load({str(out)!r})."])

@@ -1,0 +1,130 @@
+"""Synthetic worlds, whose true click rates are known."""
+
+import difflib
+import math
+from dataclasses import dataclass, fields
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+_RANGES = {
+    "items": (1, 5_000_000),
+    "ctr": (1e-6, 0.99),
+    "spread": (0, 5),
+    "clusters": (1, 100_000),
+    "cluster_share": (0, 1),
+    "drift": (0, 10**9),
+    "lifetime": (0, 10**9),
+    "delay": (0, 10**7),
+    "seed": (0, 2**32 - 1),
+}
+_COHORTS = 10
+_MAX_CHANGES, _MAX_RATES = 10_000, 20_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class World:
+    """An item's log-odds of a click are its cluster's effect plus its own, both normal."""
+
+    items: int = 1_000  # alive at any time
+    ctr: float = 0.05  # their mean rate
+    spread: float = 1.0  # the standard deviation of the log-odds
+    clusters: int = 20  # the items' categories
+    cluster_share: float = 0.3  # of the variance of the log-odds
+    drift: int = 0  # rounds after which all effects are drawn anew; 0 for never
+    lifetime: int = 0  # rounds for which an item lives before a new one replaces it; 0 for ever
+    delay: int = 0  # rounds by which feedback is late
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, (low, high) = getattr(self, field.name), _RANGES[field.name]
+            if not (isinstance(value, Real) and low <= float(value) <= high) or (
+                field.type is int and value != int(float(value))
+            ):
+                raise ValueError(
+                    f"world: {field.name} must be a {'whole ' * (field.type is int)}number from {low:,} to {high:,}, not {value!r}"
+                )
+            object.__setattr__(self, field.name, int(float(value)) if field.type is int else float(value))
+
+    @classmethod
+    def parse(cls, name: str) -> "World":
+        """From a name such as `world:items=500,ctr=0.02`."""
+        settings: dict = {}
+        for pair in filter(str.strip, name.partition(":")[2].split(",")):
+            key, _, value = pair.partition("=")
+            key = key.strip().lower().replace("-", "_")
+            if key not in _RANGES:
+                close = difflib.get_close_matches(key, _RANGES, n=1)
+                raise ValueError(
+                    f"world: unknown setting {key!r}; "
+                    + (f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(_RANGES)}")
+                )
+            try:
+                settings[key] = float(value)
+            except ValueError:
+                raise ValueError(f"world: write {key}=NUMBER, not {pair!r}") from None
+        return cls(**settings)
+
+    def __str__(self) -> str:
+        changed = [
+            f"{field.name}={getattr(self, field.name)}"
+            for field in fields(self)
+            if getattr(self, field.name) != field.default
+        ]
+        return f"world:{','.join(changed)}".removesuffix(":")
+
+    def changes(self, rounds: int) -> np.ndarray:
+        """The rounds at which rates or the catalogue change, starting with 0."""
+        steps = [step for step in (self.drift, self._cohort_rounds) if step]
+        if any(rounds / step > _MAX_CHANGES for step in steps):
+            raise ValueError(f"{self} changes more than {_MAX_CHANGES:,} times in {rounds:,} rounds")
+        return np.unique(np.concatenate([[0], *(np.arange(0, rounds, step) for step in steps)]))
+
+    @property
+    def _cohort_rounds(self) -> int:
+        return math.ceil(self.lifetime / min(_COHORTS, self.items))
+
+    def alive(self, at_round: int) -> range:
+        """Items retire in the order of their numbers, a tenth at a time."""
+        retired = (
+            at_round // self._cohort_rounds * self._cohort_rounds * self.items // self.lifetime if self.lifetime else 0
+        )
+        return range(retired, retired + self.items)
+
+    def catalogue(self, rounds: int) -> pd.DataFrame:
+        """Every item that is alive at some time."""
+        numbers = np.arange(self._item_count(rounds))
+        return pd.DataFrame(
+            {"item": numbers.astype(str), "category": np.char.add("cluster-", (numbers % self.clusters).astype(str))}
+        )
+
+    def rates(self, rounds: int) -> np.ndarray:
+        """The truth: [stretch between drifts, item]."""
+        count = self._item_count(rounds)
+        return np.array([self._draw(epoch, count) for epoch in range(self._epochs(rounds))])
+
+    def _epochs(self, rounds: int) -> int:
+        return math.ceil(rounds / self.drift) if self.drift else 1
+
+    def _item_count(self, rounds: int) -> int:
+        count = self.alive(rounds - 1).stop
+        if count > _RANGES["items"][1] or count * self._epochs(rounds) > _MAX_RATES:
+            raise ValueError(
+                f"{self} is too large for {rounds:,} rounds: it would need {count * self._epochs(rounds):,} rates"
+            )
+        return count
+
+    def _draw(self, epoch: int, count: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, epoch])
+        shared = rng.standard_normal(self.clusters)[np.arange(count) % self.clusters]
+        effects = self.spread * (
+            math.sqrt(self.cluster_share) * shared + math.sqrt(1 - self.cluster_share) * rng.standard_normal(count)
+        )
+        low, high = -60.0, 60.0
+        for _ in range(50):
+            middle = (low + high) / 2
+            low, high = (middle, high) if expit(effects[: self.items] + middle).mean() < self.ctr else (low, middle)
+        return expit(effects + low)

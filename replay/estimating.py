@@ -1,0 +1,147 @@
+"""The CTR that a fixed way of picking items would have earned, from a log of another."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaincinv
+
+from bandits import Bandit
+
+from .data.columns import Wanted
+from .data.dataset import Dataset
+from .data.events import LOG
+from .data.loading import Loader
+from .data.reading import Source
+from .protocols.impressions import Impressions, propensities
+from .protocols.log import Support, position_notes
+
+
+def estimate(
+    log: Source,
+    target: Any = "uniform",
+    *,
+    items: Source | None = None,
+    columns: dict[str, str] | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """A row for each of `ips`, `snips`, `dm` and `dr`. What to know about them is in `.attrs["notes"]`.
+
+    `target` is "uniform", a table of item and probability, or a `Bandit`, live or saved, as it stands now.
+    """
+    loader = Loader(columns or {}, encoding, kind=LOG)
+    listed = None if isinstance(target, str) and target.lower() == "uniform" else _read_target(target, loader)
+    dataset = loader.load(log, items)
+    if dataset.kind != LOG:
+        raise ValueError(f"{dataset.name} is not a log of impressions")
+    shares = _align(listed, dataset)
+    terms = Terms.of(dataset, shares)
+    table = pd.DataFrame(terms.estimates(), columns=["estimator", "ctr", "ctr_low", "ctr_high"])
+    support, effective = Support(dataset), terms.ratio.sum() ** 2 / np.square(terms.ratio).sum()
+    unsupported = float(shares[~terms.model.logged].sum())
+    # The target's picks of items never logged could have earned anything.
+    table.loc[table["estimator"] == "ips", "ctr_high"] += unsupported * terms.model.rates.max()
+    notes = [f"{dataset.name}: {support.summary}.", *dataset.notes, *support.notes[:-1], *position_notes(terms.model)]
+    notes.append(
+        f"Support: the effective sample size for this target is {effective:,.0f} of {support.rows:,} rows, "
+        f"{support.never_logged:,} items were never logged, and the log says nothing about {unsupported:.1%} of the target's picks."
+    )
+    if unsupported:
+        notes.append(
+            "For those picks ips counts no click, snips assumes the rate of the other picks, and dm and dr the log's pooled rate."
+        )
+    if (clicks := effective * table["ctr"][1]) < 30:
+        notes.append(
+            f"That amounts to about {clicks:.0f} clicks, too few for more than a rough figure: go by the intervals."
+        )
+    table = table.assign(
+        effective_sample_size=effective, items_never_logged=support.never_logged, unsupported=unsupported
+    )
+    table.attrs["notes"] = notes
+    return table
+
+
+def _read_target(target: Any, loader: Loader) -> pd.Series:
+    if (
+        isinstance(target, str | Path)
+        and zipfile.is_zipfile(target)
+        and Path(target).suffix.lower() not in (".xlsx", ".xlsm")
+    ):
+        target = Bandit.load(target, seed=0)
+    if isinstance(target, Bandit):
+        return pd.Series({str(item): chance for item, chance in target.probabilities().items()})
+    wanted = Wanted(["item", "probability"], keyed=True, renamed=loader.columns)
+    table = loader.read(target, wanted, "the target")
+    table.ids("item")
+    shares = pd.Series(table.numbers("probability"), table.text("item"))
+    table.require("probability", shares.between(0, 1), "is not between 0 and 1")
+    table.require("item", ~shares.index.duplicated(), "is listed twice")
+    if abs(shares.sum() - 1) > 0.011:  # room for rounding
+        raise ValueError(f"{table.source}: the probabilities add up to {shares.sum():.4g}, not 1")
+    return shares / shares.sum()
+
+
+def _align(listed: pd.Series | None, dataset: Dataset) -> np.ndarray:
+    """By item of the catalogue, followed by the target's other items."""
+    known = pd.Index(dataset.items["item"])
+    if listed is None:
+        return np.full(len(known), 1 / len(known))
+    shares = listed.reindex(known.append(listed.index.difference(known)), fill_value=0.0).to_numpy()
+    if not shares[: len(known)][dataset.popularity > 0].any():
+        raise ValueError(
+            f"{dataset.name} never showed an item that the target picks, such as {listed.idxmax()!r}; IDs are compared as text"
+        )
+    return shares
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the estimators are made of, by row of the log."""
+
+    shares: np.ndarray  # the target's, by item
+    model: Impressions
+    click: np.ndarray
+    ratio: np.ndarray  # the target's chance of the row's item over the logger's
+    unseen_rate: np.ndarray  # the model's rate for the row's item, without that row
+
+    @classmethod
+    def of(cls, dataset: Dataset, shares: np.ndarray) -> "Terms":
+        model = Impressions(dataset.events, np.arange(len(shares)))
+        item = model.item
+        rest = model.total_exposure[item] - model.exposure
+        alone = np.bincount(item)[item] == 1
+        pooled = model.total_clicks.sum() / model.total_exposure.sum()
+        unseen_rate = np.where(alone, pooled, (model.total_clicks[item] - model.clicks) / np.maximum(rest, 1e-300))
+        ratio = shares[item] / propensities(dataset.events)[0]
+        return cls(shares, model, dataset.events["click"], ratio, np.clip(unseen_rate, 0, 1))
+
+    def estimates(self) -> list[tuple[str, float, float, float]]:
+        model, ratio, count = self.model, self.ratio, len(self.click)
+        weighted = ratio * self.click
+        snips = weighted.sum() / ratio.sum()
+        direct = self.shares @ model.rates
+        # Each row is compared with a model that has not seen it, or the correction would be nil by construction.
+        without_row = direct + self.shares[model.item] * (self.unseen_rate - model.rates[model.item])
+        doubly_robust = model.factor * without_row + ratio * (self.click - model.factor * self.unseen_rate)
+        unlogged = self.shares[~model.logged] @ model.rates[~model.logged] / 2
+        figures = {
+            "ips": (weighted.mean(), weighted.var() / count),
+            "snips": (snips, np.square(ratio * (self.click - snips)).sum() / ratio.sum() ** 2 + unlogged**2),
+            "dm": (direct, np.square(model.influence(self.shares)).sum()),
+            "dr": (doubly_robust.mean(), doubly_robust.var() / count + unlogged**2),
+        }
+        one_click = np.square(ratio).sum() / ratio.sum() / count
+        return [(name, ctr, *_interval(ctr, variance, one_click)) for name, (ctr, variance) in figures.items()]
+
+
+def _interval(ctr: float, variance: float, one_click: float) -> tuple[float, float]:
+    """Fay and Feuer's (1997) gamma interval for weighted counts, which holds with few clicks.
+
+    Its upper end allows for one more click, of a weight that is typical for the target's picks.
+    """
+    low = gammaincinv(ctr**2 / variance, 0.025) * variance / ctr if ctr > 0 and variance > 0 else min(ctr, 0.0)
+    mean, variance = max(ctr, 0.0) + one_click, variance + one_click**2
+    return min(low, ctr), max(min(gammaincinv(mean**2 / variance, 0.975) * variance / mean, 1.0), ctr)

@@ -1,0 +1,80 @@
+"""From a results folder to a bandit that a service can load."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bandits import Bandit, parse_policy
+from clustering import Clusters, parse_clustering
+
+from .findings import Findings
+from .folder import CATALOGUE, RESULTS, read_record
+
+
+def describe_catalogue(findings: Findings) -> dict[str, Any]:
+    """All that an export needs, so that it works without the data."""
+    return {
+        "items": findings.dataset.items["item"].tolist(),
+        "clusterings": {
+            str(method): {"labels": clusters.labels.tolist(), "names": clusters.names}
+            for method, clusters in findings.clusterings.items()
+        },
+        "cells": [
+            {
+                "policy": cell.policy_name,
+                "clusters": cell.clusters_name,
+                "runs": None if cell.own_code else str(cell.running_policy),
+            }
+            for cell in findings.cells
+        ],
+        "history": findings.protocol.history(),
+    }
+
+
+def export(folder: str | Path, policy: str | None = None, clusters: str | None = None) -> Bandit:
+    """The best cell of a finished run, or the best with the given policy or clustering."""
+    return export_cell(Path(folder), policy, clusters)[0]
+
+
+def export_cell(folder: Path, policy: str | None, clusters: str | None) -> tuple[Any, list[str]]:
+    """The bandit, and sentences on what it is."""
+    record = read_record(folder)
+    if not (folder / RESULTS).exists():
+        raise ValueError(f"the run in {folder} is not finished; repeat its command first")
+    try:
+        catalogue = json.loads((folder / CATALOGUE).read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{folder / CATALOGUE} cannot be read; repeat the run's command to write it again") from error
+    cell = _choose(catalogue["cells"], policy, clusters, folder)
+    if cell["runs"] is None:
+        raise ValueError(
+            f"{cell['policy']} is not a built-in bandit policy, so it cannot be exported; name another with --policy"
+        )
+    items, method, assignment = catalogue["items"], parse_clustering(cell["clusters"]), None
+    if method.kind != "none":
+        stored = catalogue["clusterings"][str(method.source)]
+        fitted = Clusters(np.array(stored["labels"]), stored["names"])
+        if method.shuffled:
+            fitted = fitted.shuffled(np.random.default_rng(record["identity"]["seed"]))
+        assignment = dict(zip(items, fitted.assignment, strict=True))
+    bandit = Bandit(parse_policy(cell["runs"]), items, assignment)
+    sentences = [
+        f"Exported {cell['policy']} with clusters {cell['clusters']}, over {len(items):,} items. Their IDs are text."
+    ]
+    if history := catalogue["history"]:
+        bandit.warm_start(*(dict(zip(items, history[part], strict=True)) for part in ("counts", "corrected")))
+        sentences.append(f"It starts with the log's {sum(shown for shown, _ in history['counts']):,.0f} impressions.")
+    return bandit, [*sentences, f"The run's verdict: {record['verdict']['sentences'][0]}"]
+
+
+def _choose(cells: list[dict], policy: str | None, clusters: str | None, folder: Path) -> dict:
+    for key, wanted in (("policy", policy), ("clusters", clusters)):
+        matching = [cell for cell in cells if wanted is None or cell[key].lower() == wanted.lower()]
+        if not matching:
+            raise ValueError(
+                f"the run in {folder} has no {key} {wanted!r}; it has {', '.join(dict.fromkeys(cell[key] for cell in cells))}"
+            )
+        cells = matching
+    return cells[0]

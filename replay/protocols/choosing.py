@@ -1,0 +1,35 @@
+"""The protocol that a run asks for, or that its data calls for."""
+
+from ..data.dataset import Dataset
+from ..data.events import INTERACTIONS, LOG
+from ..settings import Settings
+from .base import Protocol
+from .interactions import Interactions
+from .log import Log
+from .online import Online
+from .single_pass import SinglePass
+
+# The kind of data that each needs. BRED as published takes either.
+NEEDS = {"interactions": INTERACTIONS, "log": LOG, "single-pass": LOG, "online": "world"}
+
+
+def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
+    name, rounds, seed = settings.protocol, settings.rounds, settings.seed
+    if NEEDS.get(name or "", dataset.kind) != dataset.kind or (dataset.world and name not in (None, "online")):
+        raise ValueError(f"--protocol {name} does not apply to {dataset.name}; leave it out to get the one that does")
+    if settings.min_rating is not None and dataset.kind != INTERACTIONS:
+        raise ValueError(f"--min-rating applies to ratings, and {dataset.name} is a {dataset.kind}")
+    if settings.windows > 1 and (dataset.world or name == "single-pass"):
+        raise ValueError("--windows applies only to bootstrapped replay")
+    if dataset.world:
+        return Online(dataset.world, rounds, seed)
+    if name == "single-pass":
+        return SinglePass(dataset, rounds, seed)
+    protocol = (
+        Log(dataset, settings.windows, rounds, seed)
+        if dataset.kind == LOG
+        else Interactions(dataset, settings.min_rating, settings.windows, rounds, seed)
+    )
+    if name == "bred-published":
+        protocol.score_as_published()
+    return protocol

@@ -1,0 +1,66 @@
+"""A policy run in a synthetic world, and scored by the truth."""
+
+import numpy as np
+
+from bandits.core import steps
+
+from ..cells import Cell
+from ..data.worlds import World
+from ..outcome import Outcome
+from .base import Protocol
+from .simulator import Simulator
+
+
+class Online(Protocol):
+    name = "online"
+    best_name = "the truly best item of each round"
+    method = (
+        "The policy runs in a synthetic world whose click rates are known. It sees clicks drawn at those rates, "
+        "and each round is scored by the true rate of the item shown, so regret is true regret. All replicates "
+        "share the one world: intervals cover the luck of the runs, not that of other worlds like it."
+    )
+
+    def __init__(self, world: World, rounds: int, seed: int) -> None:
+        super().__init__(rounds, seed)
+        self._world = world
+        self._starts = world.changes(rounds)
+        self._rates = world.rates(rounds).astype(np.float32)
+        self._ends = np.append(self._starts[1:], rounds)
+        live = [
+            self._rates[self._epoch(start), slice(world.alive(start).start, world.alive(start).stop)]
+            for start in self._starts
+        ]
+        lengths = self._ends - self._starts
+        self.baseline = float(np.average([rates.mean(dtype=float) for rates in live], weights=lengths))
+        best = np.cumsum([0, *(lengths * [float(rates.max()) for rates in live])])
+        self.best_curve = np.interp(self.stops, [0, *self._ends], best)
+        self.summary = f"{world.items:,} items in {min(world.clusters, world.items):,} clusters"
+
+    def _epoch(self, at_round: int) -> int:
+        return at_round // self._world.drift if self._world.drift else 0
+
+    def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
+        simulator = Simulator(cell, labels, self._rates.shape[1], self._world.delay)
+        marks = np.union1d(self.stops, self._ends)
+        phases = np.split(np.diff(marks, prepend=0), np.searchsorted(marks, self._starts[1:], "right"))
+        curves, picks = [], np.zeros((2, self._rates.shape[1]), np.int64)
+        for replicate in replicates:
+            simulator.start(self.seed, replicate)
+            earned = [self._play_phase(simulator, phase, stretches, picks[1]) for phase, stretches in enumerate(phases)]
+            curves.append(np.concatenate(earned).cumsum()[np.searchsorted(marks, self.stops)])
+        return Outcome(np.array(curves), np.array(curves)[:, -1] / self.rounds, picks, {})
+
+    def _play_phase(self, simulator: Simulator, phase: int, stretches: np.ndarray, picks: np.ndarray) -> np.ndarray:
+        start = self._starts[phase]
+        if self._world.lifetime:
+            engine, slot_of, now = simulator.engine, np.argsort(simulator.order), self._world.alive(start)
+            if phase:
+                before = self._world.alive(self._starts[phase - 1])
+                engine.admit(slot_of[before.stop : now.stop])
+                steps.bar(engine.address, slot_of[before.start : now.start], steps.ABSENT)
+            else:
+                steps.bar(engine.address, slot_of[now.stop :], steps.ABSENT)
+        simulator.set_rates(self._rates[[self._epoch(start)] * 2])
+        earned = simulator.advance(stretches)
+        picks += simulator.take_picks()
+        return earned

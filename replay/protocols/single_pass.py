@@ -1,0 +1,116 @@
+"""Li et al.'s replay, for comparison with papers: one pass through the log, keeping the rows that match."""
+
+from typing import Any
+
+import numpy as np
+
+from bandits.core.compiling import entry_point
+from bandits.core.draws import uniform
+from bandits.core.layout import read_rng
+from bandits.core.steps import choose, learn, read_core
+
+from ..cells import Cell
+from ..data.dataset import Dataset
+from ..outcome import Outcome
+from .base import Protocol
+from .bootstrap import unseen_clicks
+from .impressions import Impressions, rates_or_pooled
+from .interactions import renumber
+from .log import Support, history_of
+from .simulator import Simulator
+
+
+@entry_point(releases_gil=True)
+def _replay(
+    address: int,
+    slots: Any,
+    order: np.ndarray,
+    item: np.ndarray,
+    click: np.ndarray,
+    keep: np.ndarray,
+    rewards: np.ndarray,
+) -> int:
+    """Writes each matched row's click to `rewards`, and returns how many there were."""
+    core = read_core(address, 0)
+    world, row = read_rng(core.rngs, 1), 0
+    for matched in range(len(rewards)):
+        cluster, slot = choose(core)
+        while row < len(item) and not (item[row] == order[slot] and uniform(world) < keep[row]):
+            row += 1
+        if row == len(item):
+            return matched
+        learn(core, cluster, slot, 1.0, 0.0, float(click[row]))
+        slots[slot].picks += 1
+        rewards[matched] = click[row]
+        row += 1
+    return len(rewards)
+
+
+class SinglePass(Protocol):
+    name = "single-pass"
+    method = (
+        "The replay of Li, Chu, Langford and Wang (2011). The policy picks an item, and the log is read on, in time "
+        "order, to the next row that showed it; the policy sees that row's click and is scored by it. Rows are "
+        "thinned by their propensities where those vary. A run ends with the log, and its curve is extended at its "
+        "own CTR. Positions are ignored, as published."
+    )
+
+    def __init__(self, dataset: Dataset, rounds: int, seed: int) -> None:
+        events = dataset.events
+        order = np.argsort(events["time"], kind="stable") if "time" in events else slice(None)
+        self._items, self._item = renumber(events["item"][order])
+        self._click, self._item_count = events["click"][order], len(dataset.items)
+        chances = events["propensity"][order] if "propensity" in events else np.ones(len(self._item))
+        least = np.ones(len(self._items))
+        np.minimum.at(least, self._item, chances)
+        self._keep = least[self._item] / chances
+        super().__init__(min(rounds, max(len(self._item) // len(self._items), 1)), seed)
+        self._rates = rates_or_pooled(
+            np.bincount(self._item, self._click * self._keep), np.bincount(self._item, self._keep)
+        )
+        self.baseline, self.best_curve = float(self._rates.mean()), self.stops * self._rates.max()
+        self._history = history_of([Impressions(events, np.arange(self._item_count))], self._item_count)
+        self._support = Support(dataset)
+        self.summary, self.notes = self._support.summary, list(self._support.notes)
+        if self.rounds < rounds:
+            self.notes.append(
+                f"One pass matches about one row in {len(self._items):,}, so it lasts {self.rounds:,} rounds at most."
+            )
+        if "position" in events:
+            self.notes.append("This protocol ignores positions, as published; the default, log, does not.")
+
+    def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
+        simulator = Simulator(cell, None if labels is None else labels[self._items], len(self._items))
+        curves, matches, picks = [], [], np.zeros((2, self._item_count), np.int64)
+        for replicate in replicates:
+            simulator.start(self.seed, replicate)
+            rewards = np.empty(self.rounds)
+            matched = _replay(
+                simulator.engine.address, simulator.items, simulator.order, self._item, self._click, self._keep, rewards
+            )
+            simulator.check()
+            rewards[matched:] = rewards[:matched].mean() if matched else self.baseline
+            picks[1, self._items] += simulator.take_picks()
+            curves.append(rewards.cumsum()[self.stops - 1])
+            matches.append(matched)
+        return Outcome(np.array(curves), np.array(curves)[:, -1] / self.rounds, picks, {"matched": np.array(matches)})
+
+    def influence(self, outcome: Outcome) -> np.ndarray:
+        shares, matched = self.exposure(outcome)[self._items], max(outcome.measures["matched"].mean(), 1)
+        return np.append(
+            np.sqrt(shares * self._rates * (1 - self._rates) / matched), unseen_clicks(np.sqrt(shares) / matched)
+        )
+
+    def columns(self, outcome: Outcome) -> dict[str, float]:
+        matched = float(outcome.measures["matched"].mean())
+        return {
+            "unsupported": 1 - matched / self.rounds,
+            "effective_sample_size": matched,
+            "items_never_logged": self._support.never_logged,
+        }
+
+    def history(self) -> dict[str, list]:
+        return self._history
+
+    def objection(self, shows_gain: bool) -> str:
+        return self._support.objection(shows_gain)

@@ -1,0 +1,258 @@
+import copy
+import json
+import multiprocessing
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from bandits import UCB1, Bandit, EpsilonGreedy, Hierarchical, Random, Thompson, parse_policy
+from bandits.core import draws
+from bandits.core.engine import random_streams
+from bandits.names import POLICIES
+from replay.cells import make_cells
+from replay.protocols.simulator import Simulator
+
+from .. import twins
+from ..samples import Cycle
+
+NAMES = [*POLICIES, "thompson:half-life=30", "hierarchical:half-life=30", "first/ucb2"]
+every_policy = pytest.mark.parametrize(
+    ("name", "clustered"),
+    [(name, clustered) for name in NAMES for clustered in (False, True) if clustered or "/" not in name],
+)
+
+
+def make(name, clustered, count=12, seed=0):
+    return Bandit(
+        parse_policy(name), range(count), {item: item % 3 for item in range(count)} if clustered else None, seed
+    )
+
+
+def serve(bandit, rounds, seed=0, **limits):
+    rng, picks = np.random.default_rng(seed), []
+    for _ in range(rounds):
+        picks.append(bandit.select(**limits))
+        bandit.update(picks[-1], rng.random() < 0.05 + 0.07 * (picks[-1] % 12))
+    return picks
+
+
+@every_policy
+def test_it_makes_the_simulators_choices(name, clustered):
+    rates = np.linspace(0.05, 0.6, 300, dtype=np.float32)
+    simulator = Simulator(make_cells([name], ["category"])[0], np.arange(300) % 3 if clustered else None, 300)
+    simulator.engine.restart(random_streams(7))
+    simulator.set_rates(np.array([rates, rates]))
+    world = np.random.SFC64(np.random.SeedSequence(7).spawn(2)[1])
+    bandit = make(name, clustered, 300, seed=7)
+    for _ in range(900):
+        simulator.advance(np.array([1]))
+        item = bandit.select()
+        assert item == simulator.take_picks().argmax()
+        bandit.update(item, draws.to_unit(np.uint64(world.random_raw())) < rates[item])
+
+
+STEPS = st.lists(
+    st.tuples(
+        st.sampled_from(["add", "remove", "update", "slate", "copy"]), st.integers(0, 25), st.sets(st.integers(0, 25))
+    ),
+    max_size=40,
+)
+
+
+@every_policy
+@given(steps=STEPS)
+def test_any_sequence_of_calls_keeps_its_promises(name, clustered, steps):
+    bandit, model = make(name, clustered, 3), dict.fromkeys(range(3), (0, 0))
+    for action, item, some in steps:
+        if action == "add" and item not in model:
+            bandit.add(item, item % 7 if clustered else None)
+            model[item] = (0, 0)
+        elif action == "remove" and item in model:
+            bandit.remove(item)
+            del model[item]
+        elif action == "update" and item in model:
+            bandit.update(item, len(some) % 2)
+            model[item] = (model[item][0] + 1, model[item][1] + len(some) % 2)
+        elif action == "copy":
+            bandit = copy.deepcopy(bandit)
+        some = some & set(model)
+        for limits, eligible in (({"exclude": some}, set(model) - some), ({"among": some}, some)):
+            if eligible:
+                slate = bandit.select_many(item, **limits)
+                assert len(set(slate)) == len(slate) == min(item, len(eligible)) and set(slate) <= eligible
+        assert {item: bandit.counts(item) for item in bandit.items} == model
+
+
+@every_policy
+def test_a_few_candidates_from_a_large_catalogue(name, clustered):
+    bandit = make(name, clustered, 3_000)
+    picks = serve(bandit, 500, among=[0, 12, 11, 2_401])
+    assert set(picks) <= {0, 12, 11, 2_401}
+    if name not in ("random", "first", "first/ucb2"):
+        assert Counter(picks[250:]).most_common(1)[0][0] == 11
+
+
+@pytest.mark.parametrize("name", ["epsilon-greedy:0", "softmax:0.01", "thompson", "ucb2", "hierarchical"])
+@pytest.mark.parametrize("among", [None, [*range(12), "new"]])
+def test_a_new_item_gets_tried(name, among):
+    bandit = make(name, True, 2_000)
+    bandit.warm_start({item: (1_000, 990 if item == 1 else 1) for item in range(2_000)})
+    bandit.add("new", cluster=0)
+    assert "new" in [bandit.select(among) for _ in range(10)]
+
+
+@pytest.mark.parametrize("name", ["ucb1", "ucb2", "kl-ucb", "bayes-ucb", "hierarchical"])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_pending_requests_are_spread_and_then_counted_once(name, clustered):
+    bandit = make(name, clustered)
+    bandit.warm_start({item: (5, 2 if item else 3) for item in range(12)})
+    picks = [bandit.select() for _ in range(120)]
+    assert len(set(picks)) >= 10
+    bandit.update_many((item, 1) for item in reversed(picks))
+    arms = bandit._roster.engine.item_arms
+    assert arms["shown"].sum() == 180 and sum(bandit.counts(item)[0] for item in range(12)) == 180
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        *((lambda b, reward=reward: b.update(1, reward), ValueError) for reward in (float("nan"), -1, 1.5)),
+        *((lambda b, reward=reward: b.update(1, reward), TypeError) for reward in ("0", None, [1])),
+        (lambda b: b.update("1", 1), KeyError),
+        (lambda b: b.update(None, 1), KeyError),
+        (lambda b: b.update_many([(1, 1), (99, 1)]), KeyError),
+        (lambda b: b.add(1, 0), ValueError),
+        (lambda b: b.add(99), ValueError),
+        (lambda b: b.add(99, []), TypeError),
+        (lambda b: b.remove(99), KeyError),
+        (lambda b: b.select(among=[]), ValueError),
+        (lambda b: b.select(exclude=range(12)), ValueError),
+        (lambda b: b.select(among=[1, 99]), KeyError),
+        (lambda b: b.select(exclude="12"), TypeError),
+        (lambda b: b.select_many(-1), ValueError),
+        (lambda b: b.click("id", 1), ValueError),
+        (lambda b: b.warm_start({1: (5, 1), 2: (1, 2)}), ValueError),
+    ],
+)
+def test_a_mistake_raises_and_changes_nothing(call, error):
+    bandit = make("thompson", True)
+    with pytest.raises(error):
+        call(bandit)
+    assert bandit.items == make("thompson", True).items and serve(bandit, 50) == serve(make("thompson", True), 50)
+
+
+@pytest.mark.parametrize(
+    ("items", "clusters"),
+    [([], None), (["a", "a"], None), ("ab", None), (["a", "b"], {"a": 1}), ([float("nan")], None)],
+)
+def test_bad_catalogues(items, clusters):
+    with pytest.raises((ValueError, TypeError)):
+        Bandit(Random(), items, clusters)
+
+
+def test_a_removed_item_may_stay_in_a_visitors_history():
+    bandit = Bandit(UCB1(), ["a", "b"])
+    bandit.remove("a")
+    assert bandit.select(exclude=["a"]) == "b"
+    bandit.remove("b")
+    with pytest.raises(ValueError, match="no item is eligible"):
+        bandit.select()
+
+
+def test_a_plain_policy_is_told_what_is_eligible():
+    class Last(Cycle):
+        def select(self, among=None):
+            return self.arms - 1 if among is None else among[-1]
+
+    assert Bandit(Last, list("abcd")).select_many(2, exclude=["d"]) == ["c", "b"]
+    with pytest.raises(TypeError, match="among"):
+        Bandit(Cycle, list("abcd")).select(exclude=["a"])
+
+
+@every_policy
+def test_propensities_are_the_frequencies_of_the_picks(name, clustered):
+    bandit = make(name, clustered, seed=None)
+    bandit.warm_start({item: (4, item % 4) for item in range(12)})
+    serve(bandit, 1)
+    state = bandit.__getstate__()
+    decisions = pd.DataFrame(Bandit._revived(state, seed, None).decide(exclude=[3]) for seed in range(500))
+    assert (decisions["exact"] == ("thompson" not in name)).all()
+    stated = decisions.groupby("item")["propensity"].mean()
+    if "hierarchical" not in name or not clustered:  # a refit breaks ties between clusters by a draw of its own
+        twins.assert_follows([*decisions["item"].value_counts().sort_index(), 0], [*stated, max(1 - stated.sum(), 0)])
+    assert stated.max() <= 1
+
+
+def test_a_late_click_counts_once_and_is_logged(tmp_path):
+    bandit = Bandit(EpsilonGreedy(), ["007", 7]).log_to(tmp_path / "log.jsonl")
+    first, second = bandit.decide_many(2, visitor={"device": "phone"})
+    assert (first.position, second.position, bandit.counts(first.item)) == (1, 2, (1, 0))
+    assert [bandit.click(first.id, first.item) for _ in range(2)] == [True, False] and bandit.counts(first.item) == (
+        1,
+        1,
+    )
+    lines = [json.loads(line) for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    assert [(line["decision_id"], line["reward"]) for line in lines] == [(first.id, 0), (second.id, 0), (first.id, 1)]
+    assert lines[0]["device"] == "phone" and lines[0]["propensity"] == 0.5
+
+
+def test_beliefs():
+    bandit = Bandit(Thompson(), list("abc"), {"a": "x", "b": "x", "c": "y"})
+    bandit.warm_start({"a": (100, 30), "b": (10, 1)})
+    table = pd.DataFrame(bandit.beliefs()).set_index(["kind", "id"])
+    assert table.loc["item", "a"].tolist() == pytest.approx(
+        ["x", 100, 30, 31 / 102, *stats.beta(31, 71).interval(0.95)]
+    )
+    assert table.loc["cluster", "x"][["shown", "reward"]].tolist() == [110, 31]
+
+
+def test_hierarchical_believes_of_an_untried_item_what_its_cluster_shows():
+    bandit = Bandit(Hierarchical(), range(200), {item: item % 2 for item in range(200)})
+    bandit.warm_start({item: (200, 40 if item % 2 else 4) for item in range(2, 200)})
+    means = {belief.id: belief.mean for belief in bandit.beliefs() if belief.kind == "item"}
+    assert [means[0], means[1]] == pytest.approx([0.02, 0.2], rel=0.15)
+
+
+def test_eight_threads_lose_nothing():
+    bandit, interval = make("ucb1", True), sys.getswitchinterval()
+
+    def work(thread):
+        counts = Counter()
+        for turn in range(12_500):
+            item = bandit.select() if turn % 50 else bandit.select_many(2, exclude=[thread])[0]
+            bandit.update(item, item % 2)
+            counts[item] += 1
+            if turn % 500 == 0:
+                bandit.add(100 + turn + thread, thread)
+        return counts
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            totals = sum(pool.map(work, range(8)), Counter())
+    finally:
+        sys.setswitchinterval(interval)
+    assert totals.total() == 100_000 and all(
+        bandit.counts(item) == (count, count * (item % 2)) for item, count in totals.items()
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("name", ["random", "thompson"])
+@pytest.mark.parametrize(("seed", "streams"), [(None, 2), (3, 1)])
+def test_forks_draw_their_own_numbers_unless_seeded(name, seed, streams):
+    bandit, context = make(name, False, 1_000, seed), multiprocessing.get_context("fork")
+    bandit.select()
+    results = context.SimpleQueue()
+    for _ in range(2):
+        child = context.Process(target=lambda: results.put(tuple(bandit.select() for _ in range(9))))
+        child.start()
+        child.join()
+    assert len({results.get(), results.get()}) == streams
