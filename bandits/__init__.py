@@ -16,6 +16,7 @@ from .policies.thompson import Thompson
 from .policies.two_level import TwoLevel
 from .policies.ucb1 import UCB1
 from .policies.ucb2 import UCB2
+from .segments import Segment, SegmentedBandit
 
 __all__ = [
     "KLUCB",
@@ -30,6 +31,8 @@ __all__ = [
     "First",
     "Hierarchical",
     "Random",
+    "Segment",
+    "SegmentedBandit",
     "Softmax",
     "Thompson",
     "TwoLevel",

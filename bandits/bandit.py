@@ -19,6 +19,7 @@ from .core.engine import random_streams
 from .decisions import Decision, DecisionLog, now
 from .policies.two_level import AnyPolicy
 from .roster import Roster, as_list
+from .segments import SegmentedBandit, split_archive
 from .sharing.ledger import Absorbed, Ledger, key_of
 from .sharing.link import Link, open_store
 from .snapshot import Snapshot
@@ -34,6 +35,8 @@ class Bandit:
     Safe to call from many threads. A call that raises has changed nothing. Without a `seed`, every copy,
     fork and load draws its own random numbers.
     """
+
+    _id_suffix = ""  # names the segment that a bandit serves
 
     def __init__(
         self, policy: AnyPolicy, items: Items, clusters: Mapping[Any, Hashable] | None = None, seed: int | None = None
@@ -89,7 +92,9 @@ class Bandit:
             slots, chances = self._pick(k, among, exclude, with_chances=True)
             time, exact = now(), all(level.exact_chances for level in self._roster.engine.levels)
             decisions = [
-                Decision(secrets.token_hex(16), time, self._roster.items[slot], position, chance, exact)
+                Decision(
+                    secrets.token_hex(16) + self._id_suffix, time, self._roster.items[slot], position, chance, exact
+                )
                 for position, (slot, chance) in enumerate(zip(slots, chances.tolist(), strict=True), 1)
             ]
             if self._log:
@@ -273,14 +278,23 @@ class Bandit:
         archive.write(path, snapshot.header(), snapshot.arrays)
 
     @classmethod
-    def load(cls, path: FilePath, seed: int | None = None, resume: bool | None = None) -> "Bandit":
-        """With `resume`, it goes on with the saved random state: the default only if it was made with a seed."""
+    def load(cls, path: FilePath, seed: int | None = None, resume: bool | None = None) -> Any:
+        """A `Bandit`, or a `SegmentedBandit` if that is what was saved.
+
+        With `resume`, it goes on with the saved random state: the default only if it was made with a seed.
+        """
         if seed is not None and resume:
             raise ValueError("give a seed for a new random stream, or resume the saved one, not both")
         seed = None if seed is None else as_count(seed, "seed")
-        return archive.read(
-            path, {"bandit": lambda *stored: cls._revived(Snapshot.from_archive(*stored), seed, resume)}
-        )
+
+        def single(header: archive.Header, arrays: archive.Arrays, number: int = 0) -> Any:
+            return cls._revived(Snapshot.from_archive(header, arrays), None if seed is None else seed + number, resume)
+
+        def segmented(header: archive.Header, arrays: archive.Arrays) -> Any:
+            segments, parts = split_archive(header, arrays)
+            return SegmentedBandit(segments, [single(*part, number) for number, part in enumerate(parts)])
+
+        return archive.read(path, {"bandit": single, "segmented bandit": segmented})
 
     @classmethod
     def _revived(cls, snapshot: Snapshot, seed: int | None, resume: bool | None) -> "Bandit":

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 
 from .policies.bayes_ucb import BayesUCB
@@ -26,26 +26,31 @@ POLICIES: dict[str, type[Policy]] = {
 }
 
 
-def parse_policy(name: str, importer: Callable[[str], PlainFactory] | None = None) -> AnyPolicy:
+def parse_policy(
+    name: str, importer: Callable[[str], PlainFactory] | None = None, others: Collection[str] = ()
+) -> AnyPolicy:
     """The policy of a name such as `epsilon-greedy:0.1`, `ucb1:half-life=500` or `thompson/ucb1`.
 
-    Only with an `importer` may a level be someone's own class, written `module.Class`.
+    Only with an `importer` may a level be someone's own class, written `module.Class`. `others` are further
+    names to suggest for a typo.
     """
-    levels = [_parse_level(level.strip(), importer) for level in name.split("/")]
+    levels = [_parse_level(level.strip(), importer, others) for level in name.split("/")]
     if len(levels) > 2:
         raise ValueError(f"policy {name!r} has {len(levels)} levels; the most is two")
     return TwoLevel(*levels) if len(levels) == 2 else levels[0]
 
 
-def _parse_level(name: str, importer: Callable[[str], PlainFactory] | None) -> Policy | PlainFactory:
+def _parse_level(
+    name: str, importer: Callable[[str], PlainFactory] | None, others: Collection[str]
+) -> Policy | PlainFactory:
     base, *settings = name.split(":")
     if importer and "." in base and not settings:
         return importer(base)
     kind = POLICIES.get(base.lower())
     if kind is None:
-        close = difflib.get_close_matches(base.lower(), POLICIES, n=1)
+        close = difflib.get_close_matches(base.lower(), [*POLICIES, *others], n=1)
         hint = f"did you mean {close[0]!r}? " if close else ""
-        raise ValueError(f"unknown policy {name!r}: {hint}The policies are {', '.join(POLICIES)}")
+        raise ValueError(f"unknown policy {name!r}: {hint}The policies are {', '.join([*POLICIES, *others])}")
     keywords = {}
     if settings and re.match(r"\s*half[-_]life\s*=", settings[-1], re.IGNORECASE):
         if not issubclass(kind, CountingPolicy):

@@ -1,11 +1,13 @@
 """Clusterings by name."""
 
 import difflib
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from .art1 import by_art1
 from .categories import by_category, by_column
 from .clusters import Clusters
 
@@ -15,6 +17,7 @@ _FORMS = {
     "kmeans": "kmeans:K",
     "lda": "lda:K",
     "column": "column:NAME",
+    "art1": "art1:V",
     "vectors": "vectors:K",
     "shuffled": "shuffled:CLUSTERING",
 }
@@ -64,6 +67,8 @@ def parse_clustering(name: str) -> Method:
         if source.kind == "none":
             raise ValueError(f"clustering {name!r} has no clusters to shuffle; try shuffled:category")
         return replace(source, shuffled=True)
+    if kind == "art1" and not (re.fullmatch(r"\d*\.?\d+", setting) and 0 < float(setting) <= 1):
+        raise ValueError(f"clustering {name!r}: the vigilance V must be above 0 and at most 1")
     if form.endswith(":K"):
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"clustering {name!r}: K must be a whole number, 1 or more")
@@ -81,6 +86,8 @@ def fit(name: str | Method, items: pd.DataFrame, seed: int = 0) -> Clusters:
         return Clusters.named(["all"] * len(items), lambda items: ["all"] * len(items))
     if method.kind == "category":
         return by_category(items)
+    if method.kind == "art1":
+        return by_art1(items, float(method.setting))
     if method.kind == "column":
         return by_column(items, method.setting)
     # scikit-learn and nltk take a second to import.

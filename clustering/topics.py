@@ -35,8 +35,7 @@ def by_text(items: pd.DataFrame, method: str, count: int, seed: int) -> Clusters
             f"{method}:{count} needs text, but only {has_words.sum():,} of {len(items):,} items share a word "
             "with another; give titles, categories or text in an item file (--items), or synopses (--text)"
         )
-    # The order of floating-point sums, and with it the clusters, would follow the number of threads.
-    with threadpool_limits(1):
+    with threadpool_limits(1):  # as in `fit_kmeans`
         predict = {"kmeans": _fit_kmeans, "lda": _fit_lda}[method](words.counts[has_words], count, seed)
         found = predict(words.counts[has_words])
 

@@ -11,10 +11,11 @@ from threadpoolctl import threadpool_limits
 from .clusters import Clusters, name_found
 
 
-def fit_kmeans(points: np.ndarray, count: int, seed: int) -> KMeans:
-    with warnings.catch_warnings():
+def fit_kmeans(points: np.ndarray, count: int, seed: int, starts: int = 4) -> KMeans:
+    # The order of floating-point sums, and with it the clusters, would follow the number of threads.
+    with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # identical items just give fewer clusters
-        return KMeans(count, n_init=4, random_state=seed).fit(points)
+        return KMeans(count, n_init=starts, random_state=seed).fit(points)
 
 
 def by_vectors(items: pd.DataFrame, count: int, seed: int) -> Clusters:
@@ -24,8 +25,7 @@ def by_vectors(items: pd.DataFrame, count: int, seed: int) -> Clusters:
         raise ValueError(
             f"vectors:{count} needs embeddings (--vectors FILE), but only {len(points):,} of {len(items):,} items have one"
         )
-    with threadpool_limits(1):
-        model = fit_kmeans(points, count, seed)
+    model = fit_kmeans(points, count, seed)
 
     def assign(items: pd.DataFrame) -> list[str]:
         known, points = _points(items)

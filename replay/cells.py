@@ -11,6 +11,7 @@ from typing import Any
 
 from bandits import TwoLevel, parse_policy
 from bandits.core.engine import levels_of
+from bandits.personal.names import MODELS, Recipe, parse_recipe
 from bandits.policies.plain import Plain, as_level
 from bandits.policy import CountingPolicy
 from clustering import Method, parse_clustering
@@ -29,6 +30,7 @@ class Cell:
     policy: Any
     method: Method
     code: str = ""  # a fingerprint of any plain-Python policy in it
+    segments: str = ""  # where each segment of visitors has a bandit of its own
 
     @property
     def is_flat(self) -> bool:
@@ -36,7 +38,13 @@ class Cell:
 
     @property
     def label(self) -> str:
-        return f"{self.policy_name} (flat)" if self.is_flat else f"{self.policy_name} on {self.clusters_name}"
+        grouping = "" if self.is_recommender else " (flat)" if self.is_flat else f" on {self.clusters_name}"
+        return self.policy_name + grouping + (f" by segments of {self.segments}" if self.segments else "")
+
+    @property
+    def is_recommender(self) -> bool:
+        """These use no clusters, so their cells are the same under every clustering."""
+        return isinstance(self.policy, Recipe)
 
     @property
     def running_policy(self) -> Any:
@@ -54,7 +62,7 @@ class Cell:
     @property
     def identity(self) -> str:
         """Equal for two cells only if they would give the same results."""
-        return f"{self.policy_name} {self.method} {self.code}"
+        return f"{self.policy_name} {self.method} {self.code} {self.segments}"
 
 
 def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: float | None = None) -> list[Cell]:
@@ -62,7 +70,7 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: f
     named: dict[str, Any] = {}
     for policy in policies:
         if isinstance(policy, str):
-            named[policy] = parse_policy(policy, _import_policy)
+            named[policy] = parse_recipe(policy) or parse_policy(policy, _import_policy, MODELS)
         else:
             name = str(policy if isinstance(policy, TwoLevel) else as_level(policy))
             if named.setdefault(name, policy) != policy:
@@ -72,7 +80,7 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: f
         raise ValueError(f"{len(named) * len(methods):,} cells are more than the limit of {MAX_CELLS:,}")
     code = {name: " ".join(map(_code_digest, _factories(policy))) for name, policy in named.items()}
     return [
-        Cell(name, clusters, _forgetful(policy, half_life), method, code[name])
+        Cell(name, clusters, _forgetful(policy, half_life), FLAT if isinstance(policy, Recipe) else method, code[name])
         for name, policy in named.items()
         for clusters, method in methods.items()
     ]
@@ -85,6 +93,8 @@ def _forgetful(policy: Any, half_life: float | None) -> Any:
 
 
 def _factories(policy: Any) -> list[Any]:
+    if isinstance(policy, Recipe):
+        return []
     return [level.factory for level in levels_of(policy, True) if isinstance(level, Plain)]
 
 

@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
+from threadpoolctl import threadpool_limits
 
 from .cells import Cell
 from .outcome import Outcome
@@ -26,7 +27,8 @@ def _play(delivery_name: str, number: int, cell: Cell, replicates: range) -> tup
     delivery: Any = worker.plugins[delivery_name]
     if delivery.code != code_version():
         raise ValueError(f"the Dask worker {worker.address} has another version of tlbandit than this machine")
-    return delivery.study.play(number, cell, replicates)
+    with threadpool_limits(1):  # as on one machine, so that sums round alike
+        return delivery.study.play(number, cell, replicates)
 
 
 class DaskWorkers:

@@ -61,7 +61,7 @@ def _start_workers(study: Study, settings: Settings) -> Any:
 
 
 def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
-    count = plan.settings.replicates
+    count = plan.protocol.fixed_replicates or plan.settings.replicates
 
     def play(cells: Sequence[Cell], fresh: bool) -> list[Outcome]:
         return runner.outcomes(
@@ -71,7 +71,11 @@ def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
     played = zip(plan.cells, play(plan.cells, False), strict=True)
     ranked = sorted(played, key=lambda pair: (-pair[1].scores.mean(), pair[0].label))
     cells, outcomes = [cell for cell, _ in ranked], [outcome for _, outcome in ranked]
-    notes = plan.dataset.notes + plan.protocol.notes
+    notes = (
+        plan.dataset.notes
+        + plan.protocol.notes
+        + list(dict.fromkeys(outcome.note for outcome in outcomes if outcome.note))
+    )
     resumed = runner.reused
     verdict = judge(plan.protocol, cells, outcomes, play)
     return Findings(

@@ -24,8 +24,9 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
         "cells": [
             {
                 "policy": cell.policy_name,
+                "segments": cell.segments or "none",
                 "clusters": cell.clusters_name,
-                "runs": None if cell.own_code else str(cell.running_policy),
+                "runs": None if cell.own_code or findings.protocol.fixed_replicates else str(cell.running_policy),
             }
             for cell in findings.cells
         ],
@@ -50,7 +51,8 @@ def export_cell(folder: Path, policy: str | None, clusters: str | None) -> tuple
     cell = _choose(catalogue["cells"], policy, clusters, folder)
     if cell["runs"] is None:
         raise ValueError(
-            f"{cell['policy']} is not a built-in bandit policy, so it cannot be exported; name another with --policy"
+            f"{cell['policy']} cannot be exported. Plain-Python policies have no saved form, and a recommender "
+            "for one person is saved by `tlbandit recommend --save`"
         )
     items, method, assignment = catalogue["items"], parse_clustering(cell["clusters"]), None
     if method.kind != "none":

@@ -34,7 +34,7 @@ class Findings:
     @property
     def heading(self) -> str:
         protocol = self.protocol
-        effort = f"{len(self.outcomes[0].scores):,} {protocol.unit}s of {protocol.rounds:,} rounds"
+        effort = f"{len(self.outcomes[0].scores):,} {protocol.unit}s of {protocol.rounds:,} {protocol.step.lower()}s"
         return f"{self.dataset.name}: {protocol.summary}. Protocol: {protocol.name}, {effort}."
 
     @cached_property

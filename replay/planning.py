@@ -1,13 +1,14 @@
 """From settings to a plan: the data, the protocol, the cells and their clusterings, all checked."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from joblib import cpu_count
 
+from bandits.personal.names import MODELS
 from clustering import Clusters, Method
 from clustering.clusters import column_text
 
@@ -17,7 +18,7 @@ from .data.loading import Loader
 from .data.worlds import World
 from .groupings import fit_all
 from .protocols.base import Protocol
-from .protocols.choosing import NEEDS, make_protocol
+from .protocols.choosing import NEEDS, PER_PERSON, make_protocol
 from .settings import FILE_KEYS, HOW_KEYS, Settings
 
 DEFAULT_POLICIES = ("random", "epsilon-greedy:0.1", "ucb1", "bayes-ucb", "thompson", "hierarchical")
@@ -41,12 +42,20 @@ class Plan:
 
 
 def make_plan(settings: Settings) -> Plan:
-    make_cells(settings.policies or ["random"], settings.clusters or ["none"])  # typos first, before any slow reading
-    with_time = settings.windows > 1 or settings.protocol == "single-pass"
-    loader = Loader(
-        settings.columns, settings.encoding, NEEDS.get(settings.protocol or ""), with_time, rounds=settings.rounds
+    typed = make_cells(settings.policies or ["random"], settings.clusters or ["none"])  # typos first, before reading
+    personal = settings.protocol in PER_PERSON
+    in_order = settings.protocol == "top-n" and any(
+        cell.is_recommender and cell.policy.kind.name == "art1" for cell in typed
     )
-    dataset = loader.load(settings.data, settings.items, settings.text, settings.vectors)
+    loader = Loader(
+        settings.columns,
+        settings.encoding,
+        NEEDS.get(settings.protocol or ""),
+        with_time=settings.windows > 1 or settings.protocol == "single-pass" or in_order,
+        with_visitors=personal or settings.segments is not None,
+        rounds=settings.round_count,
+    )
+    dataset = loader.load(settings.data, settings.items, settings.text, settings.vectors, settings.users)
     fingerprint = dataset.fingerprint()
     if settings.fingerprint not in (None, fingerprint):
         raise ValueError(
@@ -56,11 +65,27 @@ def make_plan(settings: Settings) -> Plan:
     protocol = make_protocol(dataset, settings)
     jobs = cpu_count() if settings.jobs in (None, -1) else settings.jobs
     assert jobs is not None
-    names = settings.clusters or _default_clusterings(dataset.items, settings.seed, jobs)
-    cells = make_cells(settings.policies or DEFAULT_POLICIES, names, settings.half_life)
+    names = settings.clusters or (["none"] if personal else _default_clusterings(dataset.items, settings.seed, jobs))
+    policies = settings.policies or (_default_recommenders(dataset) if personal else DEFAULT_POLICIES)
+    cells = make_cells(policies, names, settings.half_life)
+    if settings.segments:
+        cells += [replace(cell, segments=settings.segments) for cell in cells]
+    for cell in cells:
+        protocol.check(cell)
     clusterings = fit_all((cell.method for cell in cells if not cell.is_flat), dataset.items, settings.seed, jobs)
-    filled = {"fingerprint": fingerprint, "protocol": protocol.name, "clusters": names, "jobs": jobs}
+    filled = {
+        "fingerprint": fingerprint,
+        "protocol": protocol.name,
+        "clusters": names,
+        "jobs": jobs,
+        "rounds": settings.round_count,
+    }
     return Plan(settings.model_copy(update=filled), dataset, protocol, cells, clusterings)
+
+
+def _default_recommenders(dataset: Dataset) -> list[str]:
+    names = ("taste", "popular", "ease", "svd", "knn")
+    return [name for name in names if not MODELS[name].refusal(len(dataset.user_ids), len(dataset.items))]
 
 
 def _default_clusterings(items: pd.DataFrame, seed: int, jobs: int) -> list[str]:

@@ -12,7 +12,7 @@ from .data.download import RELEASES
 from .data.text_files import read_text
 from .data.worlds import World
 
-FILE_KEYS = ("data", "items", "text", "vectors")
+FILE_KEYS = ("data", "items", "text", "vectors", "users")
 HOW_KEYS = ("jobs", "dask", "out", "overwrite")  # these never change a result
 
 
@@ -44,22 +44,31 @@ class Settings(BaseModel):
     items: Input = None
     text: Input = None
     vectors: Input = None
+    users: Input = None
     fingerprint: str | None = None
     columns: dict[str, str] = {}
     encoding: str | None = None
-    protocol: Literal["interactions", "log", "online", "single-pass", "bred-published"] | None = None
+    protocol: Literal["interactions", "log", "personal", "top-n", "online", "single-pass", "bred-published"] | None = (
+        None
+    )
     policies: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)] | None = None
     clusters: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)] | None = None
     min_rating: Number | None = None
     half_life: Number | None = Field(None, ge=1)
     windows: Whole = Field(1, ge=1, le=1_000)
-    rounds: Whole = Field(10_000, ge=1, le=10**9)
+    segments: str | None = Field(None, min_length=1)
+    known: Whole = Field(0, ge=0)
+    rounds: Whole | None = Field(None, ge=1, le=10**9)
     replicates: Whole = Field(100, ge=1, le=100_000)
     seed: Whole = Field(0, ge=0, lt=2**32)
     jobs: Whole | None = Field(None, ge=-1, le=1_024)
     dask: str | None = None
     out: Path | None = None
     overwrite: bool = False
+
+    @property
+    def round_count(self) -> int:
+        return self.rounds or {"personal": 20, "top-n": 10}.get(self.protocol or "", 10_000)
 
 
 def resolve(given: dict[str, Any]) -> Settings:

@@ -1,5 +1,6 @@
 """What a run's figures do and do not show, in sentences."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,10 @@ class Verdict:
 
 def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome], play: Play) -> Verdict:
     """`cells` and their `outcomes` are ranked, best first."""
+    distinct: dict[str, tuple[Cell, Outcome]] = {}
+    for cell, outcome in zip(cells, outcomes, strict=True):
+        distinct.setdefault(cell.identity, (cell, outcome))
+    cells, outcomes = zip(*distinct.values(), strict=True)
     best, choices = cells[0], len(cells)
     ties = [rank for rank in range(1, choices) if difference(protocol, outcomes[0], outcomes[rank], choices).low <= 0]
     rivals = _rivals(cells, play)
@@ -45,7 +50,7 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
     sentences = [_headline(best, tied, choices)]
     times = f", {confirmed.value / protocol.baseline:.2f} times a uniform pick" if protocol.baseline else ""
     sentences.append(
-        f"On {len(fresh.scores):,} fresh replicates it earns a CTR of {confirmed.value:.4g} "
+        f"On {len(fresh.scores):,} {protocol.fresh} it earns a CTR of {confirmed.value:.4g} "
         f"(95% interval {confirmed.low:.4g} to {confirmed.high:.4g}){times}."
     )
     shows_gain = gains["random"].low > 0
@@ -62,7 +67,7 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         sentences.append(
             f"Against the best flat policy, {rivals['flat'].policy_name}, it {_compare(gains['flat'], levels['flat'])}."
         )
-    elif any(not cell.is_flat for cell in cells):
+    elif any(not cell.is_flat for cell in cells) and not best.is_recommender:
         sentences.append("It is flat itself: no clustering here did better.")
     if "shuffled" in gains:
         meaning = (
@@ -76,7 +81,8 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
     elif best.method.shuffled:
         sentences.append("It is a shuffled control: the clusters' sizes help here, not what they contain.")
     luck = selection_bias(protocol, [outcomes[rank] for rank in [0, *ties][:_CONTENDERS]])
-    sentences.extend(_biases(confirmed.value, luck, protocol.shortfall(fresh), choices))
+    if protocol.sample_size < math.inf:  # else no replicates share any data
+        sentences.extend(_biases(confirmed.value, luck, protocol.shortfall(fresh), choices))
     return Verdict(best, tied, confirmed, gains, sentences)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from bandits.core.compiling import source_digest
 from clustering import Method
@@ -30,7 +31,9 @@ class Study:
 
 def code_version() -> str:
     """A fingerprint of the code that results depend on."""
-    return source_digest() + source_digest(Path(__file__).parent)
+    return "".join(
+        source_digest(Path(__file__).parents[1] / package) for package in ("bandits", "clustering", "replay")
+    )
 
 
 class LocalWorkers:
@@ -44,7 +47,8 @@ class LocalWorkers:
             chosen = [(number, *task) for number, task in enumerate(tasks) if bool(task[0].own_code) == plain]
             if chosen:
                 pool = Parallel(self.count, backend=backend, return_as="generator_unordered")
-                yield from pool(delayed(self._study.play)(*task) for task in chosen)
+                with threadpool_limits(1):  # the jobs already fill the cores
+                    yield from pool(delayed(self._study.play)(*task) for task in chosen)
 
     def close(self) -> None:
         pass

@@ -115,7 +115,7 @@ class Engine:
     def _generator(self, number: int) -> np.random.Generator:
         return np.random.default_rng([number, *self.rngs[0].tolist()])
 
-    def reseed(self, seed: int | None) -> None:
+    def reseed(self, seed: int | tuple[int, ...] | None) -> None:
         self.rngs[:] = random_streams(seed)
         self.nodes["arm_ticket"] = self.nodes["member_ticket"] = 0
         for number, callbacks in self.callbacks.items():

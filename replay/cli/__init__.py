@@ -8,11 +8,12 @@ import click
 from .cluster import cluster
 from .estimate import estimate
 from .export import export
+from .recommend import recommend
 from .run import run
 
 
 @click.group(
-    commands=[run, cluster, estimate, export],
+    commands=[run, cluster, estimate, export, recommend],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tlbandit")

@@ -38,6 +38,7 @@ item_options = _together(
     click.option("--text", metavar="FILE", help="Synopses: item and text."),
     click.option("--vectors", metavar="FILE", help="Embeddings for vectors:K: item and columns of numbers."),
 )
+users_option = click.option("--users", metavar="FILE", help="User file: user, and attributes such as age.")
 seed_option = click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),

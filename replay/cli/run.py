@@ -3,36 +3,42 @@ from typing import Any
 
 import click
 
-from .options import item_options, table_options
+from .options import item_options, table_options, users_option
 
 
 @click.command(short_help="Rank policies and clusterings on your data.")
 @click.argument("data", required=False)
 @item_options
+@users_option
 @click.option(
     "--policy",
     "policies",
     multiple=True,
     metavar="NAME",
     help="hierarchical, thompson, bayes-ucb, kl-ucb, ucb1, ucb2:A, epsilon-greedy:E, softmax:T, exp3, random, first; "
-    "TOP/BOTTOM for two different levels; module.Class for your own. Repeatable.",
+    "TOP/BOTTOM for two different levels; module.Class for your own. With --protocol personal or top-n also "
+    "taste, popular, ease, svd, knn, item-knn, rules, art1, linucb, cases, tree, neural. Repeatable.",
 )
 @click.option(
     "--clusters",
     multiple=True,
     metavar="NAME",
-    help="none, category, kmeans:K, lda:K, column:NAME, vectors:K, or the control shuffled:CLUSTERING. Repeatable.",
+    help="none, category, kmeans:K, lda:K, column:NAME, vectors:K, art1:V, or the control shuffled:CLUSTERING. Repeatable.",
 )
 @click.option(
     "--protocol",
     metavar="NAME",
-    help="interactions or log; to compare with papers, single-pass or bred-published. [default: from the columns]",
+    help="interactions, log, personal or top-n; to compare with papers, single-pass or bred-published. [default: from the columns]",
 )
 @click.option("--experiment", metavar="FILE.toml", help="Settings from a file; flags override it.")
 @click.option("--min-rating", type=float, metavar="X", help="Only ratings of X or more count as clicks.")
 @click.option("--windows", type=int, metavar="N", help="Average over N periods of equal size. [default: 1]")
 @click.option("--half-life", type=float, metavar="N", help="Counting policies halve their counts every N rounds.")
-@click.option("--rounds", type=int, metavar="N", help="Visitors in each replicate. [default: 10000]")
+@click.option(
+    "--rounds", type=int, metavar="N", help="Visitors in each replicate. [default: 10000; personal 20; top-n 10]"
+)
+@click.option("--known", type=int, metavar="K", help="With personal: reveal K of each user's items first.")
+@click.option("--segments", metavar="auto|COLUMN", help="Also run one bandit for each segment of visitors.")
 @click.option("--replicates", type=int, metavar="N", help="Resamples of the data. [default: 100]")
 @click.option("--seed", type=int, metavar="N", help="The same seed gives the same results. [default: 0]")
 @table_options
@@ -60,7 +66,7 @@ def run(**given: Any) -> None:
     if findings.resumed:
         say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
     table = readable(findings, brief=True)
-    show(table, numeric=table.columns.difference(["policy", "clusters"]))
+    show(table, numeric=table.columns.difference(["policy", "clusters", "segments"]))
     say([f"Verdict: {findings.verdict.sentences[0]}"], style="bold")
     say(findings.verdict.sentences[1:])
     say(["", f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])

@@ -23,6 +23,8 @@ class Dataset:
     user_ids: np.ndarray
     notes: list[str]
     world: World | None
+    users: pd.DataFrame | None  # attributes as text, by user ID
+    visitors: pd.DataFrame | None  # attributes for each of `user_ids`, or for each row of a log
 
     @property
     def popularity(self) -> np.ndarray:
@@ -30,6 +32,8 @@ class Dataset:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(f"{frame_fingerprint(self.items)} {self.world}".encode())
+        if self.visitors is not None:
+            digest.update(frame_fingerprint(self.visitors).encode())
         for name, values in sorted(self.events.items()):
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(values).data)
@@ -58,6 +62,8 @@ class Raw:
     item_tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)  # by source; later ones win
     notes: list[str] = field(default_factory=list)
     world: World | None = None
+    users: tuple[str, pd.DataFrame] | None = None
+    context: pd.DataFrame | None = None  # a log's own further columns
 
 
 def keyed_frame(table: Table, key: str) -> pd.DataFrame:
@@ -85,7 +91,7 @@ def assemble(raw: Raw, listing: Sequence[str]) -> Dataset:
     details, notes = pd.DataFrame(index=order), list(raw.notes)
     for source, frame in raw.item_tables:
         frame = frame.set_index("item")
-        _check_overlap(frame.index, occurring, source, raw.name)
+        _check_overlap(frame.index, occurring, source, raw.name, "item")
         if absent := len(order.difference(frame.index, sort=False)):
             notes.append(f"{absent:,} of {len(order):,} items are not in {Path(source).name}.")
         for column in frame:
@@ -94,20 +100,27 @@ def assemble(raw: Raw, listing: Sequence[str]) -> Dataset:
                 given = given.replace("", None).fillna(details.get(column, ""))
             details[column] = given
     events = {"item": order.get_indexer(occurring).astype(np.int32)[raw.item.codes], **raw.values}
-    if raw.user is not None:
+    if raw.user is not None and raw.kind != "log":
         events["user"] = raw.user.codes
     items = details.rename_axis("item").reset_index()
-    return Dataset(
-        raw.name, raw.kind, items, events, raw.user.names if raw.user else np.empty(0, object), notes, raw.world
-    )
+    user_ids, users, visitors = raw.user.names if raw.user else np.empty(0, object), None, raw.context
+    if raw.users:
+        source, users = raw.users[0], raw.users[1].set_index("user")
+        if raw.user is None:
+            raise ValueError(f"{source} describes users, but {raw.name} has no user column")
+        _check_overlap(users.index, pd.Index(user_ids, dtype="str"), source, raw.name, "user")
+        visitors = users.reindex(user_ids).fillna("").reset_index(drop=True)
+        if raw.context is not None:
+            visitors = visitors.take(raw.user.codes).reset_index(drop=True).join(raw.context, rsuffix=" (log)")
+    return Dataset(raw.name, raw.kind, items, events, user_ids, notes, raw.world, users, visitors)
 
 
-def _check_overlap(listed: pd.Index, occurring: pd.Index, source: str, name: str) -> None:
+def _check_overlap(listed: pd.Index, occurring: pd.Index, source: str, name: str, key: str) -> None:
     """Synopses for a few items are fine, and so is a catalogue far larger than the events."""
     matched = len(listed.intersection(occurring, sort=False))
     if 2 * matched < min(len(listed), len(occurring)):
         raise ValueError(
-            f"{source}: only {matched:,} of its {len(listed):,} item IDs occur in {name}. It has IDs like "
+            f"{source}: only {matched:,} of its {len(listed):,} {key} IDs occur in {name}. It has IDs like "
             f"{listed.difference(occurring)[0]!r}, the data like {occurring.difference(listed)[0]!r}; IDs are "
             "compared as text"
         )

@@ -1,23 +1,24 @@
 """Tells a click log from a table of interactions, and reads either's rows."""
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 
 from bandits.decisions import LOG_FORMAT
 
-from .columns import Wanted, plain
+from .columns import USUAL_NAMES, Wanted, plain
 from .dataset import Raw
-from .table import Table
+from .table import Ids, Table
 
 LOG, INTERACTIONS = "log", "interactions"
 OPTIONAL = ["user", "rating", "click", "propensity", "position", "decision_id", "exact", "tlbandit_log"]
 MAX_POSITIONS = 1_000
 
 
-def read_events(name: str, table: Table, kind: str | None) -> Raw:
+def read_events(name: str, table: Table, kind: str | None, with_visitors: bool) -> Raw:
     """Without a `kind`, it follows from the columns."""
     kind = kind or _kind_from_columns(table)
-    return _read_log(name, table) if kind == LOG else _read_interactions(name, table)
+    return _read_log(name, table, with_visitors) if kind == LOG else _read_interactions(name, table)
 
 
 def _kind_from_columns(table: Table) -> str:
@@ -57,7 +58,7 @@ def _read_interactions(name: str, table: Table) -> Raw:
     )
 
 
-def _read_log(name: str, table: Table) -> Raw:
+def _read_log(name: str, table: Table, with_visitors: bool) -> Raw:
     if "click" not in table:
         raise ValueError(
             f"{table.source} has no 'click' column, so it is not a log of impressions. Ratings and purchases show "
@@ -85,7 +86,13 @@ def _read_log(name: str, table: Table) -> Raw:
         values["position"] = positions.codes
     if "time" in table:
         values["time"] = table.times("time")
-    return Raw(name, LOG, table.ids("item"), None, values, notes=notes)
+    raw = Raw(name, LOG, table.ids("item"), None, values, notes=notes)
+    if with_visitors:
+        roles = {"item", *OPTIONAL}
+        further = [role for role in table.columns if role not in roles and plain(role) not in USUAL_NAMES["time"]]
+        raw.context = pd.DataFrame({role: table.text(role) for role in further}, index=range(len(table)))
+        raw.user = Ids.of(table.columns["user"]) if "user" in table else None
+    return raw
 
 
 def _join_clicks_to_decisions(table: Table, clicks: np.ndarray) -> tuple[Table, np.ndarray, list[str]]:

@@ -26,6 +26,7 @@ class Loader:
     encoding: str | None = None
     kind: str | None = None  # of the events, where the user has said
     with_time: bool = False  # parsing times is slow, and most runs do not use them
+    with_visitors: bool = False  # read what is known about them
     items_suffice: bool = False  # DATA may be an item file
     rounds: int = 10_000  # a world's catalogue grows with them
     _met: set[str] = field(default_factory=set)
@@ -36,6 +37,7 @@ class Loader:
         items: Source | None = None,
         text: Source | None = None,
         embeddings: Source | None = None,
+        users: Source | None = None,
     ) -> Dataset:
         for role in self.columns:
             if role not in USUAL_NAMES:
@@ -50,6 +52,13 @@ class Loader:
             raw.item_tables.append(self._read_items(text, synopses=True))
         if embeddings is not None:
             raw.item_tables.append(self._read_vectors(embeddings, listing))
+        if users is not None:
+            if not self.with_visitors:
+                raise ValueError("--users is only used with --segments, or with --protocol personal or top-n")
+            table = self.read(
+                users, Wanted(["user"], keyed=True, others=True, renamed=self.columns), "the users DataFrame"
+            )
+            raw.users = table.source, keyed_frame(table, "user")
         for role, name in self.columns.items():
             if plain(name) not in self._met and (role != "time" or self.with_time):
                 raise ValueError(f"--column {role}={name}: no table has a column called {name!r}")
@@ -76,7 +85,7 @@ class Loader:
 
     def _read_data(self, data: Source | World | None) -> Raw:
         if data is None:
-            return synthetic.generate()
+            return synthetic.generate(self.with_visitors)
         if isinstance(data, str) and data.partition(":")[0] == "world" and not Path(data).exists():
             data = World.parse(data)
         if isinstance(data, World):
@@ -94,11 +103,15 @@ class Loader:
         table = self.read(data, self._wanted(), "the data")
         if self.items_suffice and "user" not in table and "click" not in table:
             return _catalogue_only(Path(table.source).name, "catalogue", self._read_items(data)[1])
-        return events.read_events(Path(table.source).name, table, self.kind)
+        return events.read_events(Path(table.source).name, table, self.kind, self.with_visitors)
 
     def _wanted(self) -> Wanted:
         return Wanted(
-            ["item"], [*events.OPTIONAL, *["time"] * self.with_time], keyed=self.items_suffice, renamed=self.columns
+            ["item"],
+            [*events.OPTIONAL, *["time"] * self.with_time],
+            keyed=self.items_suffice,
+            others=self.with_visitors and self.kind != events.INTERACTIONS,
+            renamed=self.columns,
         )
 
     def _read_folder(self, folder: Path) -> Raw:
@@ -106,8 +119,11 @@ class Loader:
         if (folder / lastfm.PLAYS_FILE).exists():
             return lastfm.read_lastfm(folder)
         if any((folder / file).exists() for file in movielens.RATINGS_FILES):
-            raw = events.read_events(name, movielens.read_ratings(folder, self._wanted()), self.kind)
+            raw = events.read_events(
+                name, movielens.read_ratings(folder, self._wanted()), self.kind, self.with_visitors
+            )
             raw.item_tables = movielens.read_movies(folder)
+            raw.users = movielens.read_users(folder) if self.with_visitors else None
             return raw
         campaigns = sorted(path.parent for depth in ("", "*/", "*/*/") for path in folder.glob(depth + _OBD_ITEMS))
         if len(campaigns) > 1:
@@ -121,7 +137,9 @@ class Loader:
     def _read_open_bandit(self, folder: Path) -> Raw:
         logs = [path for path in folder.glob("*.csv") if path.name != _OBD_ITEMS]
         path = logs[0] if len(logs) == 1 else folder / f"{folder.resolve().name}.csv"
-        raw = events.read_events("-".join(folder.resolve().parts[-2:]), self.read(path, self._wanted(), ""), self.kind)
+        raw = events.read_events(
+            "-".join(folder.resolve().parts[-2:]), self.read(path, self._wanted(), ""), self.kind, self.with_visitors
+        )
         source, items = self._read_items(folder / _OBD_ITEMS)
         # The features are anonymised; this is the first that is not a number.
         raw.item_tables.append((source, items.assign(category=items.get("item_feature_1", ""))))

@@ -65,6 +65,16 @@ def read_movies(folder: Path) -> list[tuple[str, pd.DataFrame]]:
     return [(str(path), movies)]
 
 
+def read_users(folder: Path) -> tuple[str, pd.DataFrame] | None:
+    """Postcodes are left out: they all but name the user."""
+    if (path := folder / "u.user").exists():
+        return str(path), keyed_frame(read_fields(path, "|", ["user", "age", "gender", "occupation", ""]), "user")
+    if (path := folder / "users.dat").exists():
+        users = keyed_frame(read_fields(path, "::", ["user", "gender", "age", "occupation", ""]), "user")
+        return str(path), users.assign(occupation="#" + users["occupation"])  # a code, not a quantity
+    return None
+
+
 def commonest_tags(items: pd.Series, tags: pd.Series, most: int = 30) -> pd.Series:
     """Each item's tags, joined by `|`, the most often given first."""
     counts = pd.DataFrame({"item": items, "tag": tags.str.lower()}).groupby(["item", "tag"]).size()

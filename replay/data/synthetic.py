@@ -21,7 +21,7 @@ _COMMON = "journey secret friend family winter city stranger night village summe
 _USERS, _ITEMS = 3_000, 1_200
 
 
-def generate() -> Raw:
+def generate(with_visitors: bool) -> Raw:
     """Always the same data. Popularity is log-normal, and each user leans to one theme."""
     rng = np.random.default_rng(2017)
     themes, vocabularies = list(_THEMES), [words.split() for words in _THEMES.values()]
@@ -38,7 +38,8 @@ def generate() -> Raw:
         categories = dict.fromkeys([themes[first], themes[second]])
         rows.append((str(number + 1), title.title(), "|".join(categories), " ".join(rng.permutation(words)) + "."))
     appeal = np.exp(rng.normal(-4.3, 0.55, len(themes))[theme] + rng.normal(0, 1.05, _ITEMS))
-    leaning = np.where(rng.integers(len(themes), size=(_USERS, 1)) == theme, 3.0, 0.7)
+    favourite = rng.integers(len(themes), size=(_USERS, 1))
+    leaning = np.where(favourite == theme, 3.0, 0.7)
     chance = -np.expm1(-appeal * leaning * rng.lognormal(0, 0.5, (_USERS, 1)))
     user, item = np.nonzero(rng.random(chance.shape) < chance)
     values = {
@@ -47,5 +48,12 @@ def generate() -> Raw:
     }
     items = pd.DataFrame(rows, columns=["item", "title", "category", "text"])
     raw = Raw(NAME, "interactions", Ids.of(item + 1), Ids.of(user + 1), values, [(NAME, items)])
+    if with_visitors:  # age says something about taste, and device nothing
+        attributes = {
+            "user": np.arange(_USERS) + 1,
+            "age": 18 + 6 * favourite[:, 0] + rng.integers(12, size=_USERS),
+            "device": rng.choice(["phone", "tablet", "desktop"], _USERS),
+        }
+        raw.users = NAME, pd.DataFrame(attributes).astype("str")
     raw.notes.append("This data is synthetic: it shows how the tool works, and says nothing about real visitors.")
     return raw

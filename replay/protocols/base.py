@@ -18,6 +18,9 @@ class Protocol(ABC):
     baseline: float  # the CTR of a uniform pick
     best_curve: np.ndarray  # what regret is measured against, at each stop
     best_name = "the single item that is best in hindsight"
+    fixed_replicates: int | None = None  # where the protocol, not the user, decides their number
+    fresh = "fresh replicates"
+    step = "Round"
     caveat = ""  # what to read before the verdict
     unit = "replicate"
     sample_size: float = np.inf  # independent units of data
@@ -28,6 +31,13 @@ class Protocol(ABC):
         even, doubling = np.arange(1, 41) * rounds // 40, rounds >> np.arange(1, 11)
         self.stops = np.setdiff1d(np.union1d(even, doubling), [0])
         self.notes: list[str] = []
+
+    def check(self, cell: Cell) -> None:
+        """Raise if this protocol cannot judge the cell."""
+        if cell.is_recommender:
+            raise ValueError(
+                f"{cell.policy_name} recommends to one person at a time, so it needs --protocol personal or top-n"
+            )
 
     @abstractmethod
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:

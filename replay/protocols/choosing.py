@@ -7,20 +7,35 @@ from .base import Protocol
 from .interactions import Interactions
 from .log import Log
 from .online import Online
+from .people import Personal, TopN
 from .single_pass import SinglePass
 
 # The kind of data that each needs. BRED as published takes either.
-NEEDS = {"interactions": INTERACTIONS, "log": LOG, "single-pass": LOG, "online": "world"}
+NEEDS = {
+    "interactions": INTERACTIONS,
+    "log": LOG,
+    "single-pass": LOG,
+    "online": "world",
+    "personal": INTERACTIONS,
+    "top-n": INTERACTIONS,
+}
+PER_PERSON = ("personal", "top-n")
 
 
 def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
-    name, rounds, seed = settings.protocol, settings.rounds, settings.seed
+    name, rounds, seed = settings.protocol, settings.round_count, settings.seed
     if NEEDS.get(name or "", dataset.kind) != dataset.kind or (dataset.world and name not in (None, "online")):
         raise ValueError(f"--protocol {name} does not apply to {dataset.name}; leave it out to get the one that does")
     if settings.min_rating is not None and dataset.kind != INTERACTIONS:
         raise ValueError(f"--min-rating applies to ratings, and {dataset.name} is a {dataset.kind}")
-    if settings.windows > 1 and (dataset.world or name == "single-pass"):
+    if settings.windows > 1 and (dataset.world or name in ("single-pass", *PER_PERSON)):
         raise ValueError("--windows applies only to bootstrapped replay")
+    if settings.known and name != "personal":
+        raise ValueError("--known applies only to --protocol personal")
+    if name == "personal":
+        return Personal(dataset, settings.min_rating, settings.known, rounds, seed)
+    if name == "top-n":
+        return TopN(dataset, settings.min_rating, rounds, seed)
     if dataset.world:
         return Online(dataset.world, rounds, seed)
     if name == "single-pass":

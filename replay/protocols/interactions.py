@@ -1,9 +1,9 @@
 """Ratings, plays or purchases: a round is a click if a random user has an interaction with the item."""
 
 import numpy as np
-from scipy import sparse
 
 from bandits.core.compiling import entry_point
+from bandits.personal.model import binary_matrix
 
 from ..data.dataset import Dataset
 from ..outcome import Outcome
@@ -21,13 +21,6 @@ def is_hit(dataset: Dataset, min_rating: float | None) -> np.ndarray:
     if ratings.max() < min_rating:
         raise ValueError(f"no rating reaches --min-rating {min_rating:g}; the highest is {ratings.max():g}")
     return clicked & (ratings >= min_rating)
-
-
-def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    """Repeated pairs count once."""
-    matrix = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=shape)
-    matrix.data[:] = 1
-    return matrix
 
 
 def renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -95,7 +95,7 @@ def _cluster_count(findings: Findings) -> Axes | None:
 
 
 def _over_time(findings: Findings, regret: bool) -> Axes:
-    axes = new_plot("Round", "Cumulative regret" if regret else "Cumulative clicks")
+    axes = new_plot(findings.protocol.step, "Cumulative regret" if regret else "Cumulative clicks")
     for colour, rank in zip(COLOURS, featured(findings), strict=False):
         curve = findings.curves[rank]
         lines = [curve[column] for column in ("clicks", "clicks_p10", "clicks_p90")]

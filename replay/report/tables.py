@@ -7,7 +7,8 @@ import pandas as pd
 
 from ..findings import Findings
 
-_TEXT_COLUMNS = ("policy", "clusters")
+_TEXT_COLUMNS = ("policy", "clusters", "segments")
+_PROTOCOL_COLUMNS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
 
 
 def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
@@ -23,12 +24,12 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
         "rank": [f"{'=' * (cell.label in tied)}{rank}" for rank, cell in enumerate(findings.cells, 1)],
         "policy": table["policy"],
         "clusters": table["clusters"],
+        **({"segments": table["segments"]} if "segments" in table else {}),
         "CTR": table["ctr"].map(lambda ctr: f"{ctr:.{digits}f}"),
         "95% interval": span("ctr_low", "ctr_high"),
         "relative": table["relative_ctr"].map("{:.2f}".format),
     }
-    if "unsupported" in table:
-        columns["unsupported"] = table["unsupported"].map("{:.1%}".format)
+    columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_COLUMNS.items() if name in table}
     if not brief:
         columns["clicks"] = table["clicks"].map("{:,.1f}".format)
         columns["regret"] = table["regret"].map("{:,.1f}".format)

@@ -1,0 +1,72 @@
+"""Recommenders by similar users and by similar items."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .model import Model, Parts, Person, Training, because_of
+
+
+class _Neighbourhood(Model):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.hits = parts["hits"]
+        self.by_item = self.hits.T.tocsr()
+
+
+class UserKnn(_Neighbourhood):
+    """The correlation-weighted sum of the nearest users' deviations from their means, by Pearson correlation."""
+
+    name = "knn"
+    most_settings = 1
+
+    @classmethod
+    def learn(cls, training: Training, *settings: Any) -> Parts:
+        return {"hits": training.hits, "neighbours": settings[0] if settings else 60}
+
+    def _nearest(self, person: Person) -> tuple[np.ndarray, np.ndarray]:
+        users, items = self.hits.shape
+        mine, theirs = len(person.history), np.diff(self.hits.indptr).astype(float)
+        shared = np.bincount(self.by_item[person.liked].indices, minlength=users)
+        spread = np.sqrt(mine * (items - mine) * theirs * (items - theirs))
+        correlations = np.divide(items * shared - mine * theirs, spread, out=np.zeros(users), where=spread > 0)
+        # A row equal to the person's, such as their own, has nothing to add.
+        correlations[(shared == mine) & (theirs == mine)] = 0
+        nearest = np.argsort(-correlations, kind="stable")[: self.parts["neighbours"]]
+        return nearest, correlations[nearest]
+
+    def scores(self, person: Person) -> np.ndarray | None:
+        if not person.history:
+            return None
+        nearest, correlations = self._nearest(person)
+        # The neighbours' means shift every item alike, so they do not change the order.
+        return self.hits[nearest].T @ correlations
+
+    def reason(self, person: Person, item: int, titles: Sequence[str]) -> str:
+        nearest, _ = self._nearest(person)
+        count = np.isin(nearest, self.by_item[[item]].indices).sum()
+        return f"chosen by {count} of the {len(nearest)} most similar users" if count else ""
+
+
+class ItemKnn(_Neighbourhood):
+    """The sum of an item's cosine similarities to the person's items."""
+
+    name = "item-knn"
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._scale = (1 / np.sqrt(np.maximum(np.diff(self.by_item.indptr), 1))).astype(np.float32)
+
+    @classmethod
+    def learn(cls, training: Training, *settings: Any) -> Parts:
+        return {"hits": training.hits}
+
+    def scores(self, person: Person) -> np.ndarray | None:
+        # By way of the users, so that no items-by-items table is needed.
+        liked = person.liked
+        return self.by_item @ (self.by_item[liked].T @ self._scale[liked]) * self._scale if len(liked) else None
+
+    def reason(self, person: Person, item: int, titles: Sequence[str]) -> str:
+        liked = person.liked
+        return because_of(liked, self.by_item[liked] @ self.by_item[[item]].toarray()[0] * self._scale[liked], titles)
