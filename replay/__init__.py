@@ -8,11 +8,18 @@ if TYPE_CHECKING:
     from .data.worlds import World
     from .estimating import estimate
     from .exporting import export
+    from .segmenting import segments
 
-__all__ = ["World", "estimate", "export", "run"]
+__all__ = ["World", "estimate", "export", "run", "segments"]
 
 # Loaded on first use, so that `tlbandit --help` does not wait for pandas and numba.
-_HOMES = {"run": ".api", "World": ".data.worlds", "estimate": ".estimating", "export": ".exporting"}
+_HOMES = {
+    "run": ".api",
+    "World": ".data.worlds",
+    "estimate": ".estimating",
+    "export": ".exporting",
+    "segments": ".segmenting",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -38,8 +38,14 @@ class Cell:
 
     @property
     def label(self) -> str:
-        grouping = "" if self.is_recommender else " (flat)" if self.is_flat else f" on {self.clusters_name}"
-        return self.policy_name + grouping + (f" by segments of {self.segments}" if self.segments else "")
+        return self.heading + (
+            "" if self.is_recommender else " (flat)" if self.is_flat else f" on {self.clusters_name}"
+        )
+
+    @property
+    def heading(self) -> str:
+        """All but its clustering."""
+        return self.policy_name + (" per segment" if self.segments else "")
 
     @property
     def is_recommender(self) -> bool:

@@ -115,8 +115,8 @@ class Terms:
         alone = np.bincount(item)[item] == 1
         pooled = model.total_clicks.sum() / model.total_exposure.sum()
         unseen_rate = np.where(alone, pooled, (model.total_clicks[item] - model.clicks) / np.maximum(rest, 1e-300))
-        ratio = shares[item] / propensities(dataset.events)[0]
-        return cls(shares, model, dataset.events["click"], ratio, np.clip(unseen_rate, 0, 1))
+        ratio = shares[item] / propensities(dataset.events)[0][model.origin]
+        return cls(shares, model, model.click, ratio, np.clip(unseen_rate, 0, 1))
 
     def estimates(self) -> list[tuple[str, float, float, float]]:
         model, ratio, count = self.model, self.ratio, len(self.click)

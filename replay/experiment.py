@@ -69,7 +69,7 @@ def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
         )
 
     played = zip(plan.cells, play(plan.cells, False), strict=True)
-    ranked = sorted(played, key=lambda pair: (-pair[1].scores.mean(), pair[0].label))
+    ranked = sorted(played, key=lambda pair: (-pair[1].scores.mean(), pair[0].segments, pair[0].label))
     cells, outcomes = [cell for cell, _ in ranked], [outcome for _, outcome in ranked]
     notes = (
         plan.dataset.notes
@@ -96,8 +96,8 @@ def _details(findings: Findings) -> dict[str, Any]:
     verdict = findings.verdict
     return {
         "verdict": {
-            "best": [verdict.best.policy_name, verdict.best.clusters_name],
-            "tied": [[cell.policy_name, cell.clusters_name] for cell in verdict.tied],
+            "best": verdict.best.label,
+            "tied": [cell.label for cell in verdict.tied],
             "confirmed": asdict(verdict.confirmed),
             "gains": {role: asdict(gain) for role, gain in verdict.gains.items()},
             "sentences": verdict.sentences,

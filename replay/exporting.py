@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bandits import Bandit, parse_policy
+from bandits import Bandit, Segment, SegmentedBandit, parse_policy
 from clustering import Clusters, parse_clustering
 
 from .findings import Findings
@@ -31,15 +31,18 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
             for cell in findings.cells
         ],
         "history": findings.protocol.history(),
+        "segments": findings.protocol.segments(),
     }
 
 
-def export(folder: str | Path, policy: str | None = None, clusters: str | None = None) -> Bandit:
-    """The best cell of a finished run, or the best with the given policy or clustering."""
-    return export_cell(Path(folder), policy, clusters)[0]
+def export(
+    folder: str | Path, policy: str | None = None, clusters: str | None = None, segments: str | None = None
+) -> Any:
+    """The best cell of a finished run, or the best with the given policy, clustering or segments."""
+    return export_cell(Path(folder), policy, clusters, segments)[0]
 
 
-def export_cell(folder: Path, policy: str | None, clusters: str | None) -> tuple[Any, list[str]]:
+def export_cell(folder: Path, policy: str | None, clusters: str | None, segments: str | None) -> tuple[Any, list[str]]:
     """The bandit, and sentences on what it is."""
     record = read_record(folder)
     if not (folder / RESULTS).exists():
@@ -48,7 +51,7 @@ def export_cell(folder: Path, policy: str | None, clusters: str | None) -> tuple
         catalogue = json.loads((folder / CATALOGUE).read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise ValueError(f"{folder / CATALOGUE} cannot be read; repeat the run's command to write it again") from error
-    cell = _choose(catalogue["cells"], policy, clusters, folder)
+    cell = _choose(catalogue["cells"], {"policy": policy, "clusters": clusters, "segments": segments}, folder)
     if cell["runs"] is None:
         raise ValueError(
             f"{cell['policy']} cannot be exported. Plain-Python policies have no saved form, and a recommender "
@@ -61,18 +64,30 @@ def export_cell(folder: Path, policy: str | None, clusters: str | None) -> tuple
         if method.shuffled:
             fitted = fitted.shuffled(np.random.default_rng(record["identity"]["seed"]))
         assignment = dict(zip(items, fitted.assignment, strict=True))
-    bandit = Bandit(parse_policy(cell["runs"]), items, assignment)
+
+    def start(history: dict | None) -> Bandit:
+        bandit = Bandit(parse_policy(cell["runs"]), items, assignment)
+        if history:
+            bandit.warm_start(*(dict(zip(items, history[part], strict=True)) for part in ("counts", "corrected")))
+        return bandit
+
     sentences = [
         f"Exported {cell['policy']} with clusters {cell['clusters']}, over {len(items):,} items. Their IDs are text."
     ]
     if history := catalogue["history"]:
-        bandit.warm_start(*(dict(zip(items, history[part], strict=True)) for part in ("counts", "corrected")))
         sentences.append(f"It starts with the log's {sum(shown for shown, _ in history['counts']):,.0f} impressions.")
+    bandit: Any = start(history)
+    if cell["segments"] != "none":
+        parts = catalogue["segments"]
+        bandit = SegmentedBandit(
+            [Segment(part["name"], part["conditions"]) for part in parts], [start(part["history"]) for part in parts]
+        )
+        sentences.append(f"Pass each call a `visitor`; the segments are: {'; '.join(part['name'] for part in parts)}.")
     return bandit, [*sentences, f"The run's verdict: {record['verdict']['sentences'][0]}"]
 
 
-def _choose(cells: list[dict], policy: str | None, clusters: str | None, folder: Path) -> dict:
-    for key, wanted in (("policy", policy), ("clusters", clusters)):
+def _choose(cells: list[dict], asked: dict[str, str | None], folder: Path) -> dict:
+    for key, wanted in asked.items():
         matching = [cell for cell in cells if wanted is None or cell[key].lower() == wanted.lower()]
         if not matching:
             raise ValueError(

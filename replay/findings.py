@@ -56,7 +56,12 @@ class Findings:
                 **protocol.columns(outcome),
             }
             counts = {"rounds": protocol.rounds, "replicates": len(outcome.scores)}
-            rows.append(_names(cell) | counts | {name: float(f"{value:.7g}") for name, value in figures.items()})
+            rows.append(
+                {"policy": cell.policy_name, "clusters": cell.clusters_name}
+                | counts
+                | {name: float(f"{value:.7g}") for name, value in figures.items()}
+                | self._names(cell)
+            )
         return pd.DataFrame(rows)
 
     @cached_property
@@ -74,13 +79,13 @@ class Findings:
             }
             frames.append(
                 pd.DataFrame(
-                    _names(cell)
+                    self._names(cell)
                     | {"round": self.protocol.stops}
                     | {name: values.round(4) for name, values in figures.items()}
                 )
             )
         return frames
 
-
-def _names(cell: Cell) -> dict:
-    return {"policy": cell.policy_name, "clusters": cell.clusters_name}
+    def _names(self, cell: Cell) -> dict:
+        segments = {"segments": cell.segments or "none"} if self.settings.segments else {}
+        return {"policy": cell.policy_name, "clusters": cell.clusters_name, **segments}

@@ -21,7 +21,7 @@ class Verdict:
     best: Cell
     tied: list[Cell]  # the others that cannot be told from it
     confirmed: Interval
-    gains: dict[str, Interval]  # over "random", "flat" and "shuffled", on fresh replicates
+    gains: dict[str, Interval]  # over "random", "flat", "shuffled" and "shared", on fresh replicates
     sentences: list[str]  # the headline first
 
     @property
@@ -65,7 +65,7 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
     sentences[0] = f"{protocol.caveat} {sentences[0]}".strip()
     if "flat" in gains:
         sentences.append(
-            f"Against the best flat policy, {rivals['flat'].policy_name}, it {_compare(gains['flat'], levels['flat'])}."
+            f"Against the best flat policy, {rivals['flat'].heading}, it {_compare(gains['flat'], levels['flat'])}."
         )
     elif any(not cell.is_flat for cell in cells) and not best.is_recommender:
         sentences.append("It is flat itself: no clustering here did better.")
@@ -80,6 +80,11 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         )
     elif best.method.shuffled:
         sentences.append("It is a shuffled control: the clusters' sizes help here, not what they contain.")
+    if "shared" in gains:
+        meaning = "serving segments separately pays" if gains["shared"].low > 0 else "nothing shows that segments pay"
+        sentences.append(f"Against the best shared bandit it {_compare(gains['shared'], levels['shared'])}: {meaning}.")
+    elif any(cell.segments for cell in cells):
+        sentences.append("It is one bandit for all visitors: no cell with segments did better.")
     luck = selection_bias(protocol, [outcomes[rank] for rank in [0, *ties][:_CONTENDERS]])
     if protocol.sample_size < math.inf:  # else no replicates share any data
         sentences.extend(_biases(confirmed.value, luck, protocol.shortfall(fresh), choices))
@@ -89,10 +94,12 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
 def _rivals(cells: Sequence[Cell], play: Play) -> dict[str, Cell]:
     best = cells[0]
     rivals = {"random": make_cells(["random"], ["none"])[0]}
+    if best.segments:
+        rivals["shared"] = next(cell for cell in cells if not cell.segments)
     if not best.is_flat:
         flat = [cell for cell in cells if cell.is_flat]
         if not flat:
-            flat = list({cell.policy_name: cell.on(FLAT) for cell in cells}.values())
+            flat = list({cell.heading: cell.on(FLAT) for cell in cells}.values())
             means = [outcome.scores.mean() for outcome in play(flat, False)]
             flat = [flat[means.index(max(means))]]
         rivals["flat"] = flat[0]

@@ -10,10 +10,11 @@ from .estimate import estimate
 from .export import export
 from .recommend import recommend
 from .run import run
+from .segments import segments
 
 
 @click.group(
-    commands=[run, cluster, estimate, export, recommend],
+    commands=[run, cluster, estimate, export, recommend, segments],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tlbandit")

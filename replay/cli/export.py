@@ -8,8 +8,11 @@ import click
 @click.option("--out", type=Path, required=True, metavar="FILE", help="Where to write the bandit.")
 @click.option("--policy", metavar="NAME", help="Another of the run's policies than the winner's.")
 @click.option("--clusters", metavar="NAME", help="Another of the run's clusterings.")
+@click.option("--segments", metavar="NAME", help="As given to the run, or none for the shared bandit.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE, and whatever a bandit in it has learnt.")
-def export(folder: Path, out: Path, policy: str | None, clusters: str | None, overwrite: bool) -> None:
+def export(
+    folder: Path, out: Path, policy: str | None, clusters: str | None, segments: str | None, overwrite: bool
+) -> None:
     """Write the best cell of the finished run in DIR, with its items and clusters."""
     from ..exporting import export_cell
     from ..spreadsheets import check_output
@@ -20,6 +23,6 @@ def export(folder: Path, out: Path, policy: str | None, clusters: str | None, ov
         raise ValueError(
             f"{out} exists, and may hold what a live bandit has learnt; choose another --out, or add --overwrite"
         )
-    bandit, sentences = export_cell(folder, policy, clusters)
+    bandit, sentences = export_cell(folder, policy, clusters, segments)
     bandit.save(out)
     say([*sentences, f"Load it with bandits.Bandit.load({str(out)!r})."])

@@ -22,6 +22,7 @@ def _together(*options: Callable) -> Callable:
     return decorate
 
 
+encoding_option = click.option("--encoding", metavar="NAME", help="The files' encoding, if the guess is wrong.")
 table_options = _together(
     click.option(
         "--column",
@@ -31,7 +32,7 @@ table_options = _together(
         callback=_pairs,
         help="A column with an unusual name, such as item=SKU. Repeatable.",
     ),
-    click.option("--encoding", metavar="NAME", help="The files' encoding, if the guess is wrong."),
+    encoding_option,
 )
 item_options = _together(
     click.option("--items", metavar="FILE", help="Item file: item, and any of title, category, text, tags."),

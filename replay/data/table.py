@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_TRUE = [
+TRUE = [
     "1",
     "1.0",
     "1,0",
@@ -27,7 +27,7 @@ _TRUE = [
     "verdadero",
     "verdadeiro",
 ]
-_FALSE = ["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "falsch", "faux", "falso"]
+FALSE = ["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "falsch", "faux", "falso"]
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ class Table:
 
     def flags(self, role: str) -> np.ndarray:
         lowered = pc.utf8_lower(self.columns[role])
-        self.require(role, pc.is_in(lowered, pa.array(_TRUE + _FALSE)), "is not 0 or 1, true or false, yes or no")
-        return np.asarray(pc.is_in(lowered, pa.array(_TRUE)))
+        self.require(role, pc.is_in(lowered, pa.array(TRUE + FALSE)), "is not 0 or 1, true or false, yes or no")
+        return np.asarray(pc.is_in(lowered, pa.array(TRUE)))
 
     def times(self, role: str) -> np.ndarray:
         """Numbers that sort as the times do."""

@@ -1,6 +1,7 @@
 """What the experiment, the statistics and the report ask of a protocol."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ..cells import Cell
 from ..outcome import Outcome
 
 # The first number of a seed after the user's own, so that no two purposes share a stream.
-RESAMPLING, PLAYING, SHUFFLING = range(3)
+RESAMPLING, PLAYING, SHUFFLING, SEGMENTING = range(4)
 
 
 class Protocol(ABC):
@@ -62,6 +63,10 @@ class Protocol(ABC):
     def history(self) -> dict[str, list] | None:
         """What an exported bandit starts with: `counts` and `corrected`, each item's (times shown, total reward)."""
         return None
+
+    def segments(self) -> list[dict[str, Any]]:
+        """For an exported cell with segments: each one's `name`, `conditions` and `history`."""
+        return []
 
     def exposure(self, outcome: Outcome) -> np.ndarray:
         """Each item's share of the picks."""

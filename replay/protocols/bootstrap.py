@@ -20,9 +20,31 @@ class Period:
     items: np.ndarray  # its catalogue, as rows of the whole one
     rates: np.ndarray  # their click rates on all of its data
 
+    origin: np.ndarray  # for each of its units, a user or a row, its number in the data set
+
     @abstractmethod
-    def resample(self, rng: np.random.Generator) -> np.ndarray:
-        """Rows by item: the rate in the resample, the rate outside it, then any of `Bootstrap.measured`."""
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """How often each unit is in the resample."""
+
+    @abstractmethod
+    def rates_in(
+        self, drawn: np.ndarray, members: np.ndarray | None = None, fallback: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Rows by item: the rate in the resample, the rate outside it, then any of `Bootstrap.measured`.
+
+        With `members`, among those units alone, and from `fallback` where they say nothing.
+        """
+
+    @abstractmethod
+    def segment_influence(self, segment_of: np.ndarray, sensitivities: np.ndarray) -> np.ndarray:
+        """Of the units on a CTR that moves with each segment's rates by its share times its sensitivity."""
+
+    @abstractmethod
+    def other_influence(self, sensitivity: np.ndarray) -> np.ndarray:
+        """The uncertainty that does not show in the units' scatter."""
+
+    def history(self, members: np.ndarray) -> dict[str, list] | None:
+        return None
 
 
 class Bootstrap(Protocol):
@@ -36,6 +58,7 @@ class Bootstrap(Protocol):
         self.best_curve = self.stops * np.mean([period.rates.max() for period in periods])
         # An outcome's picks list each period's items in turn.
         self._edges = np.cumsum([0, *(len(period.items) for period in periods)])
+        self._halfway = np.searchsorted(self.stops, rounds // 2, "right")
         self._resamples: dict[tuple[int, int], np.ndarray] = {}
 
     def score_as_published(self) -> None:
@@ -51,7 +74,7 @@ class Bootstrap(Protocol):
         rates = self._resamples.get((replicate, window))
         if rates is None:
             rng = np.random.default_rng([self.seed, RESAMPLING, replicate, window])
-            rates = np.ascontiguousarray(self.periods[window].resample(rng), np.float32)
+            rates = np.ascontiguousarray(self.periods[window].rates_in(self.periods[window].draw(rng)), np.float32)
             if self._as_published:
                 rates[:2] = self.periods[window].rates
             if len(self._resamples) * rates.nbytes < _CACHE_BYTES:
@@ -59,39 +82,39 @@ class Bootstrap(Protocol):
         return rates
 
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
-        halves = np.split(np.diff(self.stops, prepend=0), [np.searchsorted(self.stops, self.rounds // 2, "right")])
+        stretches = np.diff(self.stops, prepend=0)
         earned = np.zeros((len(replicates), len(self.stops)))
         totals = np.zeros((len(replicates), 2 + len(self.measured)))
         picks = np.zeros((2, self._edges[-1]), np.int64)
         for window, period in enumerate(self.periods):
             simulator = Simulator(cell, None if labels is None else labels[period.items], len(period.items))
             for row, replicate in enumerate(replicates):
-                rates = self._resample(replicate, window)
-                simulator.start(self.seed, replicate, window)
-                simulator.set_rates(rates)
-                gains, counts = zip(
-                    *[(simulator.advance(half), simulator.take_picks()) for half in halves], strict=True
+                gains, counts, sums = self.play_once(
+                    simulator, self._resample(replicate, window), stretches, replicate, window
                 )
-                earned[row] += np.concatenate(gains)
+                earned[row] += gains
                 picks[:, self._edges[window] : self._edges[window + 1]] += counts
-                totals[row] += (rates * (counts[0] + counts[1])).sum(axis=1)
-        curves = earned.cumsum(axis=1) / len(self.periods)
-        learnt, scored, *others = totals.T / (self.rounds * len(self.periods))
+                totals[row] += sums
+        return self.outcome(earned / len(self.periods), picks, totals / len(self.periods))
+
+    def play_once(
+        self, simulator: Simulator, rates: np.ndarray, stretches: np.ndarray, *stream: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What each stretch earned, the picks in each half of the run, and each row of `rates` summed over the picks."""
+        simulator.start(self.seed, *stream)
+        simulator.set_rates(rates)
+        halves = np.ascontiguousarray(stretches[: self._halfway]), np.ascontiguousarray(stretches[self._halfway :])
+        gains, counts = zip(*[(simulator.advance(half), simulator.take_picks()) for half in halves], strict=True)
+        return np.concatenate(gains), np.array(counts), (rates * (counts[0] + counts[1])).sum(axis=1)
+
+    def outcome(self, earned: np.ndarray, picks: np.ndarray, totals: np.ndarray) -> Outcome:
+        curves, (learnt, scored, *others) = earned.cumsum(axis=1), totals.T / self.rounds
         measures = {"optimism": learnt - scored, **dict(zip(self.measured, others, strict=True))}
         return Outcome(curves, curves[:, -1] / self.rounds, picks, measures)
 
     def sensitivities(self, outcome: Outcome) -> list[np.ndarray]:
-        """For each period, how the CTR moves with each item's rate.
-
-        A better rate raises what the item's picks earn, and also draws more picks. Wider gaps between items
-        teach a policy what more rounds would, so that second part is read from how picks moved between
-        the halves of the run.
-        """
-        shares = outcome.picks.sum(axis=0) / outcome.picks.sum()
-        if self.rounds > 1:
-            early, late = outcome.picks / outcome.picks.sum(axis=1, keepdims=True)
-            shares = shares + (late - early) / math.log(2)
-        return np.split(shares, self._edges[1:-1])
+        """By period."""
+        return np.split(sensitivity_of(outcome.picks), self._edges[1:-1])
 
     def shortfall(self, outcome: Outcome) -> float:
         # A policy that learns from a noisy resample does worse than it would online, and its score on that
@@ -101,6 +124,19 @@ class Bootstrap(Protocol):
     def exposure(self, outcome: Outcome) -> np.ndarray:
         items = np.concatenate([period.items for period in self.periods])
         return np.bincount(items, super().exposure(outcome), self.item_count)
+
+
+def sensitivity_of(picks: np.ndarray) -> np.ndarray:
+    """How the CTR moves with each item's rate, from the picks in each half of the run.
+
+    A better rate raises what the item's picks earn, and also draws more picks. Wider gaps between items teach a
+    policy what more rounds would, so that second part is read from how picks moved between the halves.
+    """
+    shares = picks.sum(axis=0) / max(picks.sum(), 1)
+    if not picks.any(axis=1).all():
+        return shares
+    early, late = picks / picks.sum(axis=1, keepdims=True)
+    return shares + (late - early) / math.log(2)
 
 
 def unseen_clicks(one_click: np.ndarray) -> np.ndarray:

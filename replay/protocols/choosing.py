@@ -30,6 +30,8 @@ def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
         raise ValueError(f"--min-rating applies to ratings, and {dataset.name} is a {dataset.kind}")
     if settings.windows > 1 and (dataset.world or name in ("single-pass", *PER_PERSON)):
         raise ValueError("--windows applies only to bootstrapped replay")
+    if settings.segments and (dataset.world or settings.windows > 1 or name not in (None, "interactions", "log")):
+        raise ValueError("--segments applies to the protocols interactions and log, in one window")
     if settings.known and name != "personal":
         raise ValueError("--known applies only to --protocol personal")
     if name == "personal":
@@ -47,4 +49,8 @@ def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
     )
     if name == "bred-published":
         protocol.score_as_published()
+    if settings.segments:
+        from .segmented import Segmented  # scipy.stats is slow to import
+
+        return Segmented(protocol, dataset, settings.segments)
     return protocol

@@ -1,5 +1,6 @@
 """A click log's rows, weighted, and the click rate that they give each item."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from bandits.core.engine import random_streams
 from .bootstrap import Period, unseen_clicks
 from .positions import PositionEffects, fit_positions
 
+_BUCKETS = 4_096
 _POISSON_STEPS = (pdtr(np.arange(8), 1.0) * 2**32).astype(np.uint32)
 
 
@@ -44,22 +46,37 @@ def propensities(events: dict[str, np.ndarray]) -> tuple[np.ndarray, str]:
 
 
 @entry_point(releases_gil=True)
-def _resample_rows(item: np.ndarray, clicks: np.ndarray, exposure: np.ndarray, rngs: Any, sums: np.ndarray) -> None:
-    """Each row enters a Poisson(1) number of times: the bootstrap, in one pass. sums[item, side, clicks or exposure]."""
-    for row in range(len(item)):
+def _draw_rows(rngs: Any, drawn: np.ndarray) -> None:
+    """Each row enters a Poisson(1) number of times: the bootstrap, without jumping about in memory."""
+    for row in range(len(drawn)):
         point, times = np.uint32(bits(rngs[0]) >> np.uint64(32)), 0
         for step in range(8):
             times += point > _POISSON_STEPS[step]
-        number, left_out = np.uint64(item[row]), times == 0
-        sums[number, 0, 0] += times * clicks[row]
-        sums[number, 0, 1] += times * exposure[row]
-        sums[number, 1, 0] += left_out * clicks[row]
-        sums[number, 1, 1] += left_out * exposure[row]
+        drawn[row] = times
 
 
-def rates_or_pooled(clicks: np.ndarray, exposure: np.ndarray) -> np.ndarray:
-    pooled = clicks.sum() / exposure.sum() if exposure.any() else 0.0
-    return np.minimum(np.divide(clicks, exposure, out=np.full(len(clicks), pooled), where=exposure > 0), 1.0)
+@entry_point(releases_gil=True)
+def _add_rows(
+    starts: np.ndarray, clicks: np.ndarray, exposure: np.ndarray, drawn: np.ndarray, sums: np.ndarray
+) -> None:
+    """sums[inside or outside, clicks or exposure, item]. A row drawn -1 times is on neither side."""
+    for item in range(len(starts) - 1):
+        inside_clicks = inside_exposure = outside_clicks = outside_exposure = 0.0
+        for row in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
+            times, left_out = max(drawn[row], 0), drawn[row] == 0
+            inside_clicks += times * clicks[row]
+            inside_exposure += times * exposure[row]
+            outside_clicks += left_out * clicks[row]
+            outside_exposure += left_out * exposure[row]
+        sums[0, 0, item], sums[0, 1, item] = inside_clicks, inside_exposure
+        sums[1, 0, item], sums[1, 1, item] = outside_clicks, outside_exposure
+
+
+def rates_or_pooled(clicks: np.ndarray, exposure: np.ndarray, fallback: np.ndarray | None = None) -> np.ndarray:
+    pooled = np.full(len(clicks), clicks.sum() / exposure.sum() if exposure.any() else 0.0)
+    return np.minimum(
+        np.divide(clicks, exposure, out=pooled if fallback is None else fallback.copy(), where=exposure > 0), 1.0
+    )
 
 
 class Impressions(Period):
@@ -67,7 +84,13 @@ class Impressions(Period):
 
     def __init__(self, events: dict[str, np.ndarray], items: np.ndarray) -> None:
         """`events["item"]` counts within `items`. Without `propensity`, all rows weigh the same."""
-        self.items, self.item = items, events["item"]
+        # Rows are kept by item, and in an order that does not depend on the file's.
+        self.origin = np.lexsort(
+            [events[name] for name in ("propensity", "position", "click", "item") if name in events]
+        )
+        events = {name: values[self.origin] for name, values in events.items() if name != "time"}
+        self.items, self.item, self.click = items, events["item"], events["click"]
+        self._starts = np.searchsorted(self.item, np.arange(len(items) + 1))
         click, position = events["click"], events.get("position")
         weight = 1 / events["propensity"] if "propensity" in events else np.ones(len(click))
         self.positions = PositionEffects(np.ones(1), np.zeros((1, 1)), True)
@@ -79,7 +102,6 @@ class Impressions(Period):
         self.clicks, self.exposure = (weight * click).astype(np.float32), (weight * self.factor).astype(np.float32)
         self.total_clicks, self.total_exposure = self._by_item(self.clicks), self._by_item(self.exposure)
         self.rates = rates_or_pooled(self.total_clicks, self.total_exposure)
-        self.raw_counts = np.bincount(self.item, minlength=len(items)), self._by_item(click)
         self.logged = self.total_exposure > 0
         scale = np.where(self.logged, self.total_exposure, np.inf)
         self.effective_rows = self.total_exposure**2 / np.maximum(self._by_item(weight * self.exposure), 1e-300)
@@ -95,18 +117,61 @@ class Impressions(Period):
     def _by_item(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.item, values, len(self.items))
 
-    def resampled_sums(self, rng: np.random.Generator) -> np.ndarray:
-        sums = np.zeros((len(self.items), 2, 2))
-        _resample_rows(self.item, self.clicks, self.exposure, random_streams(int(rng.integers(2**63))), sums)
-        return sums
+    @cached_property
+    def choices(self) -> sparse.csr_array:
+        """Rows by items: the clicks, weighted so that the logger's own leanings do not show."""
+        clicked = np.flatnonzero(self.clicks)
+        return sparse.csr_array(
+            (self.clicks[clicked], (clicked, self.item[clicked])), shape=(len(self.item), len(self.items))
+        )
 
-    def resample(self, rng: np.random.Generator) -> np.ndarray:
-        inside, outside = self.resampled_sums(rng).transpose(1, 2, 0)
-        return np.array([rates_or_pooled(*inside), rates_or_pooled(*outside), (inside[1] == 0) | (outside[1] == 0)])
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        drawn = np.empty(len(self.item), np.int8)
+        _draw_rows(random_streams(int(rng.integers(2**63))), drawn)
+        return drawn
+
+    def rates_in(
+        self, drawn: np.ndarray, members: np.ndarray | None = None, fallback: np.ndarray | None = None
+    ) -> np.ndarray:
+        sums = np.empty((2, 2, len(self.items)))
+        _add_rows(
+            self._starts, self.clicks, self.exposure, drawn if members is None else np.where(members, drawn, -1), sums
+        )
+        rates = [
+            rates_or_pooled(sums[side, 0], sums[side, 1], None if fallback is None else fallback[side])
+            for side in (0, 1)
+        ]
+        return np.array([*rates, (sums[:, 1] == 0).any(axis=0)])
 
     def influence(self, sensitivity: np.ndarray) -> np.ndarray:
         """Of a figure that moves with each item's rate by `sensitivity`."""
+        return np.append(sensitivity * self.deviations, self.other_influence(sensitivity))
+
+    def other_influence(self, sensitivity: np.ndarray) -> np.ndarray:
         never_logged = sensitivity[~self.logged] @ self.rates[~self.logged] / 2  # they may all differ one way
         through_positions = self._position_shares.T @ sensitivity @ self.positions.error
         unseen = unseen_clicks(sensitivity * self.logged / np.maximum(self.effective_rows, 1))
-        return np.concatenate([sensitivity * self.deviations, through_positions, [never_logged], unseen])
+        return np.concatenate([through_positions, [never_logged], unseen])
+
+    @cached_property
+    def _buckets(self) -> np.ndarray:
+        return np.random.default_rng(0).integers(_BUCKETS, size=len(self.item), dtype=np.int16)
+
+    def segment_influence(self, segment_of: np.ndarray, sensitivities: np.ndarray) -> np.ndarray:
+        """Rows are independent, so summing them in random buckets keeps the variance and saves the memory."""
+        pair = segment_of.astype(np.int64) * len(self.items) + self.item
+        clicks, exposure = (np.bincount(pair, values, sensitivities.size) for values in (self.clicks, self.exposure))
+        shares = np.bincount(segment_of)[:, None] / len(pair)
+        pull = (shares * sensitivities).ravel() / np.maximum(exposure, 1e-30) * (exposure > 0)
+        residuals = self.clicks - rates_or_pooled(clicks, exposure)[pair] * self.exposure
+        return np.bincount(self._buckets, pull[pair] * residuals, _BUCKETS)
+
+    def history(self, members: np.ndarray) -> dict[str, list]:
+        """Raw counts would credit an item with its position, or with the visitors it was shown to."""
+        shown, clicks, weighted, exposure, squares = (
+            self._by_item(members * values)
+            for values in (1.0, self.click, self.clicks, self.exposure, self.exposure / self.factor * self.exposure)
+        )
+        effective = exposure**2 / np.maximum(squares, 1e-300)
+        corrected = np.column_stack([effective, effective * rates_or_pooled(weighted, exposure)])
+        return {"counts": np.column_stack([shown, clicks]).tolist(), "corrected": corrected.astype(np.float32).tolist()}

@@ -1,6 +1,7 @@
 """Ratings, plays or purchases: a round is a click if a random user has an interaction with the item."""
 
 import numpy as np
+from scipy import sparse
 
 from bandits.core.compiling import entry_point
 from bandits.personal.model import binary_matrix
@@ -37,32 +38,47 @@ _LEFT_OUT = 2**32
 def _add_rows(starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(weights)):
         weight = weights[row]
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in range(starts[row], starts[row + 1] if weight else 0):
             sums[np.uint64(columns[np.uint64(entry)])] += weight
 
 
 class Visitors(Period):
     def __init__(self, user: np.ndarray, item: np.ndarray, hit: np.ndarray) -> None:
-        self.users, user = renumber(user)
+        self.origin, user = renumber(user)
         self.items, item = renumber(item)
-        if len(self.users) < 2:
+        if len(self.origin) < 2:
             raise ValueError("each window needs at least 2 users: some to learn from, and some to score on")
-        self.hits = binary_matrix(user[hit], item[hit], (len(self.users), len(self.items)))
-        self.rates = np.bincount(self.hits.indices, minlength=len(self.items)) / len(self.users)
+        self.hits = binary_matrix(user[hit], item[hit], (len(self.origin), len(self.items)))
+        self.rates = np.bincount(self.hits.indices, minlength=len(self.items)) / len(self.origin)
 
-    def draw_users(self, rng: np.random.Generator) -> np.ndarray:
-        """How often each user is in the resample. Someone is always left out."""
-        count = len(self.users)
+    @property
+    def choices(self) -> sparse.csr_array:
+        return self.hits
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Someone is always left out."""
+        count = len(self.origin)
         while (drawn := np.bincount(rng.integers(count, size=count), minlength=count)).all():
             pass
         return drawn
 
-    def resample(self, rng: np.random.Generator) -> np.ndarray:
+    def rates_in(
+        self, drawn: np.ndarray, members: np.ndarray | None = None, fallback: np.ndarray | None = None
+    ) -> np.ndarray:
         # Drawing a user and looking the item up is exactly a coin flip at the resample's rate.
-        drawn = self.draw_users(rng)
+        weights = np.where(drawn > 0, drawn, _LEFT_OUT) * (1 if members is None else members)
         packed = np.zeros(len(self.items), np.int64)
-        _add_rows(self.hits.indptr, self.hits.indices, np.where(drawn > 0, drawn, _LEFT_OUT), packed)
-        return np.array([packed % _LEFT_OUT / len(drawn), packed // _LEFT_OUT / np.sum(drawn == 0)])
+        _add_rows(self.hits.indptr, self.hits.indices, weights, packed)
+        clicks, users = (np.array(divmod(sums, _LEFT_OUT))[::-1] for sums in (packed, weights.sum(keepdims=True)))
+        return np.where(users > 0, clicks / np.maximum(users, 1), 0.0 if fallback is None else fallback)
+
+    def segment_influence(self, segment_of: np.ndarray, sensitivities: np.ndarray) -> np.ndarray:
+        count = len(self.origin)
+        scores = (self.hits @ sensitivities.T.astype(np.float32))[np.arange(count), segment_of].astype(float)
+        return (scores - scores.mean()) / np.sqrt(count * (count - 1))
+
+    def other_influence(self, sensitivity: np.ndarray) -> np.ndarray:
+        return unseen_clicks(sensitivity / len(self.origin))
 
 
 class Interactions(Bootstrap):
@@ -87,8 +103,6 @@ class Interactions(Bootstrap):
     def influence(self, outcome: Outcome) -> np.ndarray:
         by_user, unseen = np.zeros(int(self.sample_size)), []
         for period, sensitivity in zip(self.periods, self.sensitivities(outcome), strict=True):
-            scores = (period.hits @ sensitivity.astype(np.float32)).astype(float)
-            count = len(scores)
-            by_user[period.users] += (scores - scores.mean()) / np.sqrt(count * (count - 1))
-            unseen.append(unseen_clicks(sensitivity / count))
+            by_user[period.origin] += period.segment_influence(np.zeros(len(period.origin), np.int8), sensitivity[None])
+            unseen.append(period.other_influence(sensitivity))
         return np.concatenate([by_user, *unseen])

@@ -54,15 +54,14 @@ class Log(Bootstrap):
     def __init__(self, dataset: Dataset, windows: int, rounds: int, seed: int) -> None:
         periods = []
         for rows in cut_windows(dataset.events, windows, dataset.name):
-            events = {name: values[rows] for name, values in dataset.events.items() if name != "time"}
-            order = np.lexsort([events[name] for name in ("propensity", "position", "click", "item") if name in events])
-            events = {name: values[order] for name, values in events.items()}  # so the file's order changes nothing
+            events = {name: values[rows] for name, values in dataset.events.items()}
             items = np.arange(len(dataset.items))
             if windows > 1:
                 items, events["item"] = renumber(events["item"])
             periods.append(Impressions(events, items))
         super().__init__(periods, len(dataset.items), rounds, seed)
         self.support = Support(dataset)
+        self._history = history_of(dataset) if windows > 1 else periods[0].history(np.ones(self.support.rows, bool))
         self.summary, self.sample_size = self.support.summary, max(self.support.effective_rows, 2)
         self.notes += self.support.notes + position_notes(periods[0])
 
@@ -78,7 +77,7 @@ class Log(Bootstrap):
         }
 
     def history(self) -> dict[str, list]:
-        return history_of(self.periods, self.item_count)
+        return self._history
 
     def objection(self, shows_gain: bool) -> str:
         if not shows_gain and not all(period.positions.separable for period in self.periods):
@@ -89,12 +88,9 @@ class Log(Bootstrap):
         return self.support.objection(shows_gain)
 
 
-def history_of(periods: list[Impressions], item_count: int) -> dict[str, list]:
-    """Raw counts would credit an item with its position, or with the visitors it was shown to."""
-    sums = np.zeros((4, item_count))
-    for period in periods:
-        sums[:, period.items] += [*period.raw_counts, period.effective_rows, period.effective_rows * period.rates]
-    return {"counts": sums[:2].T.tolist(), "corrected": sums[2:].T.round(6).tolist()}
+def history_of(dataset: Dataset) -> dict[str, list]:
+    whole = Impressions(dataset.events, np.arange(len(dataset.items)))
+    return whole.history(np.ones(len(whole.item), bool))
 
 
 def position_notes(impressions: Impressions) -> list[str]:

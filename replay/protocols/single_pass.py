@@ -14,7 +14,7 @@ from ..data.dataset import Dataset
 from ..outcome import Outcome
 from .base import Protocol
 from .bootstrap import unseen_clicks
-from .impressions import Impressions, rates_or_pooled
+from .impressions import rates_or_pooled
 from .interactions import renumber
 from .log import Support, history_of
 from .simulator import Simulator
@@ -69,7 +69,7 @@ class SinglePass(Protocol):
             np.bincount(self._item, self._click * self._keep), np.bincount(self._item, self._keep)
         )
         self.baseline, self.best_curve = float(self._rates.mean()), self.stops * self._rates.max()
-        self._history = history_of([Impressions(events, np.arange(self._item_count))], self._item_count)
+        self._history = history_of(dataset)
         self._support = Support(dataset)
         self.summary, self.notes = self._support.summary, list(self._support.notes)
         if self.rounds < rounds:

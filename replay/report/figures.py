@@ -30,7 +30,7 @@ def draw_all(findings: Findings) -> dict[str, str]:
 
 def heat_grid(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Relative CTR by policy and clustering, with each entry's background and text colour."""
-    table = findings.table
+    table = findings.table.assign(policy=[cell.heading for cell in findings.cells])
     grid = table.pivot(index="policy", columns="clusters", values="relative_ctr").fillna(0)
     grid = grid.loc[table["policy"].unique(), list(dict.fromkeys(findings.settings.clusters or ()))]
     # The scale starts at no gain and spans at least a quarter, so that noise does not look like a finding.
@@ -73,6 +73,7 @@ def _cluster_count(findings: Findings) -> Axes | None:
     if not findings.clusterings:
         return None
     rows = findings.table.assign(
+        policy=[cell.heading for cell in findings.cells],
         count=[1 if cell.is_flat else len(findings.clusterings[cell.method.source].names) for cell in findings.cells],
         family=[
             "" if cell.is_flat else "shuffled " * cell.method.shuffled + cell.method.kind for cell in findings.cells

@@ -47,8 +47,8 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
         grid=grid,
         fills=fills,
         inks=inks,
-        marks={(cell.policy_name, cell.clusters_name): "tied" for cell in verdict.tied}
-        | {(verdict.best.policy_name, verdict.best.clusters_name): "best"},
+        marks={(cell.heading, cell.clusters_name): "tied" for cell in verdict.tied}
+        | {(verdict.best.heading, verdict.best.clusters_name): "best"},
         leaders=_leaders(findings),
         most_shown=[(titles[item] or dataset.items["item"][item], shares[item]) for item in most_shown],
         contents=dict(zip(findings.clusterings, contents, strict=True)),

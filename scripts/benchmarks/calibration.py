@@ -15,7 +15,7 @@ from replay.settings import resolve
 from .common import print_table
 
 ROUNDS = 2_000
-POLICIES = ["random", "first", "epsilon-greedy:0.1", "ucb1", "thompson"]
+POLICIES = ["first", "epsilon-greedy:0.1", "ucb1", "thompson"]
 Draw = Callable[[np.ndarray, np.random.Generator], pd.DataFrame]
 
 
@@ -26,6 +26,17 @@ def users(count: int) -> Draw:
         # A low rating from everyone keeps users without a click in the data.
         present = pd.DataFrame({"user": range(count), "item": 0, "rating": 0})
         return pd.concat([pd.DataFrame({"user": user, "item": item, "rating": 1}), present])
+
+    return draw
+
+
+def impressions(rows_an_item: int, skew: float) -> Draw:
+    def draw(rates: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+        chances = np.geomspace(1, skew, len(rates))  # the best items are shown least
+        item = rng.choice(len(rates), rows_an_item * len(rates), p=chances / chances.sum())
+        return pd.DataFrame(
+            {"item": item, "click": rng.random(len(item)) < rates[item], "propensity": chances[item] / chances.sum()}
+        )
 
     return draw
 
@@ -80,12 +91,18 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a part of the cases' names")
     options = parser.parse_args()
     unequal, table = np.geomspace(0.3, 0.02, 24), (POLICIES, ["none", "category"])
+    learners = (["epsilon-greedy:0.1", "thompson", "hierarchical"], ["none"])
     a_fifth_apart = np.array([0.12, *np.full(19, (2 - 0.12) / 19)])
     cases = [
         ("200 users, unequal items", users(200), unequal, table),
         ("5,000 users, unequal items", users(5_000), unequal, table),
         ("300 users, all cells equal", users(300), np.full(24, 0.1), table),
         ("5,000 users, two cells 20% apart", users(5_000), a_fifth_apart, (["first", "random"], ["none"])),
+        ("uniform log, 5,000 rows an item", impressions(5_000, 1), unequal / 2, learners),
+        ("skewed log, 5,000 rows an item", impressions(5_000, 8), unequal / 2, learners),
+        ("uniform log, 200 rows an item", impressions(200, 1), unequal / 2, learners),
+        ("skewed log, 200 rows an item", impressions(200, 8), unequal / 2, learners),
+        ("uniform log, 100 equal items", impressions(200, 1), np.full(100, 0.05), learners),
     ]
     print_table(
         ["Data", "Intervals that cover (worst cell)", "Cells' mean error", "Mean half-width", "Sole winner declared"],

@@ -10,7 +10,19 @@ from replay.protocols.simulator import Simulator
 from . import plain_loops, rivals
 from .common import ITEMS, catalogue, print_table
 
-POLICIES = ["random", "first", "epsilon-greedy:0.1", "ucb1", "ucb2:0.5", "bayes-ucb", "thompson"]
+POLICIES = [
+    "random",
+    "first",
+    "epsilon-greedy:0.1",
+    "ucb1",
+    "ucb2:0.5",
+    "bayes-ucb",
+    "thompson",
+    "kl-ucb",
+    "softmax:0.1",
+    "exp3",
+    "hierarchical",
+]
 ROUNDS = 10_000
 
 

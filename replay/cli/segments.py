@@ -1,0 +1,77 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import encoding_option, seed_option
+
+_MEASURES = click.Choice(["sensitivity", "unusualness", "confidence", "significance"])
+
+
+@click.command(short_help="Find the groups of visits that stand out.")
+@click.argument("file")
+@click.option(
+    "--target", required=True, metavar="COLUMN[=VALUE]", help="The outcome; a yes-or-no column needs no value."
+)
+@click.option(
+    "--out", type=Path, metavar="FILE.csv", help="Where to write the rules. A page, FILE.html, goes beside it."
+)
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="A column not to use. Repeatable.")
+@click.option(
+    "--top", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="The most rules to list."
+)
+@click.option(
+    "--objective",
+    "objectives",
+    type=_MEASURES,
+    multiple=True,
+    default=["sensitivity", "unusualness"],
+    show_default=True,
+    help="Give two or more.",
+)
+@click.option(
+    "--min-confidence", type=click.FloatRange(0, 1), metavar="X", help="[default: a tenth above the overall rate]"
+)
+@click.option(
+    "--labels",
+    type=click.IntRange(2, 15),
+    multiple=True,
+    default=[3, 5],
+    show_default=True,
+    metavar="N",
+    help="Fuzzy labels for each column of numbers. Repeatable.",
+)
+@click.option("--even-labels", is_flag=True, help="Space them evenly, and not by quantiles.")
+@click.option(
+    "--evaluations",
+    type=click.IntRange(100, 10**7),
+    default=10_000,
+    show_default=True,
+    metavar="N",
+    help="Rules to try.",
+)
+@seed_option
+@encoding_option
+def segments(file: str, target: str, out: Path | None, **options: Any) -> None:
+    """List short rules that describe the rows of FILE with an unusual share of the target."""
+    from bandits.files import write_text
+
+    from .. import segmenting
+    from ..report.subgroups import PAGE_MARK, readable_rules, render_rules
+    from ..spreadsheets import check_output, write_csv
+    from .terminal import say, show
+
+    page = out and out.with_name(f"{out.stem if out.suffix != '.html' else out.name}.html")
+    check_output(out, file)
+    if page and page.exists() and not (page.is_file() and PAGE_MARK in page.read_text("utf-8", "replace")):
+        raise ValueError(f"the page {page} would replace a file that this command did not write; choose another --out")
+    rules = segmenting.segments(file, target, **options)
+    if out and page:
+        write_text(page, render_rules(Path(file).name, rules))
+        write_csv(out, rules)
+    heading, *notes = rules.attrs["notes"]
+    say([f"{Path(file).name}: {heading}"], style="bold")
+    if len(rules):
+        table = readable_rules(rules)
+        show(table, numeric=table.columns.drop("rule"))
+    say([*notes, *([f"Rules: {out}", f"Page:  {page}"] if out else [])])

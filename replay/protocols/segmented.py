@@ -1,0 +1,166 @@
+"""Bootstrapped replay with one bandit for each segment of visitors, beside the shared bandit."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from clustering.subgroups import Variable, describe_columns
+
+from ..cells import Cell
+from ..data.columns import plain
+from ..data.dataset import Dataset
+from ..outcome import Outcome
+from .base import RESAMPLING, SEGMENTING, Protocol
+from .bootstrap import Bootstrap, sensitivity_of
+from .partitions import Partition, by_column, by_taste
+from .simulator import Simulator
+
+_TRACE_SCALE = 2.0**40  # traces are whole numbers, so that their sum does not depend on how the work was split
+_CACHE_BYTES = 400 * 2**20
+
+
+class Segmented(Protocol):
+    def __init__(self, shared: Bootstrap, dataset: Dataset, how: str) -> None:
+        super().__init__(shared.rounds, shared.seed)
+        for name in ("name", "summary", "baseline", "best_curve", "sample_size", "notes"):
+            setattr(self, name, getattr(shared, name))
+        self.method = (
+            f"{shared.method} In a cell with segments, each segment has its own bandit, which meets its share of "
+            "the visitors. Segments that are searched for are found anew in each replicate, from its resample alone."
+        )
+        self._shared, (self._period,) = shared, shared.periods
+        self._variables = [variable.at(self._period.origin) for variable in self._usable(dataset, how)]
+        self._fixed = None if how == "auto" else by_column(self._variables[0])
+        self._worlds: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        # What an export serves: found on all the data, and so never used in a figure.
+        self.final = self._partition(
+            np.ones(len(self._period.origin), int), np.random.default_rng([self.seed, SEGMENTING])
+        )
+        sizes = Counter(self.final.labels(self._variables).tolist())
+        listed = "; ".join(
+            f"{segment.name} ({sizes[number] / sizes.total():.0%})"
+            for number, segment in enumerate(self.final.segments)
+            if sizes[number]
+        )
+        self.notes.append(
+            f"Segments{'' if self._fixed else ' found on all the data'}, the first that fits deciding: {listed}."
+        )
+
+    def _usable(self, dataset: Dataset, how: str) -> list[Variable]:
+        if dataset.visitors is None or not len(dataset.visitors.columns):
+            raise ValueError(
+                "--segments needs something known about the visitors: a --users file, or further columns in a log"
+            )
+        columns = [name for name in dataset.visitors if how == "auto" or plain(name) == plain(how)]
+        if not columns:
+            raise ValueError(
+                f"--segments {how}: the visitors have no such column; they have {', '.join(dataset.visitors)}"
+            )
+        variables, left_out = describe_columns(dataset.visitors[columns])
+        if dataset.kind == "log":
+            of_items = [
+                variable.name
+                for variable in variables
+                if _follows_from(variable, dataset.events["item"])
+                or _follows_from(variable, dataset.events["click"].astype(int))
+            ]
+            variables, left_out = (
+                [variable for variable in variables if variable.name not in of_items],
+                left_out + of_items,
+            )
+        if not variables:
+            raise ValueError(
+                f"--segments {how}: no column divides the visitors; each is constant, an ID, or given by the item or the click"
+            )
+        if left_out:
+            self.notes.append(
+                f"Not used for segments, as IDs or as given by the item or the click: {', '.join(left_out)}."
+            )
+        return variables
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_worlds": {}}
+
+    def _partition(self, drawn: np.ndarray, rng: np.random.Generator) -> Partition:
+        if self._fixed:
+            return self._fixed
+        inside = np.flatnonzero(drawn)
+        return by_taste([variable.at(inside) for variable in self._variables], self._period.choices[inside], rng)
+
+    def _world(self, replicate: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each visitor's segment, and each segment's rates. The resample is the one that shared cells get."""
+        if (world := self._worlds.get(replicate)) is None:
+            drawn = self._period.draw(np.random.default_rng([self.seed, RESAMPLING, replicate, 0]))
+            labels = self._partition(drawn, np.random.default_rng([self.seed, SEGMENTING, replicate + 1])).labels(
+                self._variables
+            )
+            labels = (np.cumsum(np.bincount(labels) > 0, dtype=np.int8) - 1)[labels]
+            overall = self._period.rates_in(drawn)
+            rates = [self._period.rates_in(drawn, labels == segment, overall) for segment in range(labels.max() + 1)]
+            world = labels, np.array(rates, np.float32)
+            if len(self._worlds) * (labels.nbytes + world[1].nbytes) < _CACHE_BYTES:
+                self._worlds[replicate] = world
+        return world
+
+    def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
+        if not cell.segments:
+            return self._shared.play(cell, labels, replicates)
+        simulator = Simulator(cell, labels, len(self._period.items))
+        return Outcome.join([self._play_replicate(simulator, replicate) for replicate in replicates])
+
+    def _play_replicate(self, simulator: Simulator, replicate: int) -> Outcome:
+        segment_of, rates = self._world(replicate)
+        shares = np.bincount(segment_of) / len(segment_of)
+        arrivals = np.random.default_rng([self.seed, SEGMENTING, replicate + 1, 1]).multinomial(
+            np.diff(self.stops, prepend=0), shares
+        )
+        played = [
+            self._shared.play_once(simulator, rates[segment], arrivals[:, segment], replicate, segment)
+            for segment in range(len(shares))
+        ]
+        earned, picks, totals = (np.array(part) for part in zip(*played, strict=True))
+        trace = self._period.segment_influence(segment_of, np.array([sensitivity_of(own) for own in picks]))
+        outcome = self._shared.outcome(
+            earned.sum(axis=0, keepdims=True), picks.sum(axis=0), totals.sum(axis=0, keepdims=True)
+        )
+        return Outcome(
+            outcome.curves,
+            outcome.scores,
+            outcome.picks,
+            outcome.measures,
+            np.rint(trace * _TRACE_SCALE).astype(np.int64),
+        )
+
+    def influence(self, outcome: Outcome) -> np.ndarray:
+        sensitivity = sensitivity_of(outcome.picks)
+        if len(outcome.traces):
+            sampled = outcome.traces / (_TRACE_SCALE * len(outcome.scores))
+        else:
+            sampled = self._period.segment_influence(np.zeros(len(self._period.origin), np.int8), sensitivity[None])
+        return np.append(sampled, self._period.other_influence(sensitivity))
+
+    def shortfall(self, outcome: Outcome) -> float:
+        return self._shared.shortfall(outcome)
+
+    def objection(self, shows_gain: bool) -> str:
+        return self._shared.objection(shows_gain)
+
+    def columns(self, outcome: Outcome) -> dict[str, float]:
+        return self._shared.columns(outcome)
+
+    def history(self) -> dict[str, list] | None:
+        return self._shared.history()
+
+    def segments(self) -> list[dict[str, Any]]:
+        labels = self.final.labels(self._variables)
+        return [
+            segment._asdict() | {"history": self._period.history(labels == number)}
+            for number, segment in enumerate(self.final.segments)
+        ]
+
+
+def _follows_from(variable: Variable, cause: np.ndarray) -> bool:
+    value_of = np.zeros(cause.max() + 1, np.int32)
+    value_of[cause] = variable.codes
+    return bool((value_of[cause] == variable.codes).all())

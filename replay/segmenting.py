@@ -1,0 +1,91 @@
+"""Which rows of a table of visits have an unusual share of some outcome."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from clustering.subgroups import Variable, describe_columns, discover
+
+from .data.columns import Wanted, plain
+from .data.reading import Source, read_table
+from .data.table import FALSE, TRUE
+
+COLUMNS = [
+    "rule",
+    "rows",
+    "confidence",
+    "sensitivity",
+    "unusualness",
+    "significance",
+    "rate",
+    "lift",
+    "held_out_rate",
+    "held_out_p",
+]
+_MOST_CLASSES = 100
+
+
+def segments(
+    table: Source, target: str, *, ignore: Any = (), encoding: str | None = None, **search: Any
+) -> pd.DataFrame:
+    """Rules for `target`, written COLUMN or COLUMN=VALUE. Further options are those of `clustering.subgroups.discover`.
+
+    What to know about the result is in `.attrs["notes"]`, and the overall rate in `.attrs["base_rate"]`.
+    """
+    column, _, value = (part.strip() for part in target.partition("="))
+    read = read_table(table, Wanted(["_target"], others=True, renamed={"_target": column}), encoding)
+    frame = pd.DataFrame({role: read.text(role) for role in read.columns})
+    outcome = Variable.of(read.headers["_target"], frame.pop("_target"))
+    for name in [ignore] if isinstance(ignore, str) else ignore:
+        if not (matches := [own for own in frame if plain(own) == plain(name)]):
+            raise ValueError(f"--ignore {name}: {read.source} has no such column")
+        frame = frame.drop(columns=matches)
+    classes, wanted, label = _classes(outcome, value, read.source)
+    known = classes >= 0
+    variables, ids = describe_columns(frame[known])
+    if not variables:
+        raise ValueError(f"{read.source} has no column beside {outcome.name!r} that could describe a group")
+    found = discover(variables, classes[known], wanted, **search)
+    base = float(np.mean(classes[known] == wanted))
+    result = pd.DataFrame(
+        [asdict(group) | {"rule": group.rule, "lift": group.rate / base} for group in found], columns=COLUMNS
+    )
+    notes = [f"{label} in {base:.2%} of {known.sum():,} rows."]
+    if not known.all():
+        notes.append(f"{np.sum(~known):,} rows without a value for {outcome.name} are left out.")
+    if ids:
+        notes.append(f"Left out as ID-like: {', '.join(ids)}.")
+    notes.append(
+        "Each rule was confirmed on rows that the search did not see."
+        if found
+        else "No rule held on the rows that the search did not see."
+    )
+    result.attrs.update(notes=notes, base_rate=base)
+    return result
+
+
+def _classes(outcome: Variable, value: str, source: str) -> tuple[np.ndarray, int, str]:
+    """Each row's class (-1 if missing), the wanted one, and its name."""
+    words = pd.Series(outcome.words)
+    present = words[words != ""]
+    yes_or_no = present.isin(TRUE + FALSE).all() and value.casefold() in ("", *TRUE, *FALSE)
+    if yes_or_no:
+        matches = words.isin(FALSE if value.casefold() in FALSE else TRUE).to_numpy()
+    elif not value:
+        listed = ", ".join(outcome.spellings[present.index[:8]]) + (", ..." if len(present) > 8 else "")
+        raise ValueError(
+            f"{outcome.name!r} is not a yes-or-no column, so name a value: --target {outcome.name}=VALUE, of {listed}"
+        )
+    elif outcome.numbers is not None:
+        matches = outcome.numbers == pd.to_numeric(value.replace(",", "."), errors="coerce")
+    else:
+        matches = outcome.words == value.casefold()
+    if not matches.any() or matches.sum() == len(present):
+        raise ValueError(
+            f"{source}: {'every' if matches.any() else 'no'} row has {outcome.name} = {value or 'true'}, so no group can stand out"
+        )
+    others = 1 if yes_or_no or len(words) > _MOST_CLASSES else 1 + np.arange(len(words))
+    by_word = np.where(matches, 0, np.where(words == "", -1, others))
+    return by_word[outcome.codes], 0, f"{outcome.name} = {outcome.spellings[matches][0]}"
