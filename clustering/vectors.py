@@ -23,7 +23,8 @@ def by_vectors(items: pd.DataFrame, count: int, seed: int) -> Clusters:
     known, points = _points(items)
     if len(points) < max(count, len(items) / 2):
         raise ValueError(
-            f"vectors:{count} needs embeddings (--vectors FILE), but only {len(points):,} of {len(items):,} items have one"
+            f"vectors:{count} needs embeddings (--vectors FILE), but only {len(points):,} of {len(items):,} "
+            "items have one"
         )
     model = fit_kmeans(points, count, seed)
 

@@ -47,11 +47,13 @@ def estimate(
     notes = [f"{dataset.name}: {support.summary}.", *dataset.notes, *support.notes[:-1], *position_notes(terms.model)]
     notes.append(
         f"Support: the effective sample size for this target is {effective:,.0f} of {support.rows:,} rows, "
-        f"{support.never_logged:,} items were never logged, and the log says nothing about {unsupported:.1%} of the target's picks."
+        f"{support.never_logged:,} items were never logged, and the log says nothing about {unsupported:.1%} "
+        "of the target's picks."
     )
     if unsupported:
         notes.append(
-            "For those picks ips counts no click, snips assumes the rate of the other picks, and dm and dr the log's pooled rate."
+            "For those picks ips counts no click, snips assumes the rate of the other picks, and dm and dr "
+            "the log's pooled rate."
         )
     if (clicks := effective * table["ctr"][1]) < 30:
         notes.append(
@@ -92,7 +94,8 @@ def _align(listed: pd.Series | None, dataset: Dataset) -> np.ndarray:
     shares = listed.reindex(known.append(listed.index.difference(known)), fill_value=0.0).to_numpy()
     if not shares[: len(known)][dataset.popularity > 0].any():
         raise ValueError(
-            f"{dataset.name} never showed an item that the target picks, such as {listed.idxmax()!r}; IDs are compared as text"
+            f"{dataset.name} never showed an item that the target picks, such as {listed.idxmax()!r}; IDs are "
+            "compared as text"
         )
     return shares
 
@@ -130,7 +133,7 @@ class Terms:
         figures = {
             "ips": (weighted.mean(), weighted.var() / count),
             "snips": (snips, np.square(ratio * (self.click - snips)).sum() / ratio.sum() ** 2 + unlogged**2),
-            "dm": (direct, np.square(model.influence(self.shares)).sum()),
+            "dm": (direct, np.square([*(self.shares * model.deviations), *model.model_influence(self.shares)]).sum()),
             "dr": (doubly_robust.mean(), doubly_robust.var() / count + unlogged**2),
         }
         one_click = np.square(ratio).sum() / ratio.sum() / count

@@ -91,7 +91,8 @@ def _choose(cells: list[dict], asked: dict[str, str | None], folder: Path) -> di
         matching = [cell for cell in cells if wanted is None or cell[key].lower() == wanted.lower()]
         if not matching:
             raise ValueError(
-                f"the run in {folder} has no {key} {wanted!r}; it has {', '.join(dict.fromkeys(cell[key] for cell in cells))}"
+                f"the run in {folder} has no {key} {wanted!r}; it has "
+                f"{', '.join(dict.fromkeys(cell[key] for cell in cells))}"
             )
         cells = matching
     return cells[0]

@@ -84,7 +84,8 @@ def _classes(outcome: Variable, value: str, source: str) -> tuple[np.ndarray, in
         matches = outcome.words == value.casefold()
     if not matches.any() or matches.sum() == len(present):
         raise ValueError(
-            f"{source}: {'every' if matches.any() else 'no'} row has {outcome.name} = {value or 'true'}, so no group can stand out"
+            f"{source}: {'every' if matches.any() else 'no'} row has {outcome.name} = {value or 'true'}, so "
+            "no group can stand out"
         )
     others = 1 if yes_or_no or len(words) > _MOST_CLASSES else 1 + np.arange(len(words))
     by_word = np.where(matches, 0, np.where(words == "", -1, others))

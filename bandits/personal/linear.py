@@ -49,7 +49,10 @@ class Ease(Model):
         size = min(users, items)
         if size <= cls._LIMIT:
             return ""
-        return f"ease would invert a {size:,} x {size:,} matrix, and its limit is {cls._LIMIT:,}; use svd, item-knn or taste"
+        return (
+            f"ease would invert a {size:,} x {size:,} matrix, and its limit is {cls._LIMIT:,}; use svd, item-knn "
+            "or taste"
+        )
 
     @classmethod
     def learn(cls, training: Training, *settings: Any) -> Parts:

@@ -39,7 +39,8 @@ def parse_recipe(name: str) -> Recipe | None:
         return None
     if len(words) > kind.most_settings:
         raise ValueError(
-            f"policy {name!r}: {kind.name} takes {f'at most {kind.most_settings}' if kind.most_settings else 'no'} settings"
+            f"policy {name!r}: {kind.name} takes "
+            f"{f'at most {kind.most_settings}' if kind.most_settings else 'no'} settings"
         )
     try:
         settings = tuple(map(int if kind.whole_settings else float, words))

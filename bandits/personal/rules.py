@@ -69,7 +69,8 @@ class Rules(Model):
     def caveat(self) -> str:
         bounded = self.parts["bounded"]
         return (
-            f"rules: Apriori was cut short in {bounded} of {len(self._norms)} groups, which keep only their shorter rules."
+            f"rules: Apriori was cut short in {bounded} of {len(self._norms)} groups, which keep only their "
+            "shorter rules."
             if bounded
             else ""
         )
@@ -110,7 +111,10 @@ class Rules(Model):
             return f"rule: follows {antecedent} (support {support:.2f}, confidence {confidence:.2f})"
         if score:
             telling = np.argsort(-parts["cluster_centres"][parts["clusters"][item]])[:2]
-            return f"no rule, so the nearest cluster of items: {', '.join(parts['category_names'][column] for column in telling)}"
+            return (
+                "no rule, so the nearest cluster of items: "
+                f"{', '.join(parts['category_names'][column] for column in telling)}"
+            )
         return ""
 
 

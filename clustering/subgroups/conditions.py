@@ -13,7 +13,12 @@ _MISSING = ["", "nan", "<na>", "nat"]
 _NO_NUMBER = [*_MISSING, "na", "n/a", "null", "none", "?", "-"]
 _MOST_VALUES, _FEW_VALUES, _DOMINANT_SHARE = 50, 10, 0.2
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid))$|[a-z](Id|ID)$")
-_WORDS = {2: ["low", "high"], 3: ["low", "medium", "high"], 5: ["very low", "low", "medium", "high", "very high"]}
+_WORDS = {
+    2: ["low", "high"],
+    3: ["low", "medium", "high"],
+    4: ["very low", "low", "high", "very high"],
+    5: ["very low", "low", "medium", "high", "very high"],
+}
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ def conditions_for(variable: Variable, labels: Sequence[int] = (3, 5), even: boo
     if len(values) > 3:
         rest = ~crisp if len(values) > _FEW_VALUES else crisp
         for size in labels:
-            steps = np.linspace(0, 1, size)
+            steps = np.linspace(0, 1, size) if even else (np.arange(size) + 0.5) / size
             peaks = (
                 values[0] + steps * np.ptp(values)
                 if even

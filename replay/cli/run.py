@@ -23,12 +23,14 @@ from .options import item_options, table_options, users_option
     "--clusters",
     multiple=True,
     metavar="NAME",
-    help="none, category, kmeans:K, lda:K, column:NAME, vectors:K, art1:V, or the control shuffled:CLUSTERING. Repeatable.",
+    help="none, category, kmeans:K, lda:K, column:NAME, vectors:K, art1:V, or the control shuffled:CLUSTERING. "
+    "Repeatable.",
 )
 @click.option(
     "--protocol",
     metavar="NAME",
-    help="interactions, log, personal or top-n; to compare with papers, single-pass or bred-published. [default: from the columns]",
+    help="interactions, log, personal or top-n; to compare with papers, single-pass or bred-published. [default: "
+    "from the columns]",
 )
 @click.option("--experiment", metavar="FILE.toml", help="Settings from a file; flags override it.")
 @click.option("--min-rating", type=float, metavar="X", help="Only ratings of X or more count as clicks.")

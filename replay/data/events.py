@@ -22,7 +22,10 @@ def read_events(name: str, table: Table, kind: str | None, with_visitors: bool) 
 
 
 def _kind_from_columns(table: Table) -> str:
-    choose = "Choose --protocol log if each row is an item that was shown, or --protocol interactions if it is one that a user chose"
+    choose = (
+        "Choose --protocol log if each row is an item that was shown, or --protocol interactions if it is one "
+        "that a user chose"
+    )
     if "click" not in table:
         if "propensity" in table or "user" not in table:
             raise ValueError(

@@ -45,7 +45,8 @@ class World:
                 field.type is int and value != int(float(value))
             ):
                 raise ValueError(
-                    f"world: {field.name} must be a {'whole ' * (field.type is int)}number from {low:,} to {high:,}, not {value!r}"
+                    f"world: {field.name} must be a {'whole ' * (field.type is int)}number from {low:,} to "
+                    f"{high:,}, not {value!r}"
                 )
             object.__setattr__(self, field.name, int(float(value)) if field.type is int else float(value))
 

@@ -65,7 +65,10 @@ class Bootstrap(Protocol):
         """Rows drawn with replacement from all the data click at its rates, for learning and scoring alike."""
         self._as_published, self.name = True, "bred-published"
         self.caveat = "BRED as published scores a policy on the rows it learnt from, and overstates every learner."
-        self.method = f"{self.caveat} It is here for comparison with papers (Mary, Preux and Nicol, 2014), without their jitter, which applies to contexts."
+        self.method = (
+            f"{self.caveat} It is here for comparison with papers (Mary, Preux and Nicol, 2014), without their "
+            "jitter, which applies to contexts."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_resamples": {}}
@@ -100,7 +103,7 @@ class Bootstrap(Protocol):
     def play_once(
         self, simulator: Simulator, rates: np.ndarray, stretches: np.ndarray, *stream: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What each stretch earned, the picks in each half of the run, and each row of `rates` summed over the picks."""
+        """What each stretch earned, the picks in each half, and each row of `rates` summed over the picks."""
         simulator.start(self.seed, *stream)
         simulator.set_rates(rates)
         halves = np.ascontiguousarray(stretches[: self._halfway]), np.ascontiguousarray(stretches[self._halfway :])

@@ -80,7 +80,7 @@ def rates_or_pooled(clicks: np.ndarray, exposure: np.ndarray, fallback: np.ndarr
 
 
 class Impressions(Period):
-    """An item's rate is its weighted clicks over its weighted exposure, a row's exposure being its position's factor."""
+    """An item's rate is its weighted clicks over its weighted exposure: the factors of its rows' positions."""
 
     def __init__(self, events: dict[str, np.ndarray], items: np.ndarray) -> None:
         """`events["item"]` counts within `items`. Without `propensity`, all rows weigh the same."""
@@ -147,11 +147,14 @@ class Impressions(Period):
         """Of a figure that moves with each item's rate by `sensitivity`."""
         return np.append(sensitivity * self.deviations, self.other_influence(sensitivity))
 
-    def other_influence(self, sensitivity: np.ndarray) -> np.ndarray:
+    def model_influence(self, sensitivity: np.ndarray) -> np.ndarray:
         never_logged = sensitivity[~self.logged] @ self.rates[~self.logged] / 2  # they may all differ one way
         through_positions = self._position_shares.T @ sensitivity @ self.positions.error
+        return np.append(through_positions, never_logged)
+
+    def other_influence(self, sensitivity: np.ndarray) -> np.ndarray:
         unseen = unseen_clicks(sensitivity * self.logged / np.maximum(self.effective_rows, 1))
-        return np.concatenate([through_positions, [never_logged], unseen])
+        return np.append(self.model_influence(sensitivity), unseen)
 
     @cached_property
     def _buckets(self) -> np.ndarray:

@@ -25,7 +25,8 @@ class Support:
         self.summary = f"{self.rows:,} impressions, {self.clicks:,.0f} clicks, {self.items:,} items"
         self.notes = [note] if note else []
         self.notes.append(
-            f"Support: the effective sample size is {self.effective_rows:,.0f} of {self.rows:,} rows, and {self.never_logged:,} items were never logged."
+            f"Support: the effective sample size is {self.effective_rows:,.0f} of {self.rows:,} rows, and "
+            f"{self.never_logged:,} items were never logged."
         )
 
     def objection(self, shows_gain: bool) -> str:
@@ -99,8 +100,10 @@ def position_notes(impressions: Impressions) -> list[str]:
         return []
     if not impressions.positions.separable:
         return [
-            "Some items kept to positions that the others never had, so their rates are confounded with position; the intervals allow for that."
+            "Some items kept to positions that the others never had, so their rates are confounded with "
+            "position; the intervals allow for that."
         ]
     return [
-        f"Rates are stated at the log's average position; its {len(factors)} positions multiply them by {factors.min():.2f} to {factors.max():.2f}."
+        f"Rates are stated at the log's average position; its {len(factors)} positions multiply them by "
+        f"{factors.min():.2f} to {factors.max():.2f}."
     ]

@@ -75,14 +75,16 @@ class _PerUser(Protocol):
             )
         if rounds > self.item_count:
             raise ValueError(
-                f"{rounds:,} recommendations without repeats need that many items, and there are {self.item_count:,}; lower --rounds"
+                f"{rounds:,} recommendations without repeats need that many items, and there are "
+                f"{self.item_count:,}; lower --rounds"
             )
         self.summary = f"{self.user_count:,} users, {self.item_count:,} items, {self.histories.hits.nnz:,} interactions"
 
     def check(self, cell: Cell) -> None:
         if cell.own_code:
             raise ValueError(
-                f"{cell.policy_name}: a plain-Python policy cannot start from the population, as --protocol {self.name} needs"
+                f"{cell.policy_name}: a plain-Python policy cannot start from the population, as --protocol "
+                f"{self.name} needs"
             )
         if isinstance(cell.policy, Recipe):
             cell.policy.check(self.user_count, self.item_count, self.histories.attributes is not None)

@@ -71,7 +71,8 @@ class Segmented(Protocol):
             )
         if not variables:
             raise ValueError(
-                f"--segments {how}: no column divides the visitors; each is constant, an ID, or given by the item or the click"
+                f"--segments {how}: no column divides the visitors; each is constant, an ID, or given by the "
+                "item or the click"
             )
         if left_out:
             self.notes.append(

@@ -46,7 +46,7 @@ def labels_for(rates: np.ndarray) -> np.ndarray:
 
 
 def online_ctr(cell: Cell, rates: np.ndarray) -> float:
-    simulator, replicates = Simulator(cell, None if cell.is_flat else labels_for(rates), len(rates)), 3_000
+    simulator, replicates = Simulator(cell, None if cell.is_flat else labels_for(rates), len(rates)), 2_000
     clicks = 0.0
     for replicate in range(replicates):
         simulator.start(10**6, replicate)
@@ -59,6 +59,7 @@ def evaluate(draw: Draw, rates: np.ndarray, cells: tuple[list[str], list[str]], 
     """The results, and the sole winner's policy if there is one."""
     items = pd.DataFrame({"item": range(len(rates)), "category": labels_for(rates)})
     settings = {"policies": cells[0], "clusters": cells[1], "rounds": ROUNDS, "seed": seed, "jobs": 1}
+    settings["replicates"] = 100 if len(cells[0]) == 2 else 30  # the default where power is measured
     data = draw(rates, np.random.default_rng(seed))
     settings["min_rating"] = 1 if "rating" in data else None
     findings = conduct(resolve({"data": data, "items": items, **settings}))

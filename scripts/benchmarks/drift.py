@@ -40,6 +40,7 @@ if __name__ == "__main__":
                 label=policy,
             )
             print(
-                f"{policy}: CTR {rate(curves[policy])[:20].mean():.3f} before the change, {rate(curves[policy])[20:].mean():.3f} after"
+                f"{policy}: CTR {rate(curves[policy])[:20].mean():.3f} before the change, "
+                f"{rate(curves[policy])[20:].mean():.3f} after"
             )
         (ROOT / "docs/drift.svg").write_text(to_svg(axes))

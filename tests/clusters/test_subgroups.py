@@ -49,7 +49,7 @@ def test_a_planted_subgroup_is_found_alone_with_its_measures(rows, rates):
 
 def test_a_second_separate_subgroup_is_listed_too():
     table = visits(20_000)
-    table["click"] |= (table["spent"] > 0) & (table["device"] == "tablet") & (np.arange(len(table)) % 4 == 0)
+    table["click"] |= (table["spent"] > 0) & (table["device"] == "tablet") & (np.arange(len(table)) % 2 == 0)
     assert replay.segments(table, "click")["rule"].tolist() == [
         "device = mobile AND source = search",
         "device = tablet AND spent > 0",
@@ -88,7 +88,7 @@ def test_fuzzy_labels_follow_the_quantiles_or_are_even():
     variable = Variable.of("x", pd.Series([*range(1, 21), 1_000]))
     low, medium, high = conditions_for(variable, [3])
     assert (low.text, high.text) == ("x is low (< 11)", "x is high (> 11)")
-    assert medium.membership(variable)[[0, 5, 10, 20]].tolist() == [0, 0.5, 1, 0]
+    assert medium.membership(variable)[[3, 6, 10, 20]].tolist() == pytest.approx([0, 3 / 7, 1, 0])
     assert conditions_for(variable, [3], even=True)[1].peak == 500.5
 
 
@@ -97,7 +97,7 @@ def test_fuzzy_confidence_weighs_rows_by_membership():
     click = np.random.default_rng(0).random(len(x)) < x / 100
     rule = replay.segments(pd.DataFrame({"x": x, "click": click}), "click", labels=[3]).iloc[0]
     assert rule["rule"] == "x is high (> 50)" and rule["confidence"] == pytest.approx(
-        np.average(click, weights=np.maximum(x - 50, 0))
+        np.average(click, weights=np.clip(x - 50, 0, 33.35))
     )
 
 
