@@ -12,12 +12,12 @@ from ..policy import CountingPolicy
 _REFIT_GROWTH = 1.1
 # The rounds still to come are taken to be a share of those so far, plus a head start. The guess swings
 # from refit to refit, so that a prior that is a little off neither stops the search nor never ends it.
-_FUTURE_SHARE, _HEAD_START, _SWING = 0.55, 2_000.0, 1.3
+_FUTURE_SHARE, _HEAD_START, _SWING = 0.55, 2_000.0, 1.1
 _GOLDEN_STEP = (math.sqrt(5) - 1) / 2
 # Boldness rises once trying every item has become cheap: when uniform picks would have earned this many
 # clicks an item. The padding keeps a small catalogue from counting as cheap after a handful of clicks.
-_BOLDNESS, _LATE_BOLDNESS, _CHEAP_AT, _PADDING = 0.6, 0.65, 0.06, 3_500.0
-_CLUSTER_BOLDNESS, _CLUSTER_REACH = 0.7, 0.12
+_LATE_BOLDNESS, _CHEAP_AT, _PADDING = 0.6, 0.06, 3_500.0
+_ITEM_OPTIMISM, _CLUSTER_OPTIMISM, _CLUSTER_REACH = 1.6, 3.2, 0.12
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,14 @@ def _replan(node: Node, rng: Rng) -> None:
         pool.jitter = 1.0 + 1e-9 * math.log(uniform(rng)) / max(pool.size, 1.0)
         pool.hope = _hope(node, pool) if node.pool_count > 1 else node.mean
     ripeness = (node.total * node.mean / (items + _PADDING) / _CHEAP_AT) ** 2
-    node.boldness = _BOLDNESS + _LATE_BOLDNESS * ripeness / (1.0 + ripeness)
+    node.boldness = _LATE_BOLDNESS * ripeness / (1.0 + ripeness)
     ranking.rebracket(node, _bracket)
+
+
+@inlined
+def _optimism(future: float) -> float:
+    """From ln(1 + rounds to come / rounds known). Like a Gittins index, it is slow to start and then grows in step."""
+    return future * future / (future + 10.0)
 
 
 @inlined
@@ -83,7 +89,10 @@ def _hope(node: Node, pool: Pool) -> float:
     """An optimistic mean for the cluster. Knowing it is worth more, the more items it has to try."""
     count = node.cluster_strength + pool.shown
     reach = min(2.0 * node.window, _CLUSTER_REACH * pool.size * node.item_strength)
-    return _upper(pooling.cluster_mean(node, pool), count, _CLUSTER_BOLDNESS * math.log1p(reach / count)) * pool.jitter
+    return (
+        _upper(pooling.cluster_mean(node, pool), count, _CLUSTER_OPTIMISM * _optimism(math.log1p(reach / count)))
+        * pool.jitter
+    )
 
 
 @inlined
@@ -96,6 +105,7 @@ def _index(node: Node, group: Group) -> float:
 def _bracket(node: Node, group: Group) -> tuple[float, float]:
     if not node.horizon:  # a refit is due before the next pick
         return 0.0, 0.0
-    group.rate = node.boldness * math.log1p(node.window / (node.item_strength + group.shown))
+    future = math.log1p(node.window / (node.item_strength + group.shown))
+    group.rate = _ITEM_OPTIMISM * _optimism(future) + node.boldness * future
     index = _index(node, group)
     return index, index

@@ -12,18 +12,19 @@ REPLICATES = 200
 # None of these worlds was used to choose the policy's constants.
 WORLDS = [
     *(
-        World(items=items, ctr=ctr, clusters=min(20, items // 3), seed=101)
+        World(items=items, ctr=ctr, clusters=min(20, items // 3), seed=202)
         for items in (10, 300, 5_000, 100_000)
         for ctr in (0.002, 0.03, 0.3)
     ),
-    World(items=10_000, ctr=0.01, cluster_share=0.9, seed=101),
-    World(items=2_000, ctr=0.05, cluster_share=0, seed=101),
+    World(items=10_000, ctr=0.01, cluster_share=0.9, seed=202),
+    World(items=2_000, ctr=0.05, cluster_share=0, seed=202),
 ]
 
 
 def compare(name: str, data: object, rounds: int) -> list[str]:
     settings = {"rounds": rounds, "replicates": REPLICATES}
     best = replay.run(data, policies=TEXTBOOK, clusters=["none", "category"], **settings).iloc[0]
+    settings["replicates"] *= 3 if rounds <= 10_000 else 1  # ratios between its own cells are noisy
     ours = replay.run(data, policies="hierarchical", clusters=["none", "category", "shuffled:category"], **settings)
     flat, clustered, shuffled = ours.set_index("clusters")["relative_ctr"][["none", "category", "shuffled:category"]]
     return [
