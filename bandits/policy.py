@@ -14,6 +14,7 @@ class Policy:
     """A rule for choosing among arms. It holds settings only; a `Bandit` holds what is learnt."""
 
     name: ClassVar[str]
+    has_rule: ClassVar[bool] = True  # without one, the engine picks uniformly
     learns: ClassVar[bool] = True
     # A policy that draws nothing at random would give every request the same arm until feedback came.
     counts_pending: ClassVar[bool] = False

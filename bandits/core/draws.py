@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .compiling import inlined, outlined
+from .compiling import inlined
 from .layout import Rng
 
 
@@ -54,16 +54,52 @@ def exponential(rng: Rng) -> float:
     return -math.log(uniform(rng))
 
 
-@outlined
-def beta_depth(rng: Rng, a: float, b: float) -> float:
-    """-ln(1 - X) for X from Beta(a, b), where a, b >= 1, by Cheng's (1978) rejection method."""
-    if a == 1.0:
-        return exponential(rng) / b
-    total = a + b
-    scale = 1.0 / math.sqrt(1.0 + 2.0 * (a - 1.0) * (b - 1.0) / ((a - 1.0) + (b - 1.0)))
+def _ziggurat_edges() -> np.ndarray:
+    """The widths of 128 layers of equal area under exp(-x^2 / 2), from Marsaglia and Tsang (2000)."""
+    start, area = 3.442619855899, 9.91256303526217e-3
+    edges = [area / math.exp(-0.5 * start**2), start]
+    while len(edges) < 128:
+        edges.append(math.sqrt(-2.0 * math.log(area / edges[-1] + math.exp(-0.5 * edges[-1] ** 2))))
+    return np.array([*edges, 0.0])
+
+
+_EDGES = _ziggurat_edges()
+_HEIGHTS = np.exp(-0.5 * _EDGES**2)
+
+
+@inlined
+def normal(rng: Rng) -> float:
     while True:
-        u = uniform(rng)
-        step = scale * math.log(u / (1.0 - u))
-        w = a * math.exp(step)
-        if total * math.log(total / (b + w)) + a * step >= math.log(4.0 * u * (1.0 - u) * uniform(rng)):
-            return math.log1p(w / b)
+        word = bits(rng)
+        layer = word & np.uint64(127)
+        above = layer + np.uint64(1)
+        x = (2.0 * to_unit(word) - 1.0) * _EDGES[layer]
+        if abs(x) < _EDGES[above]:
+            return x
+        if layer == 0:
+            while True:
+                beyond = exponential(rng) / _EDGES[1]
+                if 2.0 * exponential(rng) > beyond * beyond:
+                    return math.copysign(_EDGES[1] + beyond, x)
+        if _HEIGHTS[layer] + uniform(rng) * (_HEIGHTS[above] - _HEIGHTS[layer]) < math.exp(-0.5 * x * x):
+            return x
+
+
+@inlined
+def gamma(rng: Rng, shape: float) -> float:
+    """Marsaglia and Tsang's method, for shapes of 1 or more."""
+    centre = shape - 1.0 / 3.0
+    scale = 1.0 / math.sqrt(9.0 * centre)
+    while True:
+        x = normal(rng)
+        cube = (1.0 + scale * x) ** 3
+        if cube > 0.0:
+            u = uniform(rng)
+            if u < 1.0 - 0.0331 * x**4 or math.log(u) < 0.5 * x * x + centre * (1.0 - cube + math.log(cube)):
+                return centre * cube
+
+
+@inlined
+def beta_depth(rng: Rng, a: float, b: float) -> float:
+    """-ln(1 - X) for X from Beta(a, b), where a, b >= 1."""
+    return exponential(rng) / b if a == 1.0 else math.log(1.0 + gamma(rng, a) / gamma(rng, b))

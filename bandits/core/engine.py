@@ -49,7 +49,7 @@ class Engine:
             nodes["parameter"], nodes["counts_pending"] = level.parameter, level.counts_pending
             nodes["fade_interval"] = (getattr(level, "half_life", None) or 0) / steps.FADES_PER_HALF_LIFE
             if not isinstance(level, Plain):
-                nodes["select"] = c_function(level.select_kernel, layout.SELECT).address
+                nodes["select"] = c_function(level.select_kernel, layout.SELECT).address if level.has_rule else 0
                 nodes["update"] = c_function(level.update_kernel, layout.UPDATE).address if level.learns else 0
 
     def _allocate_nodes(self, sizes: np.ndarray) -> None:

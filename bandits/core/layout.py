@@ -69,7 +69,7 @@ SEAT = record(
 POOL = record(size="f8", shown="f8", reward="f8", mean="f8", hope="f8", jitter="f8")
 
 NODE = record(
-    select="i8",
+    select="i8",  # 0 for a uniform pick
     update="i8",  # 0 for a policy that ignores feedback
     arms="i8",
     groups="i8",

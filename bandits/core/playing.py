@@ -4,7 +4,7 @@ import numpy as np
 
 from .compiling import entry_point, inlined
 from .draws import uniform
-from .layout import read_rng, record
+from .layout import read_node, read_rng, record
 from .steps import Core, choose, hold, learn, read_core, settle
 
 # A simulation keeps these in the engine's tallies, so they are fetched ahead with the arm.
@@ -16,12 +16,14 @@ def _play(core: Core, items: np.ndarray, rounds: int) -> float:
     """The policy sees a click with the item's `learn` rate, and earns its `score`."""
     world = read_rng(core.rngs, 1)
     score = 0.0
+    listens = read_node(core.nodes, 0).update or read_node(core.nodes, core.node_count - 1).update
     for _ in range(rounds):
         cluster, slot = choose(core)
         item = items[np.uint64(slot)]
         score += item.score
         item.picks += 1
-        learn(core, cluster, slot, 1.0, 0.0, 1.0 if uniform(world) < item.learn else 0.0)
+        if listens:
+            learn(core, cluster, slot, 1.0, 0.0, 1.0 if uniform(world) < item.learn else 0.0)
     return score
 
 

@@ -10,6 +10,7 @@ from .compiling import entry_point, inlined, outlined
 from .layout import (
     NONE,
     Node,
+    Rng,
     arm_at,
     call_select,
     call_update,
@@ -20,6 +21,7 @@ from .layout import (
     record_reader,
     uint8s,
 )
+from .picking import any_arm
 
 Core = Any
 CORE = record(
@@ -56,11 +58,17 @@ def choose(core: Core) -> tuple[int, int]:
         if slot != NONE:
             return int32s(core.cluster_of)[slot], slot
     root, rng = up_to_date(core, 0), read_rng(core.rngs, 0)
-    arm = call_select(root.select, root, rng)
+    arm = _select(root, rng)
     if core.node_count == 1:
         return 0, arm
     node = up_to_date(core, 1 + arm)
-    return arm, node.first_slot + call_select(node.select, node, rng)
+    return arm, node.first_slot + _select(node, rng)
+
+
+@inlined
+def _select(node: Node, rng: Rng) -> int:
+    # A call would cost more than a uniform pick does.
+    return call_select(node.select, node, rng) if node.select else any_arm(node, rng)
 
 
 @inlined

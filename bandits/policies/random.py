@@ -1,7 +1,6 @@
 from dataclasses import dataclass
 
 from ..core.layout import Node, Rng
-from ..core.picking import any_arm
 from ..policy import Policy
 
 
@@ -10,11 +9,8 @@ class Random(Policy):
     """Every arm is equally likely, whatever it has earned."""
 
     name = "random"
+    has_rule = False
     learns = False
-
-    @staticmethod
-    def select_kernel(node: Node, rng: Rng) -> int:
-        return any_arm(node, rng)
 
     @staticmethod
     def chance_kernel(node: Node, rng: Rng, arm: int) -> float:

@@ -12,23 +12,33 @@ POLICIES = ("ucb1", "ucb2:0.5", "bayes-ucb", "thompson")
 
 
 @numba.njit(error_model="numpy")
+def _fill_index(
+    policy: int, n: np.ndarray, s: np.ndarray, total: float, rng: np.random.Generator, index: np.ndarray
+) -> None:
+    """A loop for each policy, so that the compiler can vectorise it."""
+    log_total = math.log(total)
+    if policy == 0:
+        for item in range(len(n)):
+            index[item] = s[item] / n[item] + math.sqrt(2 * log_total / n[item])
+    elif policy == 1:
+        for item in range(len(n)):
+            index[item] = s[item] / n[item] + math.sqrt(1.5 * (1 + log_total - math.log(n[item])) / (2 * n[item]))
+    elif policy == 2:
+        for item in range(len(n)):
+            index[item] = beta.quantile(1 + s[item], 1 + n[item] - s[item], 1 / (total + 1))
+    else:
+        for item in range(len(n)):
+            index[item] = rng.beta(1 + s[item], 1 + n[item] - s[item])
+
+
+@numba.njit(error_model="numpy")
 def _play(
     policy: int, rates: np.ndarray, shown: np.ndarray, reward: np.ndarray, rounds: int, rng: np.random.Generator
 ) -> None:
     index, total, arm, streak = np.empty(len(rates)), shown.sum(), 0, 0.0
     for _ in range(rounds):
         if streak < 1:
-            log_total = math.log(total)
-            for item in range(len(rates)):
-                n, s = shown[item], reward[item]
-                if policy == 0:
-                    index[item] = s / n + math.sqrt(2 * log_total / n)
-                elif policy == 1:
-                    index[item] = s / n + math.sqrt(1.5 * (1 + log_total - math.log(n)) / (2 * n))
-                elif policy == 2:
-                    index[item] = beta.quantile(1 + s, 1 + n - s, 1 / (total + 1))
-                else:
-                    index[item] = rng.beta(1 + s, 1 + n - s)
+            _fill_index(policy, shown, reward, total, rng, index)
             best, tied = -1.0, 0
             for item in range(len(rates)):
                 tied = 1 if index[item] > best else tied + (index[item] == best)

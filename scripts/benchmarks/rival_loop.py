@@ -42,7 +42,6 @@ def river(arms: int) -> dict[str, Player]:
         "ucb1": bandit.UCB(1),
         "bayes-ucb": bandit.BayesUCB(),
         "thompson": bandit.ThompsonSampling(proba.Beta()),
-        "exp3": bandit.Exp3(0.1),
     }
     return {name: (lambda policy=policy: policy.pull(ids), policy.update) for name, policy in policies.items()}
 
@@ -71,6 +70,8 @@ def obp(arms: int) -> dict[str, Player]:
 
 def speed(player: Player, rates: list[float]) -> float:
     select, update = player
+    for arm, rate in enumerate(rates):  # some libraries just walk down the list until every arm has been tried
+        update(arm, random.random() < rate)
     best, batch = 0.0, 20
     deadline = time.perf_counter() + 0.6
     while (start := time.perf_counter()) < deadline:

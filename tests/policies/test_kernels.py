@@ -238,6 +238,16 @@ def test_beta_draws(a, b):
     assert stats.kstest(drawn, stats.beta(a, b).cdf).pvalue > 1e-3
 
 
+@numba.njit
+def normals(rngs):
+    return np.array([draws.normal(rngs[0]) for _ in range(2_000_000)])
+
+
+def test_normal_draws_into_the_tails():
+    edges = np.array([-np.inf, *np.linspace(-4, 4, 81), np.inf])
+    twins.assert_follows(np.histogram(normals(random_streams(0)), edges)[0], np.diff(stats.norm.cdf(edges)))
+
+
 @given(st.floats(1, 1e7))
 def test_log_gamma(x):
     assert beta.log_gamma(x) == pytest.approx(special.gammaln(x), rel=1e-13, abs=1e-13)
