@@ -1,6 +1,7 @@
 """Random numbers from a state that lives in an array, which costs nothing to pass to a kernel."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -49,22 +50,38 @@ def below(rng: Rng, count: int) -> int:
     return int(uniform(rng) * count)
 
 
+def _ziggurat(
+    height: Callable[[float], float], inverse: Callable[[float], float], start: float, area: float, layers: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The widths of layers of equal area under a density, and its heights there (Marsaglia and Tsang, 2000)."""
+    edges = [area / height(start), start]
+    while len(edges) < layers:
+        edges.append(inverse(area / edges[-1] + height(edges[-1])))
+    return np.array([*edges, 0.0]), np.array([*map(height, edges), 1.0])
+
+
+_EDGES, _HEIGHTS = _ziggurat(
+    lambda x: math.exp(-x * x / 2), lambda y: math.sqrt(-2 * math.log(y)), 3.442619855899, 9.91256303526217e-3, 128
+)
+_SLOPE_EDGES, _SLOPE_HEIGHTS = _ziggurat(
+    lambda x: math.exp(-x), lambda y: -math.log(y), 7.69711747013104972, 3.949659822581572e-3, 256
+)
+
+
 @inlined
 def exponential(rng: Rng) -> float:
-    return -math.log(uniform(rng))
-
-
-def _ziggurat_edges() -> np.ndarray:
-    """The widths of 128 layers of equal area under exp(-x^2 / 2), from Marsaglia and Tsang (2000)."""
-    start, area = 3.442619855899, 9.91256303526217e-3
-    edges = [area / math.exp(-0.5 * start**2), start]
-    while len(edges) < 128:
-        edges.append(math.sqrt(-2.0 * math.log(area / edges[-1] + math.exp(-0.5 * edges[-1] ** 2))))
-    return np.array([*edges, 0.0])
-
-
-_EDGES = _ziggurat_edges()
-_HEIGHTS = np.exp(-0.5 * _EDGES**2)
+    passed = 0.0
+    while True:
+        word = bits(rng)
+        layer = word & np.uint64(255)
+        above = layer + np.uint64(1)
+        x = to_unit(word) * _SLOPE_EDGES[layer]
+        if x < _SLOPE_EDGES[above]:
+            return passed + x
+        if layer == 0:  # the tail is the same distribution again
+            passed += _SLOPE_EDGES[1]
+        elif _SLOPE_HEIGHTS[layer] + uniform(rng) * (_SLOPE_HEIGHTS[above] - _SLOPE_HEIGHTS[layer]) < math.exp(-x):
+            return passed + x
 
 
 @inlined

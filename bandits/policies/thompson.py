@@ -58,7 +58,7 @@ def _winning_seat(node: Node, rng: Rng) -> int:
     if fell_short:
         best, leader = _draw_the_rest(node, rng, best, leader)
     node.lowest = min(node.lowest, best) if node.lowest else best
-    if fell_short or node.work > 48.0 * node.seated + 200.0:
+    if fell_short or node.work > 24.0 * node.seated + 60.0:
         _move_threshold(node)
     return leader
 

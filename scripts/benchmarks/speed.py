@@ -26,7 +26,9 @@ POLICIES = [
 ROUNDS = 10_000
 
 
-def seconds_a_round(policy: str, rates: np.ndarray, labels: np.ndarray | None, replicates: int) -> float:
+def seconds_a_round(
+    policy: str, rates: np.ndarray, labels: np.ndarray | None, replicates: int, rounds: int = ROUNDS
+) -> float:
     """The mean over replicates, without their set-up."""
     (cell,) = make_cells([policy], ["none" if labels is None else "category"])
     simulator, spent = Simulator(cell, labels, len(rates)), 0.0
@@ -35,9 +37,9 @@ def seconds_a_round(policy: str, rates: np.ndarray, labels: np.ndarray | None, r
         simulator.start(0, replicate)
         simulator.set_rates(both_rates)
         start = time.perf_counter()
-        simulator.advance(np.array([ROUNDS]))
+        simulator.advance(np.array([rounds]))
         spent += time.perf_counter() - start
-    return spent / (replicates * ROUNDS)
+    return spent / (replicates * rounds)
 
 
 def main() -> None:
@@ -70,6 +72,12 @@ def main() -> None:
         ],
         rows,
     )
+    # In equal rounds the small catalogue's clusters are told apart while the large one's are still contested.
+    cost, large_cost = (
+        min(seconds_a_round("thompson", *own, 4, ROUNDS * len(own[0]) // ITEMS) for _ in range(2))
+        for own in (small, large)
+    )
+    print(f"\nWith 100x the rounds as well, two-level thompson costs {large_cost / cost:.1f}x.")
 
 
 if __name__ == "__main__":

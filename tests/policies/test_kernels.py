@@ -239,13 +239,14 @@ def test_beta_draws(a, b):
 
 
 @numba.njit
-def normals(rngs):
-    return np.array([draws.normal(rngs[0]) for _ in range(2_000_000)])
+def ziggurats(rngs):
+    return np.array([(draws.normal(rngs[0]), draws.exponential(rngs[0])) for _ in range(2_000_000)])
 
 
-def test_normal_draws_into_the_tails():
-    edges = np.array([-np.inf, *np.linspace(-4, 4, 81), np.inf])
-    twins.assert_follows(np.histogram(normals(random_streams(0)), edges)[0], np.diff(stats.norm.cdf(edges)))
+def test_normal_and_exponential_draws_into_the_tails():
+    edges = np.array([-np.inf, *np.linspace(-4, 10, 141), np.inf])
+    for drawn, law in zip(ziggurats(random_streams(0)).T, (stats.norm, stats.expon), strict=True):
+        twins.assert_follows(np.histogram(drawn, edges)[0], np.diff(law.cdf(edges)))
 
 
 @given(st.floats(1, 1e7))
