@@ -22,7 +22,7 @@ for turn in range(100_000):
 
 def seconds_a_step(policy: str, count: int, clustered: bool) -> float:
     rates, labels = catalogue(count)
-    items = [f"sku-{number}" for number in range(count)]
+    items = [f"sku-{number:07}" for number in range(count)]
     bandit = Bandit(
         parse_policy(policy), items, dict(zip(items, labels.tolist(), strict=True)) if clustered else None, seed=0
     )

@@ -240,7 +240,7 @@ def test_beta_draws(a, b):
 
 @numba.njit
 def ziggurats(rngs):
-    return np.array([(draws.normal(rngs[0]), draws.exponential(rngs[0])) for _ in range(2_000_000)])
+    return np.array([[draws.normal(rngs[0]), draws.exponential(rngs[0])] for _ in range(2_000_000)])
 
 
 def test_normal_and_exponential_draws_into_the_tails():

@@ -1,0 +1,41 @@
+"""Runs each page's examples in order, in a folder with the files that they name."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from .evaluation.test_segments import population
+from .samples import click_log, spread_rates
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(sh|toml|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_examples(page, cli, shop, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    click_log(spread_rates(60), 6_000).to_csv("log.csv", index=False)
+    population("log", True)["data"].to_csv("visits.csv", index=False)
+    Path("shop.csv").write_text("Kunde;Artikel\n1;a\n2;a\n2;b\n")
+    for language, text in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# (\w+\.\w+)\n", text):
+            Path(named[1]).write_text(text)
+        elif language == "python":
+            exec(text, {})
+        else:
+            for line in text.splitlines():
+                program, *arguments = shlex.split(line)
+                status, _, errors = cli(*arguments)
+                assert (program, status) == ("tlbandit", 0), errors
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./]+)(?:#([\w-]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
