@@ -1,6 +1,7 @@
 """Clusters found in the items' text: k-means and LDA."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 from threadpoolctl import threadpool_limits
 
-from .clusters import Clusters, name_found
+from .clusters import Clusters, column_text, name_found
 from .vectors import fit_kmeans
-from .words import Words
+from .words import TEXT_COLUMNS, Words
 
 Predict = Callable[[sparse.csr_matrix], np.ndarray]
 
@@ -27,8 +28,14 @@ def stem(word: str) -> str:
     return "" if word in ENGLISH_STOP_WORDS else _STEMMER.stem(word)
 
 
+@lru_cache(1)
+def _stemmed(columns: tuple[tuple[str, ...], ...]) -> Words:
+    """Remembered, since a run fits many clusterings to one catalogue and stemming takes longer than k-means."""
+    return Words(pd.DataFrame(dict(zip(TEXT_COLUMNS, columns, strict=True))), stem)
+
+
 def by_text(items: pd.DataFrame, method: str, count: int, seed: int) -> Clusters:
-    words = Words(items, stem)
+    words = _stemmed(tuple(tuple(column_text(items, column)) for column in TEXT_COLUMNS))
     has_words = words.counts.getnnz(axis=1) > 0
     if has_words.sum() < max(count, len(items) / 2):
         raise ValueError(

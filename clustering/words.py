@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .clusters import column_text
 
+TEXT_COLUMNS = ("title", "text", "tags", "category")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _MID_SENTENCE_WORD = re.compile(r"(?<=[\w,;] )[^\W\d_]{2,}")
 _MAX_TERMS = 20_000
@@ -47,7 +48,7 @@ class Words:
 
     def _documents(self, items: pd.DataFrame) -> list[list[str]]:
         documents = []
-        columns = (column_text(items, column) for column in ("title", "text", "tags", "category"))
+        columns = (column_text(items, column) for column in TEXT_COLUMNS)
         for title, text, tags, category in zip(*columns, strict=True):
             prose = [word for word in _WORD.findall(f"{title} {text}".lower()) if word not in self._proper_nouns]
             labels = _WORD.findall(f"{tags} {'' if text else category}".lower())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv
 
-from bandits import Bandit
+from bandits import Bandit, SegmentedBandit
 
 from .data.columns import Wanted
 from .data.dataset import Dataset
@@ -73,6 +73,8 @@ def _read_target(target: Any, loader: Loader) -> pd.Series:
         and Path(target).suffix.lower() not in (".xlsx", ".xlsm")
     ):
         target = Bandit.load(target, seed=0)
+    if isinstance(target, SegmentedBandit):
+        raise ValueError("a bandit with segments has no one set of probabilities; export the run with --segments none")
     if isinstance(target, Bandit):
         return pd.Series({str(item): chance for item, chance in target.probabilities().items()})
     wanted = Wanted(["item", "probability"], keyed=True, renamed=loader.columns)

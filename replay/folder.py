@@ -62,11 +62,13 @@ class Folder:
         earlier = read_record(self.path) if (self.path / RECORD).exists() else None
         if earlier and earlier["identity"] == identity:
             return
-        if earlier and (self.path / RESULTS).exists() and not overwrite:
+        if earlier and not overwrite:
             changed = [
                 key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)
             ]
-            raise ValueError(f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}")
+            # Mending a policy that failed midway loses nothing: the finished cells are still this run's.
+            if (self.path / RESULTS).exists() or (changed != ["policy code"] and any(self.path.glob("cells/cell-*"))):
+                raise ValueError(f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}")
         taken = [name for name in (*_OUTPUTS, "figures", "cells") if (self.path / name).exists()]
         if taken and not earlier and not overwrite:
             raise ValueError(f"{self.path} already has a {taken[0]} that is not from tlbandit; {advice}")

@@ -14,7 +14,8 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
-    program = "import replay.cli; print(replay.__file__); replay.cli.main('run --policy random --clusters category --out out'.split())"
+    arguments = ["run", "--policy", "random", "--clusters", "category", "--out", "out"]
+    program = f"import replay.cli; print(replay.__file__); replay.cli.main({arguments})"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
     assert output.startswith(str(tmp_path / "site")) and (tmp_path / "out/report.html").exists()

@@ -59,8 +59,8 @@ def evaluate(draw: Draw, rates: np.ndarray, cells: tuple[list[str], list[str]], 
     """The results, and the sole winner's policy if there is one."""
     items = pd.DataFrame({"item": range(len(rates)), "category": labels_for(rates)})
     settings = {"policies": cells[0], "clusters": cells[1], "rounds": ROUNDS, "seed": seed, "jobs": 1}
-    settings["replicates"] = 100 if len(cells[0]) == 2 else 30  # the default where power is measured
     data = draw(rates, np.random.default_rng(seed))
+    settings["replicates"] = 100 if "user" in data and data["user"].max() > 1_000 else 30
     settings["min_rating"] = 1 if "rating" in data else None
     findings = conduct(resolve({"data": data, "items": items, **settings}))
     return findings.table, findings.verdict.best.policy_name if findings.verdict.has_sole_winner else ""

@@ -103,6 +103,12 @@ def test_other_peoples_files_and_running_runs_are_left_alone(cli, shop):
     assert Path("out/results.csv").read_text() == "mine"
 
 
+def test_an_unfinished_runs_cells_are_not_lost_to_another_run(cli, shop):
+    cli("run", *shop, *QUICK, "--out", "out")
+    Path("out/results.csv").unlink()
+    assert "other seed" in cli("run", *shop, *QUICK, "--seed", 1, "--out", "out")[2]
+
+
 def test_a_damaged_cell_is_played_again(cli, shop):
     cli("run", *shop, *QUICK, "--out", "out")
     before = Path("out/results.csv").read_text()

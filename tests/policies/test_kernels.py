@@ -9,7 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from bandits import KLUCB, UCB1, UCB2, BayesUCB, EpsilonGreedy, Exp3, First, Random, Softmax, Thompson, TwoLevel
+from bandits import (
+    KLUCB,
+    UCB1,
+    UCB2,
+    BayesUCB,
+    EpsilonGreedy,
+    Exp3,
+    First,
+    Hierarchical,
+    Random,
+    Softmax,
+    Thompson,
+    TwoLevel,
+)
 from bandits.core import beta, draws, layout, serving
 from bandits.core.engine import Engine, random_streams
 
@@ -261,3 +274,34 @@ def test_brackets_hold_the_true_quantiles():
         low, high = bracket(a, b, odds, 1.2 * odds)
         assert low <= -np.log(special.betaincinv(b, a, 1 / odds))
         assert high >= -np.log(special.betaincinv(b, a, 1 / (1.2 * odds)))
+
+
+def test_hierarchical_picks_the_highest_index_under_its_current_priors():
+    rng, cluster_of = np.random.default_rng(4), np.repeat(range(5), [1, 9, 30, 60, 100])
+    engine, rates = started(Hierarchical(), np.bincount(cluster_of)), rng.beta(1, 20, 200) * (1 + cluster_of % 2)
+    shown, reward = np.zeros(200), np.zeros(200)
+    for _ in range(3_000):
+        slot, node = pick(engine), engine.nodes[0]
+        count = node["item_strength"] + shown
+        mean = (node["item_strength"] * engine.pools["hope"][cluster_of] + reward) / count
+        future = np.log1p(node["window"] / count)
+        width = (1.6 * future**2 / (future + 10) + node["boldness"] * future) / (count + 1)
+        # The larger root of (x - mean)^2 = width x (1 - x).
+        index = (2 * mean + width + np.sqrt((2 * mean + width) ** 2 - 4 * (1 + width) * mean**2)) / (2 * (1 + width))
+        assert slot in twins.best(index)
+        gain = float(rng.random() < rates[slot])
+        serving.update(engine.address, slot, 1.0, gain)
+        shown[slot] += 1
+        reward[slot] += gain
+
+
+def test_hierarchical_recovers_planted_priors():
+    rng = np.random.default_rng(5)
+    means = rng.beta(0.1 * 40, 0.9 * 40, 300)
+    rates = rng.beta(np.repeat(means, 100) * 15, np.repeat(1 - means, 100) * 15)
+    engine = started(Hierarchical(), np.full(300, 100))
+    counts = np.column_stack([np.full(len(rates), 30.0), rng.binomial(30, rates)])
+    serving.absorb(engine.address, np.arange(len(rates)), counts, counts)
+    pick(engine)
+    fitted = engine.nodes[0][["mean", "item_strength", "cluster_strength"]].tolist()
+    assert fitted == pytest.approx((0.1, 15, 40), rel=0.2) and np.corrcoef(engine.pools["mean"], means)[0, 1] > 0.97
