@@ -253,12 +253,15 @@ def test_beta_draws(a, b):
 
 @numba.njit
 def ziggurats(rngs):
-    return np.array([[draws.normal(rngs[0]), draws.exponential(rngs[0])] for _ in range(2_000_000)])
+    return [
+        np.array([draws.normal(rngs[0]) for _ in range(10**6)]),
+        np.array([draws.exponential(rngs[0]) for _ in range(10**6)]),
+    ]
 
 
 def test_normal_and_exponential_draws_into_the_tails():
     edges = np.array([-np.inf, *np.linspace(-4, 10, 141), np.inf])
-    for drawn, law in zip(ziggurats(random_streams(0)).T, (stats.norm, stats.expon), strict=True):
+    for drawn, law in zip(ziggurats(random_streams(0)), (stats.norm, stats.expon), strict=True):
         twins.assert_follows(np.histogram(drawn, edges)[0], np.diff(law.cdf(edges)))
 
 
