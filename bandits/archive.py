@@ -27,7 +27,11 @@ def write(path: FilePath, header: Header, arrays: Arrays) -> None:
 def read(path: FilePath, builders: dict[str, Callable[[Header, Arrays], Loaded]]) -> Loaded:
     """What the builder for the file's `kind` makes of it."""
     if not Path(path).is_file():
-        raise ValueError(f"{path}: no such file")
+        raise ValueError(
+            f"{path} is a folder; for a run's results, see `tlbandit export`"
+            if Path(path).is_dir()
+            else f"{path}: no such file"
+        )
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             if any(member.compress_type for member in zipfile.ZipFile(file).infolist()):

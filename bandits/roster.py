@@ -1,7 +1,7 @@
 """The one vocabulary between the user's IDs and an engine's slots."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,13 @@ _REMOVALS_KEPT = 100_000
 
 
 def as_list(items: Any, role: str) -> list:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise TypeError(f"{role} must be a collection of items, such as a list, not {items!r}")
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable) or hasattr(items, "columns"):
+        raise TypeError(f"{role} must be a collection of items, such as a list, not {items!r:.60}")
     return list(items)
+
+
+def spelling_hint(item: Hashable, known: Container) -> str:
+    return f", but the text {str(item)!r} is" if str(item) in known else ""
 
 
 def _check_id(value: Any, role: str) -> None:
@@ -78,6 +82,7 @@ class Roster:
         except KeyError:
             raise KeyError(
                 f"item {item!r} {'was removed from' if item in self.removed else 'is not in'} this bandit"
+                + spelling_hint(item, self.slots)
             ) from None
 
     def sorted_slots(self, items: Iterable[Hashable]) -> np.ndarray:

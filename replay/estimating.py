@@ -41,10 +41,10 @@ def estimate(
     terms = Terms.of(dataset, shares)
     table = pd.DataFrame(terms.estimates(), columns=["estimator", "ctr", "ctr_low", "ctr_high"])
     support, effective = Support(dataset), terms.ratio.sum() ** 2 / np.square(terms.ratio).sum()
-    unsupported = float(shares[~terms.model.logged].sum())
-    # The target's picks of items never logged could have earned anything.
+    unsupported = terms.unsupported
+    # The picks that the log says nothing about could have earned anything.
     table.loc[table["estimator"] == "ips", "ctr_high"] += unsupported * terms.model.rates.max()
-    notes = [f"{dataset.name}: {support.summary}.", *dataset.notes, *support.notes[:-1], *position_notes(terms.model)]
+    notes = [f"{dataset.name}: {support.summary}.", *dataset.notes, *support.assumptions, *position_notes(terms.model)]
     notes.append(
         f"Support: the effective sample size for this target is {effective:,.0f} of {support.rows:,} rows, "
         f"{support.never_logged:,} items were never logged, and the log says nothing about {unsupported:.1%} "
@@ -53,7 +53,7 @@ def estimate(
     if unsupported:
         notes.append(
             "For those picks ips counts no click, snips assumes the rate of the other picks, and dm and dr "
-            "the log's pooled rate."
+            "go by the model."
         )
     if (clicks := effective * table["ctr"][1]) < 30:
         notes.append(
@@ -96,8 +96,8 @@ def _align(listed: pd.Series | None, dataset: Dataset) -> np.ndarray:
     shares = listed.reindex(known.append(listed.index.difference(known)), fill_value=0.0).to_numpy()
     if not shares[: len(known)][dataset.popularity > 0].any():
         raise ValueError(
-            f"{dataset.name} never showed an item that the target picks, such as {listed.idxmax()!r}; IDs are "
-            "compared as text"
+            f"{dataset.name} never showed an item that the target picks, such as {listed.idxmax()!r}"
+            + ("" if listed.idxmax() in known else "; it has IDs like " + repr(known[0]))
         )
     return shares
 
@@ -111,6 +111,7 @@ class Terms:
     click: np.ndarray
     ratio: np.ndarray  # the target's chance of the row's item over the logger's
     unseen_rate: np.ndarray  # the model's rate for the row's item, without that row
+    unsupported: float  # the share of the target's picks whose item the log never showed in that position
 
     @classmethod
     def of(cls, dataset: Dataset, shares: np.ndarray) -> "Terms":
@@ -121,7 +122,10 @@ class Terms:
         pooled = model.total_clicks.sum() / model.total_exposure.sum()
         unseen_rate = np.where(alone, pooled, (model.total_clicks[item] - model.clicks) / np.maximum(rest, 1e-300))
         ratio = shares[item] / propensities(dataset.events)[0][model.origin]
-        return cls(shares, model, model.click, ratio, np.clip(unseen_rate, 0, 1))
+        position = dataset.events.get("position", np.zeros(len(item), np.int32))[model.origin]
+        places, items = np.divmod(np.unique(position.astype(np.int64) * len(shares) + item), len(shares))
+        supported = shares[items] @ np.bincount(position)[places] / len(item)
+        return cls(shares, model, model.click, ratio, np.clip(unseen_rate, 0, 1), max(round(1 - supported, 9), 0.0))
 
     def estimates(self) -> list[tuple[str, float, float, float]]:
         model, ratio, count = self.model, self.ratio, len(self.click)
@@ -131,12 +135,13 @@ class Terms:
         # Each row is compared with a model that has not seen it, or the correction would be nil by construction.
         without_row = direct + self.shares[model.item] * (self.unseen_rate - model.rates[model.item])
         doubly_robust = model.factor * without_row + ratio * (self.click - model.factor * self.unseen_rate)
-        unlogged = self.shares[~model.logged] @ model.rates[~model.logged] / 2
+        modelled = np.square([*(self.shares * model.deviations), *model.model_influence(self.shares)]).sum()
+        unlogged = self.unsupported * snips / 2
         figures = {
             "ips": (weighted.mean(), weighted.var() / count),
             "snips": (snips, np.square(ratio * (self.click - snips)).sum() / ratio.sum() ** 2 + unlogged**2),
-            "dm": (direct, np.square([*(self.shares * model.deviations), *model.model_influence(self.shares)]).sum()),
-            "dr": (doubly_robust.mean(), doubly_robust.var() / count + unlogged**2),
+            "dm": (direct, modelled),
+            "dr": (doubly_robust.mean(), doubly_robust.var() / count + self.unsupported * modelled),
         }
         one_click = np.square(ratio).sum() / ratio.sum() / count
         return [(name, ctr, *_interval(ctr, variance, one_click)) for name, (ctr, variance) in figures.items()]

@@ -76,6 +76,10 @@ def export_cell(folder: Path, policy: str | None, clusters: str | None, segments
     ]
     if history := catalogue["history"]:
         sentences.append(f"It starts with the log's {sum(shown for shown, _ in history['counts']):,.0f} impressions.")
+        if untried := sum(not shown for shown, _ in history["counts"]):
+            sentences.append(
+                f"{untried:,} items were never logged, and most policies will spend their first picks on those."
+            )
     bandit: Any = start(history)
     if cell["segments"] != "none":
         parts = catalogue["segments"]

@@ -68,6 +68,8 @@ def make_plan(settings: Settings) -> Plan:
     names = settings.clusters or (["none"] if personal else _default_clusterings(dataset.items, settings.seed, jobs))
     policies = settings.policies or (_default_recommenders(dataset) if personal else DEFAULT_POLICIES)
     cells = make_cells(policies, names, settings.half_life)
+    if settings.half_life and not any("half-life" in str(cell.policy) for cell in cells):
+        raise ValueError("--half-life applies to counting policies, such as thompson, and this run has none")
     if settings.segments:
         cells += [replace(cell, segments=settings.segments) for cell in cells]
     for cell in cells:

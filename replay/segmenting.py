@@ -1,6 +1,7 @@
 """Which rows of a table of visits have an unusual share of some outcome."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from clustering.subgroups import Variable, describe_columns, discover
 
 from .data.columns import Wanted, plain
+from .data.events import OPTIONAL, join_clicks_to_decisions
 from .data.reading import Source, read_table
 from .data.table import FALSE, TRUE
 
@@ -35,18 +37,17 @@ def segments(
     What to know about the result is in `.attrs["notes"]`, and the overall rate in `.attrs["base_rate"]`.
     """
     column, _, value = (part.strip() for part in target.partition("="))
-    read = read_table(table, Wanted(["_target"], others=True, renamed={"_target": column}), encoding)
-    frame = pd.DataFrame({role: read.text(role) for role in read.columns})
-    outcome = Variable.of(read.headers["_target"], frame.pop("_target"))
+    source, frame = _read_visits(table, column, encoding)
+    outcome = Variable.of(column, frame.pop("_target"))
     for name in [ignore] if isinstance(ignore, str) else ignore:
         if not (matches := [own for own in frame if plain(own) == plain(name)]):
-            raise ValueError(f"--ignore {name}: {read.source} has no such column")
+            raise ValueError(f"--ignore {name}: {source} has no such column")
         frame = frame.drop(columns=matches)
-    classes, wanted, label = _classes(outcome, value, read.source)
+    classes, wanted, label = _classes(outcome, value, source)
     known = classes >= 0
     variables, ids = describe_columns(frame[known])
     if not variables:
-        raise ValueError(f"{read.source} has no column beside {outcome.name!r} that could describe a group")
+        raise ValueError(f"{source} has no column beside {outcome.name!r} that could describe a group")
     found = discover(variables, classes[known], wanted, **search)
     base = float(np.mean(classes[known] == wanted))
     result = pd.DataFrame(
@@ -64,6 +65,24 @@ def segments(
     )
     result.attrs.update(notes=notes, base_rate=base)
     return result
+
+
+def _read_visits(table: Source, column: str, encoding: str | None) -> tuple[str, pd.DataFrame]:
+    """The table's name, and its text with the target under `_target`. A decision log has a row for each decision."""
+    is_jsonl = isinstance(table, str | Path) and ".jsonl" in Path(table).suffixes
+    if is_jsonl and "tlbandit_log" in (
+        log := read_table(table, Wanted([], ["item", *OPTIONAL], others=True), encoding)
+    ):
+        log, clicks, _ = join_clicks_to_decisions(log, log.numbers("click"))
+        kept = [
+            role
+            for role in log.columns
+            if role not in ("click", "decision_id", "exact", "propensity", "time", "tlbandit_log")
+        ]
+        frame = pd.DataFrame({role: log.text(role) for role in kept}).assign(click=1 * (clicks > 0))
+        return log.source, _read_visits(frame, "click" if plain(column) == "reward" else column, None)[1]
+    read = read_table(table, Wanted(["_target"], others=True, renamed={"_target": column}), encoding)
+    return read.source, pd.DataFrame({role: read.text(role) for role in read.columns})
 
 
 def _classes(outcome: Variable, value: str, source: str) -> tuple[np.ndarray, int, str]:

@@ -1,12 +1,14 @@
 """CSV files for people, in which text stays text."""
 
 import csv
+import zipfile
 from pathlib import Path
 
 import pandas as pd
 
 from bandits.files import write_text
 
+_NOT_CSV = (".xlsx", ".parquet", ".json", ".jsonl", ".tsv", ".gz", ".html")
 _FORMULA = r"\s*(?![-+]\d+(\.\d+)?$)[-=+@]|[\t\r]"
 
 
@@ -27,6 +29,12 @@ def to_csv(frame: pd.DataFrame) -> str:
 
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
     write_text(path, to_csv(frame))
+
+
+def check_table_output(out: Path | None, *inputs: str | Path | None) -> None:
+    check_output(out, *inputs)
+    if out and (out.suffix.lower() in _NOT_CSV or (out.is_file() and zipfile.is_zipfile(out))):
+        raise ValueError(f"--out {out}: the output is CSV, so give it a name that ends in .csv")
 
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:

@@ -11,6 +11,7 @@ from .statistics import Interval, difference, expected_ctr, selection_bias
 
 _NAMED_TIES = 3
 _CONTENDERS = 30
+_FEW_REPLICATES = 20
 
 # Plays cells, on the run's own replicates or on fresh ones.
 Play = Callable[[Sequence[Cell], bool], list[Outcome]]
@@ -61,7 +62,10 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         ]
         return Verdict(best, list(cells[1:]), confirmed, gains, sentences)
     if not shows_gain:
-        sentences[0] = f"No policy shows a gain over a uniform pick on this data. {sentences[0]}"
+        lead = sentences[0] if tied or choices == 1 else f"Of the cells, {best.label} is ahead."
+        sentences[0] = f"No policy shows a gain over a uniform pick on this data. {lead}"
+        if len(fresh.scores) < _FEW_REPLICATES and not protocol.fixed_replicates:
+            sentences.append("So few replicates could hide one; try the default of 100.")
     sentences[0] = f"{protocol.caveat} {sentences[0]}".strip()
     if "flat" in gains:
         sentences.append(

@@ -25,7 +25,10 @@ class Recipe:
         if refusal := self.kind.refusal(users, items):
             raise ValueError(refusal)
         if self.kind.needs_attributes and not has_attributes:
-            raise ValueError(f"{self.kind.name} needs the users' attributes: give a table of them with --users")
+            raise ValueError(
+                f"{self.kind.name} needs the users' attributes: give a table of them with --users, or as "
+                "`users` in Python"
+            )
 
     def fit(self, training: Training) -> Model:
         self.check(training.hits.shape[0], training.hits.shape[1], training.attributes is not None)

@@ -12,7 +12,7 @@ from clustering.clusters import column_text
 from .. import archive, ids
 from ..archive import Arrays, FilePath, Header
 from ..checks import as_count, as_reward
-from ..roster import as_list
+from ..roster import as_list, spelling_hint
 from .model import Model, Parts, Training, binary_matrix
 from .names import MODELS, parse_recipe
 from .per_person import PerPerson
@@ -41,9 +41,13 @@ class Recommender:
         users: pd.DataFrame | None = None,
         seed: int = 0,
     ) -> "Recommender":
-        """`interactions` has the columns `user` and `item`, which also key the details in `users` and `items`."""
+        """Each row of `interactions` is a `user` who chose an `item`; those columns also key `users` and `items`."""
         if (recipe := parse_recipe(name)) is None:
             raise ValueError(f"unknown recommender {name!r}; the recommenders are {', '.join(MODELS)}")
+        if not {"user", "item"} <= set(getattr(interactions, "columns", ())):
+            raise TypeError("interactions must be a DataFrame with the columns user and item")
+        if "click" in interactions and not interactions["click"].eq(1).all():
+            raise ValueError("every row counts as a choice, so drop the rows that were not clicked")
         (user, user_ids), (item, item_ids) = (pd.factorize(interactions[column]) for column in ("user", "item"))
         if not len(user) or min(user.min(), item.min()) < 0:
             raise ValueError("interactions must have rows, each with a user and an item")
@@ -64,7 +68,7 @@ class Recommender:
 
     def _row(self, item: Hashable) -> int:
         if item not in self._rows:
-            raise KeyError(f"item {item!r} is not known to this recommender")
+            raise KeyError(f"item {item!r} is not known to this recommender{spelling_hint(item, self._rows)}")
         return self._rows[item]
 
     def __contains__(self, item: Hashable) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 _MISSING = ["", "nan", "<na>", "nat"]
 _NO_NUMBER = [*_MISSING, "na", "n/a", "null", "none", "?", "-"]
 _MOST_VALUES, _FEW_VALUES, _DOMINANT_SHARE = 50, 10, 0.2
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid))$|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)|^(item|user|sku))$|[a-z](Id|ID)$")
 _WORDS = {
     2: ["low", "high"],
     3: ["low", "medium", "high"],
@@ -41,7 +41,9 @@ class Variable:
             float, na_value=np.nan
         )
         numbers = np.where(np.isfinite(numbers), numbers, np.nan) / np.where(words.str.endswith("%"), 100, 1)
-        numeric = np.isfinite(numbers).any() and words[np.isnan(numbers)].isin(_NO_NUMBER).all()
+        numeric = (
+            np.isfinite(numbers).any() and words[np.isnan(numbers)].isin(_NO_NUMBER).all() and not _ID_NAME.search(name)
+        )
         words = words.where(np.isfinite(numbers), "") if numeric else words
         return cls(
             name,

@@ -30,11 +30,11 @@ def cluster(
 
     from ..data.loading import Loader
     from ..groupings import fit_all
-    from ..spreadsheets import check_output, write_csv
+    from ..spreadsheets import check_table_output, write_csv
     from .terminal import say, show
 
     method = parse_clustering(name)
-    check_output(out, data, items, text, vectors)
+    check_table_output(out, data, items, text, vectors)
     dataset = Loader(columns or {}, encoding, items_suffice=True).load(data, items, text, vectors)
     clusters = fit_all([method], dataset.items, seed, jobs=1)[method.source]
     if method.shuffled:

@@ -22,10 +22,10 @@ def estimate(
 ) -> None:
     """Estimate the CTR that a fixed target would have earned on the visitors of LOG."""
     from .. import estimating
-    from ..spreadsheets import check_output, write_csv
+    from ..spreadsheets import check_table_output, write_csv
     from .terminal import say, show
 
-    check_output(out, log, target, items)
+    check_table_output(out, log, target, items)
     table = estimating.estimate(log, target, items=items, columns=columns, encoding=encoding)
     if out:
         write_csv(out, table)

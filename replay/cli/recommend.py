@@ -35,6 +35,11 @@ def recommend(user: str, policy: str, clusters: str, top: int, save: Path | None
     from .terminal import say, show
 
     check_output(save, *(given[key] for key in FILE_KEYS))
+    if save and save.exists():
+        try:
+            Recommender.load(save)
+        except ValueError:
+            raise ValueError(f"--save {save} would replace a file that is not a saved recommender") from None
     plan = make_plan(resolve({"protocol": "top-n", "rounds": 1, "policies": policy, "clusters": clusters, **given}))
     dataset, histories, (cell,) = plan.dataset, plan.protocol.histories, plan.cells  # type: ignore[attr-defined]
     labels = None if cell.is_flat else plan.clusterings[cell.method.source].labels

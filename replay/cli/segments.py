@@ -58,11 +58,11 @@ def segments(file: str, target: str, out: Path | None, **options: Any) -> None:
 
     from .. import segmenting
     from ..report.subgroups import PAGE_MARK, readable_rules, render_rules
-    from ..spreadsheets import check_output, write_csv
+    from ..spreadsheets import check_table_output, write_csv
     from .terminal import say, show
 
-    page = out and out.with_name(f"{out.stem if out.suffix != '.html' else out.name}.html")
-    check_output(out, file)
+    check_table_output(out, file)
+    page = out and out.with_suffix(".html")
     if page and page.exists() and not (page.is_file() and PAGE_MARK in page.read_text("utf-8", "replace")):
         raise ValueError(f"the page {page} would replace a file that this command did not write; choose another --out")
     rules = segmenting.segments(file, target, **options)

@@ -49,7 +49,7 @@ class Wanted:
     renamed: Mapping[str, str] = field(default_factory=dict)  # the user's word on which column has a role
 
     def _spellings(self, role: str) -> list[str]:
-        usual = USUAL_NAMES.get(role, [plain(role)])
+        usual = USUAL_NAMES.get(role, [] if role in self.renamed else [plain(role)])
         if self.keyed and role == self.required[0]:
             usual = [*usual[:2], "id", *usual[2:]]
         return [plain(self.renamed[role]), *usual] if role in self.renamed else usual

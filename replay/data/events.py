@@ -11,7 +11,7 @@ from .dataset import Raw
 from .table import Ids, Table
 
 LOG, INTERACTIONS = "log", "interactions"
-OPTIONAL = ["user", "rating", "click", "propensity", "position", "decision_id", "exact", "tlbandit_log"]
+OPTIONAL = ["user", "rating", "click", "propensity", "position", "impressions", "decision_id", "exact", "tlbandit_log"]
 MAX_POSITIONS = 1_000
 
 
@@ -65,14 +65,18 @@ def _read_log(name: str, table: Table, with_visitors: bool) -> Raw:
     if "click" not in table:
         raise ValueError(
             f"{table.source} has no 'click' column, so it is not a log of impressions. Ratings and purchases show "
-            "only what people chose, and cannot be replayed as impressions: use --protocol interactions"
+            "only what people chose, and cannot be replayed as impressions; `tlbandit run` takes them as interactions"
         )
     clicks = _clicks(table)
     notes: list[str] = []
     if "tlbandit_log" in table:
-        table, clicks, notes = _join_clicks_to_decisions(table, clicks)
+        table, clicks, notes = join_clicks_to_decisions(table, clicks)
     if clicks.min() == 1:
         raise ValueError(f"every row of {table.source} is a click; a log must also hold the impressions that got none")
+    if "impressions" in table:
+        table.require(
+            "impressions", table.numbers("impressions") == 1, "sums up several; a log needs a row for each impression"
+        )
     values = {"click": clicks}
     if "propensity" in table:
         values["propensity"] = table.numbers("propensity")
@@ -98,7 +102,7 @@ def _read_log(name: str, table: Table, with_visitors: bool) -> Raw:
     return raw
 
 
-def _join_clicks_to_decisions(table: Table, clicks: np.ndarray) -> tuple[Table, np.ndarray, list[str]]:
+def join_clicks_to_decisions(table: Table, clicks: np.ndarray) -> tuple[Table, np.ndarray, list[str]]:
     """In a `Bandit`'s own log a click is a later line without a propensity, and may be there twice."""
     table.require(
         "tlbandit_log", table.numbers("tlbandit_log") <= LOG_FORMAT, "is from a newer tlbandit; upgrade to read it"

@@ -48,6 +48,8 @@ def _from_file(path: Path, wanted: Wanted, encoding: str | None) -> Table:
             return _from_parquet(path, wanted)
         if suffix in (".xlsx", ".xlsm"):
             return _from_workbook(path, wanted)
+        if zipfile.is_zipfile(path) and not path.name.lower().endswith(".gz"):
+            raise ValueError(f"{path} is a zip archive or a saved policy, not a table")
         return (read_json if suffix in (".jsonl", ".ndjson", ".json") else read_delimited)(path, wanted, encoding)
     except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error

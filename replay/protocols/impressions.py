@@ -39,7 +39,8 @@ def propensities(events: dict[str, np.ndarray]) -> tuple[np.ndarray, str]:
             len(item), 1 / items
         ), "The log has no propensities. Its items are shown about equally often, so it is taken as uniform."
     return shares, (
-        "The log has no propensities and is not uniform, so they are estimated from how often each item was shown. "
+        "The log has no propensities and is not uniform, so they are estimated from how often each item was "
+        "shown in each position. "
         "That assumes that the choice of item did not depend on the visitor or on the time; if it did, the figures "
         "are biased, and only logged propensities can mend that."
     )

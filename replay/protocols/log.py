@@ -23,11 +23,19 @@ class Support:
         self.effective_rows = float(np.sum(1 / chances) ** 2 / np.sum(chances**-2.0))
         self.items, self.never_logged = len(dataset.items), int(np.sum(dataset.popularity == 0))
         self.summary = f"{self.rows:,} impressions, {self.clicks:,.0f} clicks, {self.items:,} items"
-        self.notes = [note] if note else []
+        self.assumptions = [note] if note else []
+        self.notes = list(self.assumptions)
         self.notes.append(
             f"Support: the effective sample size is {self.effective_rows:,.0f} of {self.rows:,} rows, and "
             f"{self.never_logged:,} items were never logged."
         )
+
+        if self.never_logged > 0.05 * self.items:
+            self.notes.append(
+                "So many items were never logged that a uniform pick, and any policy that tries them, is "
+                "hard to judge. "
+                "To compare policies on the logged items alone, take the others out of the item file.",
+            )
 
     def objection(self, shows_gain: bool) -> str:
         effective_clicks = self.clicks * self.effective_rows / self.rows

@@ -69,10 +69,6 @@ class _PerUser(Protocol):
         self.histories = Histories(dataset, min_rating)
         self.user_count, self.item_count = self.histories.hits.shape
         self.sizes = np.diff(self.histories.hits.indptr)
-        if self.user_count < 2 * _FOLDS:
-            raise ValueError(
-                f"--protocol {self.name} needs at least {2 * _FOLDS} users, and {dataset.name} has {self.user_count}"
-            )
         if rounds > self.item_count:
             raise ValueError(
                 f"{rounds:,} recommendations without repeats need that many items, and there are "
@@ -113,10 +109,20 @@ class Personal(_PerUser):
 
     def __init__(self, dataset: Dataset, min_rating: float | None, known: int, rounds: int, seed: int) -> None:
         super().__init__(dataset, min_rating, rounds, seed)
+        if self.user_count < 2 * _FOLDS:
+            raise ValueError(
+                f"--protocol personal needs at least {2 * _FOLDS} users, and {dataset.name} has {self.user_count}"
+            )
         self._known = known
         self._folds = np.random.default_rng([seed, RESAMPLING]).permutation(self.user_count) % _FOLDS
         sizes = self.sizes[self._folds == 0]
         left = np.maximum(sizes - known, 0)
+        if known and not left.any():
+            raise ValueError(f"--known {known} reveals every item of every test user, leaving none to recommend")
+        if known and not left.all():
+            self.notes.append(
+                f"With --known {known}, {np.mean(left == 0):.0%} of the test users have no item left to hit."
+            )
         self.baseline = float(np.mean(left / np.maximum(self.item_count - (sizes - left), 1)))
         self.best_curve = np.minimum(left[:, None], self.stops).mean(axis=0)
 

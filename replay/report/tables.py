@@ -27,7 +27,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
         **({"segments": table["segments"]} if "segments" in table else {}),
         "CTR": table["ctr"].map(lambda ctr: f"{ctr:.{digits}f}"),
         "95% interval": span("ctr_low", "ctr_high"),
-        "relative": table["relative_ctr"].map("{:.2f}".format),
+        "relative": table["relative_ctr"].map("{:.2f}".format).replace("nan", "-"),
     }
     columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_COLUMNS.items() if name in table}
     if not brief:

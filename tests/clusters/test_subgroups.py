@@ -134,7 +134,7 @@ def test_the_command_writes_rules_and_a_page_and_says_what_it_left_out(cli):
 )
 def test_bad_targets(target, message):
     with pytest.raises(ValueError, match=message):
-        replay.segments(visits(100), target)
+        replay.segments(visits(100).assign(target=[0, 1] * 50), target)
 
 
 def test_other_objectives_give_a_narrower_rule():

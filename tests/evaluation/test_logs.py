@@ -136,3 +136,16 @@ def test_bad_targets(target, message):
 def test_where_the_columns_leave_doubt_it_asks(columns, protocol, message):
     with pytest.raises(ValueError, match=message):
         replay.run(pd.DataFrame({"user": [1, 2], "item": [1, 2], **columns}), protocol=protocol)
+
+
+def test_estimates_admit_what_fixed_positions_hide():
+    log = positioned_log(1.0)
+    table = replay.estimate(log).set_index("estimator")
+    assert table["unsupported"].iloc[0] == pytest.approx(0.5) and table.at["ips", "ctr_high"] > 0.1
+    best = replay.estimate(log, pd.DataFrame({"item": [0], "probability": [1]})).set_index("estimator")
+    assert (best["ctr_low"] < 0.1).all() and (best["ctr_high"] > 0.1).all()
+
+
+def test_a_log_of_sums_is_refused():
+    with pytest.raises(ValueError, match="a row for each impression"):
+        replay.run(pd.DataFrame({"item": [1, 2], "impressions": [40, 9], "clicks": [1, 0]}))

@@ -223,6 +223,8 @@ def test_recommend_prints_titles_and_reasons(cli):
         "recommend", "r.csv", "--items", "i.csv", "--user", "nobody", "--policy", "thompson", "--clusters", "category"
     )
     assert status == 0 and "cold-start" in out
+    assert "not a saved recommender" in cli("recommend", "r.csv", "--user", 4, "--save", "i.csv")[2]
+    assert "leaving none" in cli("run", "r.csv", "--protocol", "personal", "--known", 60)[2]
     assert "--users" in cli("recommend", "r.csv", "--user", 4, "--policy", "tree")[2]
     assert "--protocol personal" in cli("run", "r.csv", "--policy", "taste")[2]
 

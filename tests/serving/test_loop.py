@@ -90,6 +90,8 @@ def test_the_decision_log_reads_back_as_it_is(tmp_path, policy):
             bandit.click(decision.id, decision.item)
             other.click(decision.id, decision.item)  # a second worker logs it again
     other.click("never decided", "7")
+    rules = replay.segments(path, "reward")
+    assert rules["rule"].tolist() == ["item = =1+1"] and "of 8,000 rows" in rules.attrs["notes"][0]
     estimates = replay.estimate(path)
     assert np.allclose(estimates["ctr"], 0.2, atol=0.025)
     assert any("1 clicks belong to no decision" in note for note in estimates.attrs["notes"])
