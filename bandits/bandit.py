@@ -26,6 +26,7 @@ from .snapshot import Snapshot
 
 Items = Iterable[Hashable]
 REMEMBERED_CLICKS = 200_000
+_PLAIN_NUMBERS = frozenset({bool, int, float})
 _PROBABILITY_DRAWS = 1_000_000
 
 
@@ -50,6 +51,7 @@ class Bandit:
         self._clicks = OrderedDict.fromkeys(clicks)
         self._lock = threading.Lock()
         self._last_slot = 0
+        self._select, self._update = serving.direct_calls()
         self._log: DecisionLog | None = None
         self._link: Link | None = None
         forks.watch(self)
@@ -60,14 +62,17 @@ class Bandit:
         """An item to show. Report what came of it with `update`."""
         if among is not None or exclude is not None:
             return self.select_many(1, among, exclude)[0]
-        with self._lock:
+        self._lock.acquire()  # here and in `update`, `with` would add a fifth to the cost
+        try:
             roster = self._roster
             if not roster.slots:
                 raise ValueError("no item is eligible: all have been removed")
-            self._last_slot = slot = serving.select(roster.engine.address)
+            self._last_slot = slot = self._select(roster.engine.address)
             if roster.engine.errors:
                 roster.engine.raise_errors()
             return roster.items[slot]
+        finally:
+            self._lock.release()
 
     def select_many(self, k: int, among: Items | None = None, exclude: Items | None = None) -> list[Any]:
         """`k` distinct items in the order picked, or all that are eligible if those are fewer."""
@@ -119,13 +124,17 @@ class Bandit:
 
     def update(self, item: Hashable, reward: float) -> None:
         """Count one impression of the item, and its reward from 0 to 1. Any time, in any order."""
-        reward = as_reward(reward)
-        with self._lock:
+        if type(reward) not in _PLAIN_NUMBERS or not 0 <= reward <= 1:
+            reward = as_reward(reward)
+        self._lock.acquire()
+        try:
             roster, slot = self._roster, self._last_slot
             # Feedback is usually for the last pick, and in a large catalogue a lookup misses the cache.
             if slot >= len(roster.items) or roster.items[slot] is not item or item is None:
                 slot = roster.slot(item)
             self._count(slot, 1.0, reward)
+        finally:
+            self._lock.release()
 
     def update_many(self, feedback: Iterable[tuple[Hashable, float]]) -> None:
         """`update` for each (item, reward). If one pair is bad, none counts."""
@@ -176,7 +185,7 @@ class Bandit:
 
     def _count(self, slot: int, shown: float, reward: float) -> None:
         engine = self._roster.engine
-        serving.update(engine.address, slot, shown, reward)
+        self._update(engine.address, slot, shown, reward)
         if self._link:
             self._link.ledger.record(self._roster.items[slot], shown, reward)
         if engine.errors:

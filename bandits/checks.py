@@ -1,15 +1,15 @@
 """Checks on what callers pass to a `Bandit`."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 
 def as_reward(reward: Any) -> float:
-    if type(reward) not in (float, int, bool) and not isinstance(reward, Real | np.bool_):
+    if not isinstance(reward, Real | np.bool_):
         raise TypeError(f"a reward must be a number, not {reward!r}")
-    if not 0 <= reward <= 1:
+    if not 0 <= cast(float, reward) <= 1:
         raise ValueError(f"a reward must be between 0 and 1, not {reward}")
     return float(reward)
 

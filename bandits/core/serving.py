@@ -1,6 +1,10 @@
 """The kernels that a live bandit calls. A pick is pending until its feedback comes."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
+from numba import types
 
 from .compiling import entry_point, inlined
 from .layout import NONE, TALLY, call_chance, call_select, int32s, read_node, read_rng, record_reader
@@ -96,3 +100,10 @@ def hold_all(address: int, slots: np.ndarray) -> None:
 def sample_picks(address: int, draws: int, picks: np.ndarray) -> None:
     for _ in range(draws):
         picks[choose(read_core(address, 0))[1]] += 1
+
+
+@cache
+def direct_calls() -> tuple[Callable[[int], int], Callable[[int, int, float, float], None]]:
+    """`select` and `update` without numba's look at the argument types, which takes longer than they do."""
+    whole, number = types.int64, types.float64
+    return select.compile((whole,)), update.compile((whole, whole, number, number))  # type: ignore[attr-defined]

@@ -11,6 +11,9 @@ from ..outcome import Outcome
 from .base import RESAMPLING, Protocol
 from .simulator import Simulator
 
+# Scaling the gaps is like scaling the rounds by the square, which gives 1 / ln 2. Two levels compound that, and
+# their intervals only cover with this much more.
+_RESPONSE = 1.6 / math.log(2)
 _CACHE_BYTES = 400 * 2**20
 
 
@@ -139,7 +142,7 @@ def sensitivity_of(picks: np.ndarray) -> np.ndarray:
     if not picks.any(axis=1).all():
         return shares
     early, late = picks / picks.sum(axis=1, keepdims=True)
-    return shares + (late - early) / math.log(2)
+    return shares + _RESPONSE * (late - early)
 
 
 def unseen_clicks(one_click: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from . import rivals
 from .common import ITEMS, catalogue, measure, print_table
 from .speed import POLICIES
 
-STEPS = 10_000
+STEPS = 2_000
 PROGRAM = """
 from bandits import Bandit, Hierarchical
 bandit = Bandit(Hierarchical(), [f"sku-{number}" for number in range(%d)])
@@ -32,7 +32,7 @@ def seconds_a_step(policy: str, count: int, clustered: bool) -> float:
         random.Random(0).random,
         [],
     )
-    for _ in range(5):
+    for _ in range(25):
         start = time.perf_counter()
         for _ in range(STEPS):
             item = bandit.select()
