@@ -45,7 +45,7 @@ def make_plan(settings: Settings) -> Plan:
     typed = make_cells(settings.policies or ["random"], settings.clusters or ["none"])  # typos first, before reading
     personal = settings.protocol in PER_PERSON
     in_order = settings.protocol == "top-n" and any(
-        cell.is_recommender and cell.policy.kind.name == "art1" for cell in typed
+        cell.is_recommender and cell.policy.kind.reads_order for cell in typed
     )
     loader = Loader(
         settings.columns,

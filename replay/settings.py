@@ -75,8 +75,8 @@ def resolve(given: dict[str, Any]) -> Settings:
     """Settings that are given override those of the file under `experiment`. None is not given."""
     given = {key: value for key, value in given.items() if value is not None}
     stored = _read_experiment(Path(given.pop("experiment"))) if "experiment" in given else {}
-    if not given.keys().isdisjoint((*FILE_KEYS, "columns", "encoding", "protocol")):
-        stored.pop("fingerprint", None)  # other data was asked for on purpose
+    if not given.keys().isdisjoint((*FILE_KEYS, "columns", "encoding", "protocol", "windows", "segments")):
+        stored.pop("fingerprint", None)  # other data, or other columns of it, were asked for on purpose
     return _validate(stored | given, "")
 
 

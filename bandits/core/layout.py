@@ -192,7 +192,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
     return types.void(types.int64), generate
 
 
-int32s, uint8s, float64s = map(_pointer_maker, (types.int32, types.uint8, types.float64))
+int32s, uint8s = map(_pointer_maker, (types.int32, types.uint8))
 read_node, read_rng = record_reader(NODE), record_reader(RNG)
 _read_arm, _read_group, _read_seat, _read_pool = map(record_reader, (ARM, GROUP, SEAT, POOL))
 

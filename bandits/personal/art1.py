@@ -16,6 +16,7 @@ class Art1(Model):
     name = "art1"
     most_settings = 1
     whole_settings = False
+    reads_order = True
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)

@@ -28,6 +28,7 @@ class Model:
     most_settings: ClassVar[int] = 0
     whole_settings: ClassVar[bool] = True
     needs_attributes: ClassVar[bool] = False
+    reads_order: ClassVar[bool] = False  # of a history
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts

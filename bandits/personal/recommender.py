@@ -107,7 +107,7 @@ class Recommender:
 
 
 class Visit:
-    """One person's session. It is for one thread at a time."""
+    """One person's stay. It is for one thread at a time."""
 
     def __init__(self, recommender: Recommender, person: Any) -> None:
         self._recommender, self._person = recommender, person

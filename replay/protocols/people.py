@@ -183,10 +183,11 @@ class TopN(_PerUser):
         training, hidden = self.split(replicates.start)
         model = fit_model(cell.running_policy, labels, training)
         hits, lists = np.zeros((len(hidden), self.rounds), bool), []
+        history_of = self.histories.oldest_first if model.reads_order else self.histories.of
         for row, (user, traits) in enumerate(
             zip(self._users.tolist(), self.histories.traits(self._users), strict=True)
         ):
-            person, history = model.meet(traits, (self.seed, PLAYING, user)), self.histories.oldest_first(user)
+            person, history = model.meet(traits, (self.seed, PLAYING, user)), history_of(user)
             person.recall(history[history != hidden[row]].tolist())
             lists.append(person.top(self.rounds))
             hits[row, : len(lists[-1])] = lists[-1] == hidden[row]
