@@ -1,11 +1,13 @@
 """Runs blocks of replicates on this machine's cores."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
+from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from bandits.core.compiling import source_digest
@@ -36,19 +38,42 @@ def code_version() -> str:
     )
 
 
+_received: list[Study] = []  # in a worker process
+
+
+def _receive(study: Study) -> None:
+    threadpool_limits(1)
+    _received.append(study)
+
+
+def _play_received(number: int, cell: Cell, replicates: range) -> tuple[int, Outcome]:
+    return _received[0].play(number, cell, replicates)
+
+
 class LocalWorkers:
+    """Kernels release the GIL, so threads share one copy of the data. Plain-Python policies need processes."""
+
     def __init__(self, study: Study, count: int) -> None:
         self._study, self.count = study, count
+        self._processes: ProcessPoolExecutor | None = None
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         """Each task's position and outcome, as it ends."""
-        # Kernels release the GIL, so threads share one copy of the data. Plain Python needs processes.
-        for backend, plain in (("threading", False), ("loky", True)):
-            chosen = [(number, *task) for number, task in enumerate(tasks) if bool(task[0].own_code) == plain]
-            if chosen:
-                pool = Parallel(self.count, backend=backend, return_as="generator_unordered")
-                with threadpool_limits(1):  # the jobs already fill the cores
-                    yield from pool(delayed(self._study.play)(*task) for task in chosen)
+        here: list[tuple[int, Cell, range]] = []
+        apart: list[tuple[int, Cell, range]] = []
+        for number, (cell, replicates) in enumerate(tasks):
+            (apart if cell.own_code and self.count > 1 else here).append((number, cell, replicates))
+        with threadpool_limits(1):  # the jobs already fill the cores
+            threads = Parallel(self.count, backend="threading", return_as="generator_unordered")
+            yield from threads(delayed(self._study.play)(*task) for task in here)
+        if apart:
+            # The run's own processes: joblib's outlive a run, and would keep an old version of a policy's module.
+            self._processes = self._processes or ProcessPoolExecutor(
+                self.count, initializer=_receive, initargs=(self._study,)
+            )
+            for future in as_completed([self._processes.submit(_play_received, *task) for task in apart]):
+                yield future.result()
 
     def close(self) -> None:
-        pass
+        if self._processes:
+            self._processes.shutdown(kill_workers=True)

@@ -160,3 +160,10 @@ def test_clusterings_are_cached_by_content_and_seed(monkeypatch, tmp_path):
         groupings.fit_all([method], items, seed, 1)
         counts.append(len(fits))
     assert counts == [1, 1, 2, 3]
+
+
+def test_a_policy_that_fails_in_another_process_is_a_clear_error(cli, shop, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("faulty.py").write_text("def policy(arms, rng):\n    return 1 / 0")
+    status, _, err = cli("run", *shop, *QUICK, "--policy", "faulty.policy", "--jobs", 2, "--out", "out")
+    assert status == 2 and "faulty.py, line 2" in err and not Path("out/results.csv").exists()
