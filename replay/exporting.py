@@ -80,8 +80,9 @@ def export_cell(folder: Path, policy: str | None, clusters: str | None, segments
             sentences.append(
                 f"{untried:,} items were never logged, and most policies will spend their first picks on those."
             )
-    bandit: Any = start(history)
-    if cell["segments"] != "none":
+    if cell["segments"] == "none":
+        bandit: Any = start(history)
+    else:
         parts = catalogue["segments"]
         bandit = SegmentedBandit(
             [Segment(part["name"], part["conditions"]) for part in parts], [start(part["history"]) for part in parts]

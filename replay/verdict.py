@@ -89,8 +89,8 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         sentences.append(f"Against the best shared bandit it {_compare(gains['shared'], levels['shared'])}: {meaning}.")
     elif any(cell.segments for cell in cells):
         sentences.append("It is one bandit for all visitors: no cell with segments did better.")
-    luck = selection_bias(protocol, [outcomes[rank] for rank in [0, *ties][:_CONTENDERS]])
     if protocol.sample_size < math.inf:  # else no replicates share any data
+        luck = selection_bias(protocol, [outcomes[rank] for rank in [0, *ties][:_CONTENDERS]])
         sentences.extend(_biases(confirmed.value, luck, protocol.shortfall(fresh), choices))
     return Verdict(best, tied, confirmed, gains, sentences)
 

@@ -37,14 +37,13 @@ def _depth(group: Group, rounds: float) -> float:
     """The index as a depth, in which the divergence is convex: Newton's steps from above never overshoot."""
     if not group.shown:
         return math.inf
-    mean, budget = group.reward / group.shown, math.log(max(rounds, 1.0)) / group.shown
+    mean, allowed = group.reward / group.shown, math.log(max(rounds, 1.0)) / group.shown
     if mean >= 1.0:
         return _CERTAIN
-    if not mean or not budget:
-        return budget - math.log1p(-mean)
-    budget -= mean * math.log(mean) + (1.0 - mean) * math.log1p(-mean)
+    if not mean or not allowed:
+        return allowed - math.log1p(-mean)
+    budget = allowed - (mean * math.log(mean) + (1.0 - mean) * math.log1p(-mean))
     depth = budget / (1.0 - mean)
-    allowed = math.log(rounds) / group.shown
     above = mean + allowed + math.sqrt(allowed * (allowed + 2.0 * mean))
     if above < 1.0:
         depth = min(depth, -math.log1p(-above))
