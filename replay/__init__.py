@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 from tlbandit import InputError
 
 if TYPE_CHECKING:
-    from .data.worlds import World
+    from .datasets.shop import Shop
     from .estimating import estimate
     from .exporting import export
     from .running import run
     from .segmenting import segments
-    from .shop import Shop
     from .studying import Results, study
+    from .worlds.world import World
 
 __all__ = ["InputError", "Results", "Shop", "World", "estimate", "export", "run", "segments", "study"]
 
 # Loaded on first use, so that `tlbandit --help` does not wait for pandas and numba.
 _HOMES = {
     "run": ".running",
-    "World": ".data.worlds",
-    "Shop": ".shop",
+    "World": ".worlds.world",
+    "Shop": ".datasets.shop",
     "estimate": ".estimating",
     "export": ".exporting",
     "segments": ".segmenting",

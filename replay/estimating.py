@@ -10,18 +10,18 @@ from bandits import Bandit
 from tlbandit.errors import InputError, counted
 
 from .contextual.marginals import with_modelled_rates
-from .data.dataset import LOG, Dataset
-from .data.events import Needs
-from .data.reading import Source
-from .data.units import Units
-from .estimation.chances import Target
-from .estimation.estimators import Estimators
-from .estimation.learnt import rows_learnt
-from .estimation.targets import read_target
+from .io.reading import Source
 from .logs.diagnosis import Diagnosis
 from .logs.examining import examine
 from .logs.sentences import describe
 from .logs.support import position_notes, summarise
+from .ope.chances import Target
+from .ope.estimators import Estimators
+from .ope.learnt import rows_learnt
+from .ope.targets import read_target
+from .schema.dataset import LOG, Dataset
+from .schema.events import Needs
+from .schema.units import Units
 from .settings import resolve
 
 _FEWEST_CLICKS = 30

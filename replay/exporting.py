@@ -14,7 +14,7 @@ from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
 
 from .experiment.folder import CATALOGUE, RESULTS, read_record
-from .simulation.cells import import_policy, source_digest
+from .simulate.cells import import_policy, source_digest
 
 
 def export(

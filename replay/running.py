@@ -8,11 +8,11 @@ import pandas as pd
 
 from bandits.policies.two_level import AnyPolicy
 
-from .analysis.findings import Findings
-from .data.reading import Source
-from .data.worlds import World
+from .decide.findings import Findings
 from .experiment.conduct import conduct
+from .io.reading import Source
 from .settings import resolve
+from .worlds.world import World
 
 Named = str | AnyPolicy
 

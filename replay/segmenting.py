@@ -10,11 +10,11 @@ import pandas as pd
 from clustering.subgroups import Variable, describe_columns, discover
 from tlbandit.errors import InputError, counted
 
-from .data.cells import FALSE, TRUE
-from .data.columns import Wanted, plain
-from .data.events import OWN_LOG, join_clicks_to_decisions
-from .data.files import format_of
-from .data.reading import Source, files_of, read_table
+from .io.cells import FALSE, TRUE
+from .io.columns import Wanted, plain
+from .io.files import format_of
+from .io.reading import Source, files_of, read_table
+from .schema.events import OWN_LOG, join_clicks_to_decisions
 
 COLUMNS = [
     "rule",

@@ -10,12 +10,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tlbandit.errors import InputError, suggest
 
-from .data.download import RELEASES
-from .data.events import Needs
-from .data.files import read_text
-from .data.loading import Loader
-from .data.streams import Events
-from .data.worlds import World
+from .datasets.download import RELEASES
+from .datasets.loading import Loader
+from .io.files import read_text
+from .schema.events import Needs
+from .schema.streams import Events
+from .worlds.world import World
 
 FILE_KEYS = ("data", "items", "text", "vectors", "users")
 READING_KEYS = (

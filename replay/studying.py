@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tlbandit.errors import InputError, suggest
 
-from .analysis.findings import Findings
+from .decide.findings import Findings
 from .experiment.conduct import conduct
 from .report import figures
 from .report.drawing import save

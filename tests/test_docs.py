@@ -24,7 +24,7 @@ EXAMPLES |= {f"0.1.0 {name}": blocks for name, blocks in RELEASED.items()}
 
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_examples(page, cli, shop, monkeypatch):
-    monkeypatch.setattr("replay.analysis.contest._MOST_DOUBLINGS", 0)  # close cells need not be settled here
+    monkeypatch.setattr("replay.decide.contest._MOST_DOUBLINGS", 0)  # close cells need not be settled here
     monkeypatch.syspath_prepend(Path.cwd())
     for module in ("mine", "plain"):
         monkeypatch.delitem(sys.modules, module, raising=False)

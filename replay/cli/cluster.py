@@ -21,9 +21,9 @@ def cluster(name: str, out: Path | None, seed: int, **given: Any) -> None:
 
     from clustering import describe, parse_clustering
 
-    from ..data.events import Needs
     from ..experiment.clusterings import fit_all
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
+    from ..schema.events import Needs
     from ..settings import resolve
     from .terminal import say, show
 

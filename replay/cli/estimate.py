@@ -25,7 +25,7 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     """Estimate the CTR that a fixed target would have earned on the visitors of LOG."""
     from .. import estimating
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
-    from ..simulation.cells import import_policy
+    from ..simulate.cells import import_policy
     from .terminal import say, show
 
     check_table_output(out)

@@ -47,7 +47,7 @@ def recommend(
     from ..protocols.top_n import TopN
     from ..report.spreadsheets import check_output, check_table_output, protect_inputs, write_csv
     from ..settings import resolve
-    from ..simulation.per_user import fit_model
+    from ..simulate.per_user import fit_model
     from .terminal import say, show
 
     check_output(save)

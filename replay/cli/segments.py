@@ -59,7 +59,7 @@ def segments(files: tuple[str, ...], target: str, out: Path | None, **options: A
     from bandits.storage.files import write_text
 
     from .. import segmenting
-    from ..data.reading import files_of
+    from ..io.reading import files_of
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
     from ..report.subgroups import PAGE_MARK, readable_rules, render_rules
     from .terminal import say, show

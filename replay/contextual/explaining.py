@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from bandits.contextual.beliefs import expected_rates
 
-from ..data.cells import as_numbers
-from ..data.table import Ids
+from ..io.cells import as_numbers
+from ..io.table import Ids
 from .fitting import dense
 from .inputs import encode, taken
 from .trials import Trial

@@ -25,14 +25,14 @@ from clustering.categories import categories_of
 from clustering.clusters import column_text
 from tlbandit.errors import InputError, suggest
 
-from ..data.attributes import typed_values, with_one_notation
-from ..data.cells import as_numbers
-from ..data.circumstances import CANDIDATES, LIFE_NAMES, SEGMENT
-from ..data.columns import plain
-from ..data.dataset import Dataset
-from ..data.table import Ids
+from ..io.cells import as_numbers
+from ..io.columns import plain
+from ..io.table import Ids
 from ..logs.visitors import combine
 from ..resampling.bootstrap import renumber
+from ..schema.attributes import typed_values, with_one_notation
+from ..schema.circumstances import CANDIDATES, LIFE_NAMES, SEGMENT
+from ..schema.dataset import Dataset
 from ..settings import Settings
 
 _MOST_COUNTED, _MOST_DISTINCT = (

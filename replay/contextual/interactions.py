@@ -4,9 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from ..data.association import levels_of
 from ..logs import gamma
 from ..logs.visitors import combine
+from ..schema.association import levels_of
 from .fitting import LogModel
 
 _MOST_PAIRED, _ROWS_A_CELL = 8, 20

@@ -10,9 +10,9 @@ import numpy as np
 
 from bandits.contextual.beliefs import expected_rates
 
-from ..data.dataset import Dataset
 from ..logs.diagnosis import Diagnosis
 from ..logs.visitors import not_known_beforehand
+from ..schema.dataset import Dataset
 from .checking import draw_errors
 from .fitting import LogModel, dense
 from .inputs import Inputs

@@ -13,9 +13,9 @@ from bandits.storage.ids import key_of
 from ..logs.diagnosis import Diagnosis
 from ..logs.support import FEWEST_CLICKS
 from ..resampling.bootstrap import Bootstrap
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import RESAMPLING
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import RESAMPLING
 from .changes import fit_recent
 from .checking import draw_errors, errors_of, pages_of
 from .fitting import LogModel, dense

@@ -12,9 +12,9 @@ from bandits.kernels.layout import EXCLUDED, OPEN
 from bandits.kernels.structs import Record, dtype_of
 from bandits.learner import Visitor
 
-from ..simulation.cells import Cell
-from ..simulation.protocol import Protocol
-from ..simulation.simulator import Simulator
+from ..simulate.cells import Cell
+from ..simulate.protocol import Protocol
+from ..simulate.simulator import Simulator
 from .inputs import Pool
 
 

@@ -10,9 +10,9 @@ from bandits.checkpoint import Checkpoint
 from bandits.contextual.learner import ContextualLearner
 from bandits.contextual.model import Model
 
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import Protocol
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import Protocol
 from .inputs import Inputs
 from .simulator import ModelSimulator
 

@@ -21,8 +21,8 @@ from clustering import Clusters, Method, parse_clustering
 from clustering.own import is_own
 from tlbandit.errors import InputError
 
-from ..data.dataset import frame_fingerprint
-from ..data.download import cache_folder
+from ..datasets.download import cache_folder
+from ..schema.dataset import frame_fingerprint
 
 
 def name_own(clusterings: Sequence[Any]) -> tuple[list[str], dict[Method, Any]]:

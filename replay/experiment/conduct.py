@@ -11,12 +11,12 @@ from typing import Any
 
 from tlbandit.errors import InputError
 
-from ..analysis.findings import Findings, versions
-from ..analysis.launch import decide
-from ..analysis.verdict import judge
+from ..decide.findings import Findings, versions
+from ..decide.launch import decide
+from ..decide.verdict import judge
 from ..settings import FILE_KEYS, READING_KEYS, Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
 from .folder import CATALOGUE, Folder
 from .handover import describe_catalogue
 from .plan import Plan, make_plan

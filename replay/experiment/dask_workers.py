@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from tlbandit.errors import InputError
 
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
 from .workers import Study, Task, code_version
 
 _WAIT_SECONDS = 20

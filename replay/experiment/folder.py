@@ -14,9 +14,9 @@ import tomli_w
 from bandits.storage.files import write_text
 from tlbandit.errors import InputError
 
-from ..analysis.findings import versions
+from ..decide.findings import versions
 from ..report.spreadsheets import protect_inputs
-from ..simulation.outcome import Outcome
+from ..simulate.outcome import Outcome
 
 FORMAT = 2
 RECORD, RESULTS, SETTINGS, CATALOGUE = "run.json", "results.csv", "settings.toml", "catalogue.json"

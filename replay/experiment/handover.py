@@ -5,8 +5,8 @@ from typing import Any
 
 from bandits.policies.registry import to_stored
 
-from ..analysis.findings import Findings
-from ..simulation.cells import source_digest
+from ..decide.findings import Findings
+from ..simulate.cells import source_digest
 
 _LIFT = ("lift", "lift_low", "lift_high")
 

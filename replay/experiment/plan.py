@@ -15,14 +15,14 @@ from clustering.categories import categories_of
 from tlbandit.errors import InputError
 
 from ..contextual.inputs import Inputs
-from ..data.attributes import typed_values
-from ..data.dataset import LOG, Dataset
-from ..data.events import Needs
-from ..data.worlds import World
 from ..protocols import candidates, make_protocol
+from ..schema.attributes import typed_values
+from ..schema.dataset import LOG, Dataset
+from ..schema.events import Needs
 from ..settings import FILE_KEYS, HOW_KEYS, Settings
-from ..simulation.cells import Cell, make_cells
-from ..simulation.protocol import Protocol
+from ..simulate.cells import Cell, make_cells
+from ..simulate.protocol import Protocol
+from ..worlds.world import World
 from .clusterings import fit_all, name_own
 
 _MOST_ITEMS, _MOST_IMPRESSIONS = 10_000, 20_000_000  # for contextual in a standard comparison

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
 from .folder import Folder
 from .workers import Study
 

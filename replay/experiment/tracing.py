@@ -5,7 +5,7 @@ import pandas as pd
 
 from tlbandit.errors import InputError
 
-from ..simulation.simulator import recording
+from ..simulate.simulator import recording
 from .plan import Plan
 
 _MOST_ROWS = 20_000_000

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from bandits.kernels.jit import source_digest
 from clustering import Method
 
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import Protocol
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import Protocol
 
 Task = tuple[Cell, range]
 

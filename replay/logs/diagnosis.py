@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.association import crossed
-from ..data.circumstances import CANDIDATES, Circumstances
-from ..data.units import Units
+from ..identify.availability import Lives
+from ..logged.clock import Clock
 from ..resampling.impressions import Impressions
 from ..resampling.rows import Events, counts_of, summed
+from ..schema.association import crossed
+from ..schema.circumstances import CANDIDATES, Circumstances
+from ..schema.units import Units
 from . import propensities, visitors
-from .clock import Clock
 from .drift import Periods
-from .lifetimes import Lives
 from .visitors import Strata
 
 MOST_TESTED = 400_000  # rows; what these cannot show is too slight to matter

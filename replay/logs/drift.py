@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..logged.clock import BINS
 from . import gamma
-from .clock import BINS
 
 # Gains in log likelihood. Chance gives the first at the best of all cuts in about one log of a thousand.
 _CLEAR, _CLEARLY_MORE = 9.0, 5.0

@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.association import crossed, p_of_independence
-from ..data.circumstances import CANDIDATES, Circumstances
-from ..data.dataset import Dataset
+from ..identify import availability as lifetimes
+from ..identify.availability import Lives, Sightings
+from ..logged.clock import BINS, Clock
 from ..resampling.bootstrap import renumber
 from ..resampling.impressions import Impressions
 from ..resampling.rows import Events, counts_of
-from . import lifetimes, propensities, visitors
-from .clock import BINS, Clock
+from ..schema.association import crossed, p_of_independence
+from ..schema.circumstances import CANDIDATES, Circumstances
+from ..schema.dataset import Dataset
+from . import propensities, visitors
 from .diagnosis import MOST_TESTED, Diagnosis, Propensities
 from .drift import Periods, find_periods
-from .lifetimes import Lives, Sightings
 
 _CLEAR = 0.001
 

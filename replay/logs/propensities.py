@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from ..data.association import crossed
+from ..schema.association import crossed
 
 _CLEAR = 4.0  # standard errors
 

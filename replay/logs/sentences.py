@@ -5,9 +5,9 @@ import numpy as np
 from bandits.engine.simulate import Schedule
 from tlbandit.errors import counted
 
-from ..data.circumstances import CANDIDATES, SEGMENT
+from ..logged.clock import BINS
 from ..resampling.rows import counts_of
-from .clock import BINS
+from ..schema.circumstances import CANDIDATES, SEGMENT
 from .diagnosis import MOST_UNKNOWN, Diagnosis
 from .production import Production
 from .visitors import VISITOR

@@ -6,9 +6,9 @@ import numpy as np
 
 from tlbandit.errors import counted
 
-from ..data.dataset import Dataset
 from ..resampling.impressions import Impressions
 from ..resampling.rows import counts_of
+from ..schema.dataset import Dataset
 from .diagnosis import Diagnosis
 
 # Telling an item that is half again as good as the rest, at 5% error and 80% power: (2.8 / 0.5)^2.

@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 from scipy.special import entr
 
-from ..data.association import crossed, levels_of, p_of_independence
-from ..data.circumstances import CANDIDATES, SEGMENT, Circumstances
-from ..data.columns import plain
+from ..io.columns import plain
+from ..schema.association import crossed, levels_of, p_of_independence
+from ..schema.circumstances import CANDIDATES, SEGMENT, Circumstances
 from . import fine_columns
 
 VISITOR = "who the visitor is"

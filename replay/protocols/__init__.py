@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tlbandit.errors import InputError, suggest
 
-from ..data.dataset import Dataset
+from ..schema.dataset import Dataset
 from ..settings import Settings
-from ..simulation.protocol import CONTEXT, Protocol
+from ..simulate.protocol import CONTEXT, Protocol
 from .interactions import Interactions
 from .log import Log
 from .online import Online

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data.dataset import Dataset
 from ..logs.diagnosis import Diagnosis
+from ..schema.dataset import Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import Rival
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import Rival
 from .modelled import ModelledLog
 
 _FARTHEST = 0.9  # of the log's length; its items can stand in for new ones only once

@@ -10,13 +10,13 @@ from tlbandit.errors import counted
 from ..contextual.inputs import Inputs
 from ..contextual.simulator import ChoiceSimulator, ModelSimulator
 from ..contextual.trials import Trial
-from ..data.dataset import INTERACTIONS, Dataset
 from ..resampling.bootstrap import Bootstrap, cut_windows
 from ..resampling.users import Users
+from ..schema.dataset import INTERACTIONS, Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import CONTEXT, SCHEDULE
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import CONTEXT, SCHEDULE
 
 
 class Interactions(Bootstrap):

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ..data.dataset import Dataset
-from ..logs.clock import BINS
+from ..logged.clock import BINS
 from ..logs.diagnosis import Diagnosis
 from ..logs.posterior import Posterior
 from ..logs.production import Earnings
+from ..schema.dataset import Dataset
 from ..settings import Settings
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import RESAMPLING, SEGMENTING, Rival
-from ..simulation.simulator import Simulator
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import RESAMPLING, SEGMENTING, Rival
+from ..simulate.simulator import Simulator
 from .replayed import ReplayedLog
 
 _MOMENTS = 200  # at which the best living items are looked for

@@ -11,12 +11,12 @@ from tlbandit.errors import counted
 from ..contextual.inputs import Inputs
 from ..contextual.simulator import ModelSimulator, TasteSimulator
 from ..contextual.trials import Trial
-from ..data.dataset import WORLD, Dataset
+from ..schema.dataset import WORLD, Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import CONTEXT, SCHEDULE, Protocol
-from ..simulation.simulator import Simulator
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import CONTEXT, SCHEDULE, Protocol
+from ..simulate.simulator import Simulator
 
 _CACHE_BYTES = 400 * 2**20
 

@@ -8,7 +8,6 @@ import numpy as np
 from ..contextual.inputs import Inputs
 from ..contextual.marginals import with_modelled_rates
 from ..contextual.on_logs import LogTrial
-from ..data.dataset import LOG, Dataset
 from ..logs.diagnosis import Diagnosis
 from ..logs.examining import examine
 from ..logs.priors import PRIOR_DOUBT
@@ -17,10 +16,11 @@ from ..logs.sentences import assumptions, describe, obstacle
 from ..logs.support import Support, position_notes, summarise
 from ..logs.visitors import not_known_beforehand
 from ..resampling.bootstrap import Bootstrap, cut_windows
+from ..schema.dataset import LOG, Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import CONTEXT, SCHEDULE, Protocol, Rival
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import CONTEXT, SCHEDULE, Protocol, Rival
 
 
 class ReplayedLog(Bootstrap):

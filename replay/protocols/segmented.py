@@ -9,16 +9,16 @@ import numpy as np
 from clustering.subgroups import Variable, describe_columns
 from tlbandit.errors import InputError
 
-from ..data.columns import plain
-from ..data.dataset import LOG, Dataset
+from ..io.columns import plain
 from ..logs.visitors import follows_the_reward
 from ..resampling.bootstrap import Bootstrap, sensitivity_of
 from ..resampling.partitions import Partition, by_column, by_taste
+from ..schema.dataset import LOG, Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import SEGMENTING, Protocol, Rival
-from ..simulation.simulator import Simulator
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import SEGMENTING, Protocol, Rival
+from ..simulate.simulator import Simulator
 
 _TRACE_SCALE = 2.0**40  # traces are whole numbers, so that their sum does not depend on how the work was split
 _CACHE_BYTES = 400 * 2**20

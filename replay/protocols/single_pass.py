@@ -9,17 +9,17 @@ from bandits.engine.environments import Rows
 from bandits.kernels.structs import Record
 from tlbandit.errors import InputError, counted
 
-from ..data.dataset import LOG, Dataset
 from ..logs.examining import examine
 from ..logs.sentences import describe
 from ..logs.support import Support, summarise
 from ..resampling.bootstrap import renumber, unseen_clicks
 from ..resampling.impressions import rates_or_pooled
+from ..schema.dataset import LOG, Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import Protocol
-from ..simulation.simulator import Simulator
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import Protocol
+from ..simulate.simulator import Simulator
 
 
 class _LogReader(Simulator):

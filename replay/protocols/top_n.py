@@ -7,12 +7,12 @@ import numpy as np
 
 from bandits.personal.model import Training
 
-from ..data.dataset import Dataset
+from ..schema.dataset import Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.per_user import PerUser, fit_model
-from ..simulation.protocol import RESAMPLING
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.per_user import PerUser, fit_model
+from ..simulate.protocol import RESAMPLING
 
 
 class TopN(PerUser):

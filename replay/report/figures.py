@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import Figure
 
-from ..analysis.findings import Findings, mean_interval
+from ..decide.findings import Findings, mean_interval
 from . import regret
 from .drawing import COLOURS, GREY, capital, finished, line_styles, logarithmic, new_plot, styled, to_svg
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ..analysis.findings import Findings
+from ..decide.findings import Findings
 from . import tables
 from .figures import draw_all
 from .page import render_page

@@ -9,7 +9,7 @@ import numpy as np
 from clustering import describe
 from clustering.clusters import column_text
 
-from ..analysis.findings import Findings, versions
+from ..decide.findings import Findings, versions
 from .figures import heat_grid, horizon_ranks
 from .tables import readable
 

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..analysis.findings import Findings
+from ..decide.findings import Findings
 from .drawing import GREY, capital, line_styles, logarithmic, new_plot
 
 

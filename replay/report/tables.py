@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from ..analysis.findings import Findings
+from ..decide.findings import Findings
 
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
 _PROTOCOL_COLUMNS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}

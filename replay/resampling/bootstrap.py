@@ -10,12 +10,12 @@ import numpy as np
 
 from tlbandit.errors import InputError, counted
 
-from ..data.dataset import Dataset
+from ..schema.dataset import Dataset
 from ..settings import Settings
-from ..simulation.cells import Cell
-from ..simulation.outcome import Outcome
-from ..simulation.protocol import RESAMPLING, Protocol
-from ..simulation.simulator import Simulator
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import RESAMPLING, Protocol
+from ..simulate.simulator import Simulator
 
 # Scaling the gaps is like scaling the rounds by the square, which gives 1 / ln 2. Two levels compound that, and
 # their intervals only cover with this much more.

@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import pandas as pd
 
-from replay.analysis.findings import Findings
-from replay.analysis.statistics import difference
+from replay.decide.findings import Findings
+from replay.decide.statistics import difference
 from replay.experiment.conduct import conduct
 from replay.settings import resolve
-from replay.simulation.outcome import Outcome
+from replay.simulate.outcome import Outcome
 
 from .common import ROOT, print_table, real_data
 

@@ -6,7 +6,7 @@ import time
 import tomllib
 
 from clustering import fit
-from replay.data.loading import Loader
+from replay.datasets.loading import Loader
 
 from .common import COMMAND, ROOT, catalogue, measure, print_table, real_data
 from .speed import seconds_a_round

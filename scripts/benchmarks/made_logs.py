@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from bandits import Bandit, Contextual, parse_policy
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 Rng = np.random.Generator
 Shape = Callable[[Rng, int], np.ndarray]

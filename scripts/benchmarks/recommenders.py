@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 
 from bandits.personal.model import Training
 from bandits.personal.registry import MODELS, parse_model
-from replay.data.loading import Loader
+from replay.datasets.loading import Loader
 from replay.experiment.plan import make_plan
 from replay.settings import resolve
-from replay.simulation.per_user import Histories
+from replay.simulate.per_user import Histories
 
 from .common import measure, print_table, real_data
 

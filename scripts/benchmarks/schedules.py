@@ -6,8 +6,8 @@ import numpy as np
 
 from bandits.engine.simulate import Schedule
 from bandits.position_effects import usual_factors
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 from .common import catalogue, print_table
 

@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 from . import plain_loops, rivals
 from .common import ITEMS, catalogue, print_table

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 from .common import print_table
 

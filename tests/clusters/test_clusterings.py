@@ -10,7 +10,7 @@ from clustering import describe, fit
 from clustering.languages import stemmer
 from clustering.lda import Topics
 from clustering.words import Words
-from replay.data.loading import Loader
+from replay.datasets.loading import Loader
 from tlbandit import InputError
 
 from ..samples import TOPICS, catalogue

@@ -166,7 +166,7 @@ def test_an_interrupted_run_finishes_what_is_missing(shop, tmp_path, monkeypatch
 def test_ctrl_c_ends_a_long_replicate_and_its_threads(jobs):
     program = f"""
 import signal, threading, replay
-from replay.simulation.simulator import Simulator
+from replay.simulate.simulator import Simulator
 signal.signal(signal.SIGINT, signal.default_int_handler)
 start, playing = Simulator.set_rates, set()
 def started(*arguments):

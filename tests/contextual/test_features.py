@@ -16,7 +16,7 @@ from bandits.features.scheme import Scheme
 from bandits.features.values import read
 from replay.contextual.fitting import dense
 from replay.contextual.inputs import as_served, encode
-from replay.data.table import Ids
+from replay.io.table import Ids
 
 from .shops import DEVICES, Shop
 

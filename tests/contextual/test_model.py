@@ -15,10 +15,10 @@ from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
 from replay.contextual.fitting import dense
 from replay.contextual.simulator import ModelSimulator
-from replay.data.events import Needs
 from replay.protocols import make_protocol
+from replay.schema.events import Needs
 from replay.settings import resolve
-from replay.simulation.cells import make_cells
+from replay.simulate.cells import make_cells
 
 from .shops import Shop
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.special import expit, logit
 
 import replay
-from replay.analysis.statistics import Played, selection_bias
+from replay.decide.statistics import Played, selection_bias
 from replay.resampling.bootstrap import sensitivity_of
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 from ..samples import interactions
 from .test_verdict import findings

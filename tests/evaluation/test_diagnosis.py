@@ -11,10 +11,10 @@ from scipy.stats import chi2_contingency
 
 import replay
 from bandits import Bandit, Hierarchical, Random, Segment, SegmentedBandit
-from replay.data.association import crossed, p_of_independence
-from replay.data.loading import Loader
+from replay.datasets.loading import Loader
 from replay.logs.examining import examine
 from replay.logs.sentences import describe
+from replay.schema.association import crossed, p_of_independence
 from tlbandit import InputError
 
 QUICK = {"policies": "hierarchical", "clusters": "none", "rounds": 1_000, "replicates": 4}

@@ -4,9 +4,9 @@ import pytest
 
 import replay
 from bandits import First, Thompson, TwoLevel
-from replay.data.loading import Loader
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.datasets.loading import Loader
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 from tlbandit import InputError
 
 from .. import twins

@@ -10,7 +10,7 @@ from benchmarks import made_logs as logs
 
 import replay
 from replay import Shop, World
-from replay.data.loading import Loader
+from replay.datasets.loading import Loader
 from replay.logs.examining import examine
 from tlbandit import InputError
 

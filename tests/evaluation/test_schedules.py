@@ -9,8 +9,8 @@ import pytest
 from bandits.engine import serve
 from bandits.engine.simulate import Schedule, Stopped
 from bandits.kernels.rng import random_streams, to_unit
-from replay.simulation.cells import make_cells
-from replay.simulation.simulator import Simulator
+from replay.simulate.cells import make_cells
+from replay.simulate.simulator import Simulator
 
 from ..serving.test_bandit import every_counting_policy, make
 

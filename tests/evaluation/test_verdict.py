@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from replay import World
-from replay.analysis.statistics import Played, difference
+from replay.decide.statistics import Played, difference
 from replay.experiment.conduct import conduct
 from replay.settings import resolve
 

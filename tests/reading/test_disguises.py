@@ -7,7 +7,7 @@ import pytest
 
 import replay
 from replay import InputError
-from replay.data.table import Table, packed
+from replay.io.table import Table, packed
 from replay.logs.examining import examine
 from replay.logs.production import Production
 from replay.settings import resolve

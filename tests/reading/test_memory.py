@@ -1,6 +1,6 @@
 import pandas as pd
 
-from replay.data.reading import Wanted, read_table
+from replay.io.reading import Wanted, read_table
 
 
 def test_text_that_repeats_is_held_once_and_reads_the_same(tmp_path):

@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 
-from replay.data import download
-from replay.data.events import Needs
-from replay.data.loading import Loader
+from replay.datasets import download
+from replay.datasets.loading import Loader
+from replay.schema.events import Needs
 from tlbandit import InputError
 
 TITLE = 'Café: the "Sequel", Part 2 (1999)'

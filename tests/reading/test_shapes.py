@@ -15,11 +15,11 @@ import pytest
 import replay
 from bandits import Bandit, EpsilonGreedy
 from replay import InputError
-from replay.data import delimited, json_lines, reading
-from replay.data.columns import Wanted
-from replay.data.events import Needs
+from replay.io import delimited, json_lines, reading
+from replay.io.columns import Wanted
 from replay.resampling.impressions import Impressions
 from replay.resampling.rows import summed
+from replay.schema.events import Needs
 from replay.settings import resolve
 
 from ..samples import click_log, interactions, spread_rates

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay.data.columns import Wanted
-from replay.data.events import Needs
-from replay.data.loading import Loader
-from replay.data.reading import read_table
+from replay.datasets.loading import Loader
+from replay.io.columns import Wanted
+from replay.io.reading import read_table
+from replay.schema.events import Needs
 from tlbandit import InputError
 
 LOG = pd.DataFrame(

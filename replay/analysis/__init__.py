@@ -1,1 +1,0 @@
-"""From cells' outcomes to intervals, a verdict and tables."""

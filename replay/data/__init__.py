@@ -1,1 +1,0 @@
-"""From files, folders and DataFrames to a `Dataset`."""

@@ -1,0 +1,1 @@
+"""Reads files and DataFrames into tables of typed cells."""

@@ -1,0 +1,1 @@
+"""Off-policy evaluation of a fixed target policy: the estimators behind `estimate`."""

@@ -1,1 +1,0 @@
-"""Playing one cell, and what a protocol must provide for that."""

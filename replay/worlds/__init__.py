@@ -1,0 +1,1 @@
+"""Synthetic worlds, whose true click rates are known."""
