@@ -1,4 +1,7 @@
-"""Delimited text, which Arrow parses a block at a time. Around it are the search for the header, and our errors."""
+"""Reads delimited text such as CSV and TSV.
+
+Arrow parses the text a block at a time. This module finds the delimiter and the header, and reports malformed rows.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,16 +22,24 @@ from .columns import Wanted, is_usual
 from .files import Text, open_text
 from .pieces import HEADER_SEARCH_ROWS, Piece, Rows
 
-_FIRST_BLOCK, _BLOCK, _LONGEST_CELL = 2**20, 2**23, 2**24
+# These three sizes are in characters.
+_FIRST_BLOCK = 2**20
+_BLOCK = 2**23
+_LONGEST_CELL = 2**24
+
+_MAX_HEADER_LINES = 4  # A header may span lines, because a quoted name may hold a line break.
 _DELIMITERS = (",", ";", "\t", "|", "::", " ")
-_STAND_IN = "\x1f"  # for "::", since Arrow takes one character
-_PACKED = re.compile(r"\S+-[01]( \S+-[01])+")
+_DOUBLE_COLON_STAND_IN = "\x1f"  # It replaces "::", because Arrow's delimiter must be one character.
+_SEVERAL_IMPRESSIONS = re.compile(r"\S+-[01]( \S+-[01])+")  # It matches items with their clicks, as in "N1-0 N2-1".
 ONE_ROW_EACH = "holds several items; each impression needs its own row, with its item and its click"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Of a published file, whose cells are never quoted. A column whose name is "" is skipped."""
+    """The known format of a published data set's file, whose cells are never quoted.
+
+    `header` names the columns, and a column named "" is skipped. If `has_header`, the file's first line is dropped.
+    """
 
     delimiter: str
     header: Sequence[str]
@@ -37,31 +49,46 @@ class Layout:
 
 @dataclass(frozen=True)
 class _Dialect:
+    """The delimiter and the quoting style of a delimited file.
+
+    `quoting` says how a quote inside a quoted cell is escaped: "doubled" or "backslash". With "none", a quote is an
+    ordinary character.
+    """
+
     delimiter: str
-    quoting: str = "doubled"  # or "backslash", or "none"
+    quoting: str = "doubled"
 
     @cached_property
     def quoted(self) -> re.Pattern[str]:
-        """A quoted cell with the delimiter before it, which may be followed by spaces."""
+        """Return a pattern for a quoted cell that follows a delimiter or starts a line, with any spaces before it.
+
+        Group 1 is the cell, with its quotes and without the spaces.
+        """
         return re.compile(rf"(?:^|(?<={re.escape(self.delimiter)})){self._spaces}({self._cell})", re.MULTILINE)
 
     @cached_property
-    def sound(self) -> re.Pattern[str]:
-        """Text up to the first quote that opens a cell and does not close where the cell ends."""
+    def well_quoted(self) -> re.Pattern[str]:
+        """Return a pattern for the text up to the first quote that opens a cell and is not closed where it ends."""
         edge = re.escape(self.delimiter) + r"\n"
         opening = rf"(?:(?<![^{edge}])|(?<=[{edge}] )|(?<=[{edge}]  ))"
         return re.compile(rf'(?:[^"]*+(?:{opening}{self._cell}{self._spaces}(?![^{edge}])|(?!{opening})"))*+[^"]*+')
 
     @property
     def _cell(self) -> str:
+        """Return the regular expression for one quoted cell, including its quotes."""
         return r'"(?:[^"\\]++|\\[\s\S]|"")*+"' if self.quoting == "backslash" else r'"(?:[^"]++|"")*+"'
 
     @property
     def _spaces(self) -> str:
+        """Return the regular expression for the spaces that may pad a quoted cell."""
         return "" if self.delimiter == " " else " *+"
 
     def parse(self, block: str, names: list[str] | None = None, wanted: Sequence[str] = ()) -> pa.Table:
-        """Every record is a row, even an empty one. Without `names`, the first is the header."""
+        """Parse a block of text into an Arrow table with a row for every record, even an empty one.
+
+        `names` names all the columns; without it, the first record is the header. If `wanted` lists any columns, only
+        those are returned, as strings.
+        """
         data = block.encode()
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -79,14 +106,19 @@ class _Dialect:
         )
 
     def tidy(self, block: str) -> str:
-        """Arrow takes a quote after a space for a part of the cell."""
+        """Return the block without the spaces between a delimiter and an opening quote.
+
+        Arrow would take a quote that follows a space for part of the cell's text.
+        """
         spaced = self.quoting != "none" and self.delimiter != " " and ' "' in block
         return self.quoted.sub(r"\1", block) if spaced and f"{self.delimiter} " in block else block
 
     def records(self, block: str) -> list[tuple[str, int]]:
-        """Each record's text, and its number of cells."""
+        """Split a block into records, which may span lines, and return each one's text and number of cells."""
+        # Masking the quoted cells hides the delimiters and line breaks inside them.
         masked = block if self.quoting == "none" else self.quoted.sub(lambda cell: "x" * len(cell[0]), block)
-        records, start = [], 0
+        records = []
+        start = 0
         for line in masked.removesuffix("\n").split("\n"):
             records.append((block[start : start + len(line)], line.count(self.delimiter) + 1))
             start += len(line) + 1
@@ -94,54 +126,71 @@ class _Dialect:
 
 
 def read_delimited(path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None = None) -> Iterator[Piece]:
+    """Yield a delimited text file as pieces that each hold whole records. A blank file yields nothing.
+
+    Unless `layout` states them, the delimiter and the header are detected with the help of the `wanted` columns.
+    """
     with open_text(path, encoding or (layout.encoding if layout else None)) as text:
         block = text.read(_FIRST_BLOCK)
         if not block.strip():
             return
         if layout:
-            delimiter, header, skipped = layout.delimiter, list(layout.header), int(layout.has_header)
+            delimiter = layout.delimiter
+            header = list(layout.header)
+            skipped = int(layout.has_header)
         else:
             delimiter, header, skipped = _find_header(block, wanted, str(path))
-        dialect = _Dialect(_STAND_IN if delimiter == "::" else delimiter, "none" if layout else "doubled")
-        remarks = (*["no header"] * (not skipped and not layout), *encoding_remark(text))
-        block, line = "".join(block.split("\n", skipped)[skipped:]), skipped + 1
+        dialect = _Dialect(_one_character(delimiter), "none" if layout else "doubled")
+        remarks = tuple(encoding_remark(text))
+        if not skipped and not layout:
+            remarks = ("no header", *remarks)
+        block = "".join(block.split("\n", skipped)[skipped:])
+        line = skipped + 1
         while True:
-            dialect, block = _whole_records(
-                text, dialect, block.replace("::", _STAND_IN) if delimiter == "::" else block, line
-            )
+            if delimiter == "::":
+                block = block.replace("::", _DOUBLE_COLON_STAND_IN)
+            dialect, block = _whole_records(text, dialect, block, line)
             read = partial(_parse, dialect, dialect.tidy(block), len(header), f"{path}", line, not layout)
             yield Piece(header, read, text.share_read, remarks)
-            line, block = text.lines + 1, text.read(_BLOCK)
+            line = text.lines + 1
+            block = text.read(_BLOCK)
             if not block:
                 return
 
 
+def _one_character(delimiter: str) -> str:
+    """Return the single character that Arrow is given for a delimiter."""
+    return _DOUBLE_COLON_STAND_IN if delimiter == "::" else delimiter
+
+
 def encoding_remark(text: Text) -> list[str]:
+    """Return a list with one note for the user that names the file's encoding, or an empty list if it is UTF-8."""
     return [] if re.match(r"utf[-_]?8", text.encoding, re.IGNORECASE) else [f"read as {text.encoding}"]
 
 
 def _whole_records(text: Text, dialect: _Dialect, block: str, line: int) -> tuple[_Dialect, str]:
-    """The block with the rest of any cell that it ends in, and the dialect in which its quotes are sound.
+    """Return a dialect in which the block's quotes are well formed, and the block extended to end outside any quotes.
 
-    After a quote that is not closed, Arrow would read on through other rows without a word.
+    If the block ends inside a quoted cell, more is read from `text`. If no dialect fits, raise an InputError, counting
+    lines from `line`. This check is needed because Arrow silently swallows the rows after an unclosed quote.
     """
     if dialect.quoting == "none" or '"' not in block:
         return dialect, block
     broken_at = 0
     for trial in dict.fromkeys([dialect, replace(dialect, quoting="backslash")]):
         end = 0
-        while (end := trial.sound.match(block, end).end()) < len(block):  # type: ignore[union-attr]
-            if (
-                trial.quoted.match(block, end)
-                or len(block) - end > _LONGEST_CELL
-                or not (more := text.read(_FIRST_BLOCK))
-            ):
+        while (end := trial.well_quoted.match(block, end).end()) < len(block):  # type: ignore[union-attr]
+            closes_too_early = trial.quoted.match(block, end)
+            if closes_too_early or len(block) - end > _LONGEST_CELL:
+                break
+            more = text.read(_FIRST_BLOCK)
+            if not more:
                 break
             block += more
         else:
             return trial, block
         broken_at = max(broken_at, end)
-    if dialect.delimiter in ("\t", _STAND_IN):  # hand-made TSV leaves quotes as they are
+    if dialect.delimiter in ("\t", _DOUBLE_COLON_STAND_IN):  # Hand-made TSV does not escape its quotes.
         return replace(dialect, quoting="none"), block
     line += block.count("\n", 0, broken_at)
     raise InputError(f"{text.path}, line {line}: a quote opens here and is not closed where its cell ends")
@@ -150,6 +199,11 @@ def _whole_records(text: Text, dialect: _Dialect, block: str, line: int) -> tupl
 def _parse(
     dialect: _Dialect, block: str, width: int, source: str, line: int, pads: bool, positions: Sequence[int], _: bool
 ) -> Rows:
+    """Parse a block of records with `width` columns, and return the columns at `positions` as strings.
+
+    The block starts at `line` of the file `source`. If `pads`, rows that are too short are filled with empty cells.
+    The last argument is the `as_sample` flag of `Piece.read`; it is ignored, and all rows are returned.
+    """
     names = list(map(str, range(width)))
     wanted = [names[position] for position in positions]
     if not block:
@@ -158,7 +212,7 @@ def _parse(
         table = dialect.parse(block, names, wanted)
     except pa.ArrowInvalid:
         table = dialect.parse(_evened(dialect, block, width, source, line, pads), names, wanted)
-    # Only the few rows that span lines are remembered.
+    # To find a row's line later, only the few rows that span lines are remembered, once for each extra line.
     spanning = np.zeros(0, int)
     if dialect.quoting != "none" and '"' in block and len(table) < block.count("\n") + (block[-1] != "\n"):
         extra = [record.count("\n") for record, _ in dialect.records(block)]
@@ -167,13 +221,16 @@ def _parse(
 
 
 def _evened(dialect: _Dialect, block: str, width: int, source: str, line: int, pads: bool) -> str:
-    """Empty cells at the end of a row may be left out, or be too many."""
+    """Return the block with exactly `width` cells in each record, by adding or removing empty cells at its end.
+
+    Raise an InputError for a record that is still too long, or for one that is short but not blank unless `pads`.
+    """
     rows = []
     for record, cells in dialect.records(block):
         row = record if cells <= width else record.rstrip(dialect.delimiter + " ")
         cells -= record.count(dialect.delimiter) - row.count(dialect.delimiter)
         if cells > width or (cells < width and not pads and row.strip()):
-            shown = record.replace(_STAND_IN, "::")[:60]
+            shown = record.replace(_DOUBLE_COLON_STAND_IN, "::")[:60]
             raise InputError(
                 f"{source}, line {line}: {shown!r} has {counted(cells, 'cell')}, "
                 f"and the table {counted(width, 'column')}"
@@ -183,76 +240,127 @@ def _evened(dialect: _Dialect, block: str, width: int, source: str, line: int, p
     return "\n".join(rows) + "\n"
 
 
+class _Split(NamedTuple):
+    """A record's cells under one choice of delimiter."""
+
+    delimiter: str
+    cells: list[str]
+
+
 def _find_header(block: str, wanted: Wanted, source: str) -> tuple[str, list[str], int]:
-    """The delimiter, the columns' names, and the number of lines before the first row."""
-    lines = block.split("\n", 20 * HEADER_SEARCH_ROWS)[: 20 * HEADER_SEARCH_ROWS]
-    candidates = []
-    for start in islice((number for number, line in enumerate(lines) if line.strip()), HEADER_SEARCH_ROWS):
-        # A name may span lines.
-        end = next(
-            (end for end in range(start + 1, start + 5) if not "".join(lines[start:end]).count('"') % 2), start + 1
-        )
-        splits = [(*split, start, end) for split in _splits("\n".join(lines[start:end]))]
-        named = [split for split in splits if wanted.required and not wanted.missing(split[1])]
-        usual = max(
-            named or splits,
-            key=lambda split: (split[0] != " " or len(splits) == 1, sum(map(is_usual, split[1])), _filled(split[1])),
-        )
-        candidates.append(usual if usual[0] != " " or _filled(usual[1]) == sum(map(is_usual, usual[1])) else splits[0])
-    if (chosen := choose_header([cells for _, cells, _, _ in candidates], wanted, source)) is not None:
-        number, is_header = chosen
-        delimiter, cells, start, end = candidates[number]
-        return (delimiter, cells, end) if is_header else (delimiter, places(len(cells)), start)
-    raise InputError(f"{source} is empty")
+    """Return the delimiter, the column names and the number of lines before the data, from a file's first block."""
+    max_lines = 20 * HEADER_SEARCH_ROWS  # This leaves room for blank lines.
+    lines = block.split("\n", max_lines)[:max_lines]
+    starts = list(islice((number for number, line in enumerate(lines) if line.strip()), HEADER_SEARCH_ROWS))
+    ends = [_record_end(lines, start) for start in starts]
+    splits = [_best_split("\n".join(lines[start:end]), wanted) for start, end in zip(starts, ends, strict=True)]
+    chosen = choose_header([split.cells for split in splits], wanted, source)
+    if chosen is None:
+        raise InputError(f"{source} is empty")
+    number, is_header = chosen
+    delimiter, cells = splits[number]
+    if is_header:
+        return delimiter, cells, ends[number]
+    return delimiter, places(len(cells)), starts[number]
 
 
-def _splits(line: str) -> Iterator[tuple[str, list[str]]]:
-    """The line's cells under each delimiter that it holds; under a comma in any case."""
-    for delimiter in (delimiter for delimiter in _DELIMITERS if delimiter == "," or delimiter in line):
+def _record_end(lines: list[str], start: int) -> int:
+    """Return the index just past the record that begins at `lines[start]`, which runs on until its quotes pair up.
+
+    If they do not pair up within a few lines, the record is taken to be one line.
+    """
+    for end in range(start + 1, start + _MAX_HEADER_LINES + 1):
+        if "".join(lines[start:end]).count('"') % 2 == 0:
+            return end
+    return start + 1
+
+
+def _best_split(record: str, wanted: Wanted) -> _Split:
+    """Return the delimiter under which a record looks most like a header, with the record's cells.
+
+    A split that has all the required columns is preferred, then a delimiter other than the space, then more usual
+    column names, then more non-empty cells. The space is accepted only if every non-empty cell is a usual name.
+    """
+    splits = list(_splits(record))
+
+    def rank(split: _Split) -> tuple[bool, int, int]:
+        return split.delimiter != " " or len(splits) == 1, _count_usual(split.cells), _count_filled(split.cells)
+
+    complete = [split for split in splits if wanted.required and not wanted.missing(split.cells)]
+    best = max(complete or splits, key=rank)
+    if best.delimiter == " " and _count_filled(best.cells) != _count_usual(best.cells):
+        return splits[0]
+    return best
+
+
+def _splits(line: str) -> Iterator[_Split]:
+    """Yield the line's cells under the comma, and then under each other known delimiter that the line contains."""
+    for delimiter in _DELIMITERS:
+        if delimiter != "," and delimiter not in line:
+            continue
         for quoting in ("doubled", "none"):
-            dialect = _Dialect(_STAND_IN if delimiter == "::" else delimiter, quoting)
+            dialect = _Dialect(_one_character(delimiter), quoting)
             with suppress(pa.ArrowInvalid):
-                names = dialect.parse(dialect.tidy(line.replace(delimiter, dialect.delimiter)) + "\n").column_names
-                yield delimiter, [name.strip() for name in names]
+                record = dialect.tidy(line.replace(delimiter, dialect.delimiter))
+                names = dialect.parse(record + "\n").column_names
+                yield _Split(delimiter, [name.strip() for name in names])
                 break
 
 
-def _filled(cells: Sequence[str]) -> int:
+def _count_filled(cells: Sequence[str]) -> int:
+    """Return how many of the cells are not empty."""
     return sum(map(bool, cells))
 
 
+def _count_usual(cells: Sequence[str]) -> int:
+    """Return how many of the cells are usual column names."""
+    return sum(map(is_usual, cells))
+
+
 def places(count: int) -> list[str]:
-    """As names for columns that have none."""
+    """Return the names "column 1", "column 2" and so on, for a table of `count` columns that has no header."""
     return [f"column {number + 1}" for number in range(count)]
 
 
 def choose_header(rows: Sequence[list[str]], wanted: Wanted, source: str) -> tuple[int, bool] | None:
-    """Among a table's first rows: the one that it starts with, below any title, and whether that is a header."""
-    if not any(map(_filled, rows)):
+    """Return the index of the row at which a table starts, below any title, and whether that row is a header.
+
+    `rows` are the first rows of the file `source`. Return None if they are all empty. Raise MissingColumn if no row
+    names the required columns and the user has not given their positions.
+    """
+    if not any(map(_count_filled, rows)):
         return None
-    widest = max(map(_filled, rows))
-    first = next(number for number, cells in enumerate(rows) if _filled(cells) >= max(widest - 1, min(widest, 2)))
+    widest = max(map(_count_filled, rows))
+    min_filled = max(widest - 1, min(widest, 2))
+    first = next(number for number, cells in enumerate(rows) if _count_filled(cells) >= min_filled)
     if not wanted.required:
         return first, True
-    named = [number for number, cells in enumerate(rows) if not replace(wanted, renamed=wanted.named).missing(cells)]
-    if named:  # a title such as "Item:, all" may come before it
-        return max(named, key=lambda number: (sum(map(is_usual, rows[number])) > 1, number == named[0])), True
+    by_name = replace(wanted, renamed=wanted.named)
+    named = [number for number, cells in enumerate(rows) if not by_name.missing(cells)]
+    if named:
+        # A title such as "Item:, all" may come before the header, so a row with several usual names is preferred.
+        return max(named, key=lambda number: (_count_usual(rows[number]) > 1, number == named[0])), True
     if wanted.positions:
         return first, _looks_like_names(rows[first], rows[first + 1 :])
-    if packed := next((cell for cell in rows[-1] if _PACKED.fullmatch(cell)), None):
-        raise InputError(f"{source}: {packed[:60]!r} {ONE_ROW_EACH}")
-    closest = min(
-        rows, key=lambda cells: (len(wanted.missing(cells)), -sum(map(is_usual, cells)), cells is not rows[first])
-    )
+    for cell in rows[-1]:
+        if _SEVERAL_IMPRESSIONS.fullmatch(cell):
+            raise InputError(f"{source}: {cell[:60]!r} {ONE_ROW_EACH}")
+    closest = min(rows, key=lambda cells: (len(wanted.missing(cells)), -_count_usual(cells), cells is not rows[first]))
     raise wanted.not_found(closest, source, wanted.missing(closest)[0])
 
 
 def _looks_like_names(first: list[str], rest: Sequence[list[str]]) -> bool:
-    """It does if it has a usual name, or no digit where every later row has one."""
+    """Return whether the row `first` looks like a header for the rows `rest`.
+
+    It does if one of its cells is a usual column name that does not recur below, or has no digit although every cell
+    below has one.
+    """
     has_digit = re.compile(r"\d").search
     later = [cells for cells in rest if len(cells) == len(first)]
-    return any(
-        (is_usual(name) and all(cells[place] != name for cells in later))
-        or (name and later and not has_digit(name) and all(has_digit(cells[place]) for cells in later))
-        for place, name in enumerate(first)
-    )
+    for position, name in enumerate(first):
+        below = [cells[position] for cells in later]
+        if is_usual(name) and name not in below:
+            return True
+        if name and below and not has_digit(name) and all(map(has_digit, below)):
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Which files a name stands for, and their bytes as text."""
+"""Expands paths, patterns and folders into lists of files, and decodes files as text."""
 
 import glob
 import io
@@ -12,21 +12,33 @@ import pyarrow as pa
 
 from tlbandit.errors import InputError
 
-_PACKED = r"(?:\.(?:gz|bz2|zst))?"
-# logrotate adds a number, which is higher for an older file, or a date.
-_ENDING = re.compile(rf"\.([a-z]+)(?:\.(\d{{1,4}})|[-._](\d[\d_-]{{5,}}))?{_PACKED}$")
+_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}  # These are Arrow's names for them, by file extension.
+_COMPRESSION_SUFFIX = r"(?:\.(?:gz|bz2|zst))?"
+# After the extension, logrotate adds either a number, which is higher for an older file, or a date.
+_ENDING = re.compile(
+    rf"\.(?P<extension>[a-z]+)(?:\.(?P<rotation>\d{{1,4}})|[-._](?P<date>\d[\d_-]{{5,}}))?{_COMPRESSION_SUFFIX}$"
+)
 _FORMATS = {"pq": "parquet", "xlsm": "xlsx", "jsonl": "json", "ndjson": "json"}
-_SAMPLE_BYTES, _BLOCK_BYTES = 200_000, 2**23
+_SAMPLE_BYTES = 200_000  # This much text is enough to guess an encoding from.
+_BLOCK_BYTES = 2**23
 
 
 def format_of(path: Path) -> str:
-    """By the name's ending: parquet, xlsx, json, or anything else for delimited text."""
+    """Return a file's format from its extension, ignoring suffixes for compression and log rotation.
+
+    The result is "parquet", "xlsx" or "json", or else the extension itself ("" if none), which means delimited text.
+    """
     ending = _ENDING.search(path.name.lower())
-    return _FORMATS.get(ending[1], ending[1]) if ending else ""
+    if not ending:
+        return ""
+    return _FORMATS.get(ending["extension"], ending["extension"])
 
 
 def expand(sources: Sequence[str | Path]) -> list[Path]:
-    """The files that these files, patterns and folders of parts stand for: each once, and rotated logs oldest first."""
+    """Return the files that these paths, glob patterns and folders refer to, each once, with rotated logs oldest first.
+
+    Raise an InputError if a source matches no file, or if a folder's files are not the parts of one table.
+    """
     found: dict[Path, Path] = {}
     for source in sources:
         path = Path(source).expanduser()
@@ -40,24 +52,33 @@ def expand(sources: Sequence[str | Path]) -> list[Path]:
                 raise InputError(f"{source}: no file matches this pattern")
         else:
             raise InputError(f"{source}: no such file")
-        for own in sorted(paths, key=_age):
-            found.setdefault(own.resolve(), own)
+        for file in sorted(paths, key=_rotation_key):
+            found.setdefault(file.resolve(), file)
     paths = list(found.values())
-    return sorted(paths, key=_age) if len({_age(path)[0] for path in paths}) == 1 else paths
+    stems = {_rotation_key(path)[0] for path in paths}
+    return sorted(paths, key=_rotation_key) if len(stems) == 1 else paths
 
 
 def _is_data(path: Path) -> bool:
+    """Return whether a path is a file other than a hidden one or a marker such as `_SUCCESS`."""
     return path.is_file() and not path.name.startswith(("_", "."))
 
 
 def _parts_in(folder: Path) -> list[Path]:
-    """A folder is one table if it has Parquet parts, or if its files differ only by a number or a date."""
+    """Return the data files under a folder, or raise an InputError if they are not the parts of one table.
+
+    They are one table if all are Parquet files, or if their names differ only by a number or a date.
+    """
     paths = [
         path
         for path in folder.rglob("*")
         if _is_data(path) and all("=" in part or part[0] not in "._" for part in path.relative_to(folder).parts)
     ]
-    kinds = {(format_of(path), re.sub(r"^part-.*|[\d._-]+", "", _ENDING.sub("", path.name.lower()))) for path in paths}
+    kinds = set()
+    for path in paths:
+        stem = _ENDING.sub("", path.name.lower())
+        unnumbered = re.sub(r"^part-.*|[\d._-]+", "", stem)
+        kinds.add((format_of(path), unnumbered))
     if len(kinds) != 1 and {kind for kind, _ in kinds} != {"parquet"}:
         raise InputError(
             f"{folder} is not a known data set (MovieLens, Last.fm or Open Bandit), nor the parts of one table; "
@@ -66,33 +87,49 @@ def _parts_in(folder: Path) -> list[Path]:
     return paths
 
 
-def _age(path: Path) -> tuple:
-    ending = _ENDING.search(path.name.lower())
+def _rotation_key(path: Path) -> tuple[str, int, str]:
+    """Return a sort key that orders files by their path without its ending, and a log's rotations oldest first."""
     stem = _ENDING.sub("", str(path).lower())
-    numbered = re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem)  # 2 before 10
-    return numbered, -int(ending[2] or 0) if ending else 0, (ending and ending[3]) or "now"
+    padded_stem = re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem)  # Padding sorts 2 before 10.
+    ending = _ENDING.search(path.name.lower())
+    rotation = int(ending["rotation"] or 0) if ending else 0
+    date = ending["date"] if ending and ending["date"] else "now"  # The word sorts after any date.
+    return padded_stem, -rotation, date
 
 
 class Text:
-    """A file's text, with one kind of line end. `encoding` is the one given or found."""
+    """A reader of a file's text, which decompresses it and turns every kind of line end into a newline.
+
+    Attributes:
+        encoding: The encoding that was given or detected.
+        lines: The number of line ends read so far.
+        bytes: The decompressed binary stream.
+    """
 
     def __init__(self, path: Path, raw: io.BufferedReader, encoding: str) -> None:
-        self.path, self.encoding, self.lines, self._raw = path, encoding, 0, raw
-        packed = re.search(r"\.(gz|bz2|zst)$", path.name.lower())
-        stream = pa.input_stream(raw, {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}[packed[1]]) if packed else raw
-        self.bytes = stream
-        self._text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+        self.path = path
+        self.encoding = encoding
+        self.lines = 0
+        self._raw = raw
+        compressed = re.search(r"\.(gz|bz2|zst)$", path.name.lower())
+        self.bytes = pa.input_stream(raw, _CODECS[compressed[1]]) if compressed else raw
+        self._text = io.TextIOWrapper(self.bytes, encoding, errors="surrogateescape")
 
     def read(self, size: int) -> str:
-        """About so many characters, up to the end of a line; "" at the end of the file."""
+        """Return the next `size` characters and the rest of their last line, or "" at the end of the file.
+
+        If `size` is not positive, return all the remaining text. A leading byte order mark is dropped.
+        """
         block = self._text.read(size) + self._text.readline(2 * _BLOCK_BYTES) if size > 0 else self._text.read()
-        block = block if self.lines else block.removeprefix("\ufeff")
+        if not self.lines:
+            block = block.removeprefix("\ufeff")
         if "\0" in block or not block.isascii():
             self._check(block)
         self.lines += block.count("\n")
         return block
 
     def _check(self, block: str) -> None:
+        """Raise an InputError that names the line if the block holds a NUL or a byte that could not be decoded."""
         if bad := re.search("[\0\ud800-\udfff]", block):
             line = self.lines + block.count("\n", 0, bad.start()) + 1
             raise InputError(
@@ -102,11 +139,16 @@ class Text:
 
     @property
     def share_read(self) -> float:
+        """Return the fraction of the file's bytes on disk that has been read so far."""
         return self._raw.tell() / max(self.path.stat().st_size, 1)
 
 
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[Text]:
+    """Open a file, which may be compressed, as a `Text`, and detect its encoding if none is given.
+
+    An unknown encoding or a failure to decode is raised as an InputError.
+    """
     try:
         encoding = encoding or _guess_encoding(path)
         with path.open("rb") as raw:
@@ -118,13 +160,16 @@ def open_text(path: Path, encoding: str | None) -> Iterator[Text]:
 
 
 def _guess_encoding(path: Path) -> str:
-    """Only lines that are not plain ASCII say anything, and the first may come late."""
+    """Return the file's most likely encoding, or "utf-8" if none can be detected.
+
+    Only lines that are not plain ASCII are evidence. The first may come late, so the whole file may be scanned.
+    """
     sample = b""
     with path.open("rb") as raw:
         text = Text(path, raw, "ascii")
         rest = b""
         while len(sample) < _SAMPLE_BYTES and (block := text.bytes.read(_BLOCK_BYTES)):
-            if b"\0" in block:  # UTF-16, or no text at all
+            if b"\0" in block:  # The file is UTF-16, or is not text at all.
                 sample = block
             elif not (rest + block[:1]).isascii() or not block.isascii():
                 *lines, rest = (rest + block).splitlines(keepends=True)
@@ -134,5 +179,6 @@ def _guess_encoding(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
+    """Return a file's whole text, decompressed if need be and decoded with its detected encoding."""
     with open_text(path, None) as text:
         return text.read(-1)

@@ -1,4 +1,8 @@
-"""The one reader of tables. It keeps only the columns that are needed, so memory does not follow the files' size."""
+"""Reads a table from files of any supported format, or from a DataFrame.
+
+Every table is read through this module. It keeps only the columns that are needed, so memory use depends on those
+columns and not on the size of the files.
+"""
 
 import bisect
 import zipfile
@@ -28,8 +32,14 @@ Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 MAX_ROWS = 200_000_000
 MAX_KEPT_BYTES = 8 * 2**30
 
+_MIN_ROWS_TO_EXTRAPOLATE = 100_000
+_EXTRAPOLATED_SHARE = 0.8  # Sizes are projected to only this share of the input, which leaves a margin for error.
+_ZIP_SIGNATURE = b"PK\3\4"
+_ROLES_IN_ALL_FILES_OR_NONE = {"user", "click", "impressions", "propensity", "position"}
+
 
 def files_of(source: Source) -> list[Path]:
+    """Return the files that a source refers to, with patterns and folders expanded. A DataFrame has none."""
     if isinstance(source, pd.DataFrame):
         return []
     return expand([source] if isinstance(source, str | Path) else source)
@@ -46,10 +56,19 @@ def read_table(
     worth_reading: Callable[[Table], Collection[str]] | None = None,
     constants: Callable[[Path], Mapping[str, str]] = lambda path: {},
 ) -> Table:
-    """The wanted columns of one file or several.
+    """Return the wanted columns of a DataFrame, a file or several files as one table, without its blank rows.
 
-    `label` stands in messages for a DataFrame, which has no name. `worth_reading` sees the first rows of all
-    columns, and gives those without a role to read too. `constants` gives columns that a file's name stands for.
+    Args:
+        source: A DataFrame, or one or more paths, glob patterns or folders.
+        wanted: The columns to read.
+        encoding: The encoding of text files. By default it is detected.
+        label: What messages call a DataFrame, which has no name.
+        may_be_empty: Whether to accept a table without rows, instead of raising an InputError.
+        layout: The delimiter and column names of a delimited file, if they are known in advance.
+        worth_reading: A function that is given the first rows of all columns, and returns the keys of the columns
+            without a role that should be read too.
+        constants: A function that returns the constant columns that a file's path implies, as values by column
+            name. It is used only for a folder or for several files.
     """
     if isinstance(source, pd.DataFrame):
         collector = _Collector(label, wanted, worth_reading)
@@ -57,35 +76,43 @@ def read_table(
             collector.add(label, piece, 1.0)
         return collector.table(may_be_empty)
     paths = files_of(source)
-    name = str(paths[0]) + (f" and {counted(len(paths) - 1, 'more file')}" if len(paths) > 1 else "")
+    name = str(paths[0])
+    if len(paths) > 1:
+        name += f" and {counted(len(paths) - 1, 'more file')}"
     collector = _Collector(str(source) if isinstance(source, str | Path) else name, wanted, worth_reading)
-    sizes = np.array([path.stat().st_size for path in paths]) + 1
+    has_parts = len(paths) > 1 or Path(str(source)).is_dir()
+    sizes = np.array([path.stat().st_size for path in paths]) + 1  # Adding 1 keeps the total from being 0.
     for path, size, before in zip(paths, sizes, np.cumsum(sizes) - sizes, strict=True):
-        further = {**_partitions(path), **constants(path)} if len(paths) > 1 or Path(str(source)).is_dir() else {}
+        implied = {**_partitions(path), **constants(path)} if has_parts else {}
+        if size == 1:  # The file is empty.
+            continue
         try:
-            for piece in _pieces(path, wanted, encoding, layout) if size > 1 else ():
-                collector.add(
-                    str(path), _with_constants(piece, further), (before + size * piece.share_read) / sizes.sum()
-                )
+            for piece in _pieces(path, wanted, encoding, layout):
+                share_read = (before + size * piece.share_read) / sizes.sum()
+                collector.add(str(path), _with_constants(piece, implied), share_read)
         except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
             raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from error
     return collector.table(may_be_empty)
 
 
 def _pieces(path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None) -> Iterator[Piece]:
+    """Return an iterator over a file's pieces, from the reader for the format that its extension indicates."""
     kind = format_of(path)
     if kind == "parquet":
         return read_parquet(path)
     if kind == "xlsx":
         return read_workbook(path, wanted)
     with path.open("rb") as file:
-        if file.read(4) == b"PK\3\4":
+        if file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
             raise InputError(f"{path} is a zip archive or a saved policy, not a table")
     return read_json(path, encoding) if kind == "json" else read_delimited(path, wanted, encoding, layout)
 
 
 def _partitions(path: Path) -> dict[str, str]:
-    """Spark and Hive keep a column in the folders' names, as in `day=2026-03-01/part-0.parquet`."""
+    """Return the values, by column name, that Spark and Hive keep in the names of a file's folders.
+
+    For `day=2026-03-01/part-0.parquet` the result is `{"day": "2026-03-01"}`.
+    """
     found = {}
     for folder in path.parents:
         name, equals, value = folder.name.partition("=")
@@ -96,42 +123,56 @@ def _partitions(path: Path) -> dict[str, str]:
 
 
 def _with_constants(piece: Piece, constants: Mapping[str, str]) -> Piece:
+    """Return the piece with a constant column appended for each name in `constants` that it does not already have."""
     constants = {name: value for name, value in constants.items() if plain(name) not in map(plain, piece.header)}
-    width, values = len(piece.header), list(constants.values())
+    width = len(piece.header)
+    values = list(constants.values())
 
     def read(positions: Sequence[int], as_sample: bool) -> Rows:
-        own = [position for position in positions if position < width] or [0]
-        rows = piece.read(own, as_sample)
-        columns, count = dict(zip(own, rows.columns, strict=True)), len(rows.columns[0])
-        return Rows(
-            [columns[at] if at < width else pa.repeat(values[at - width], count) for at in positions], rows.place
-        )
+        """Return the columns at `positions`, where those past the piece's width are the constants."""
+        # At least one column is read from the file, to learn the number of rows.
+        in_file = [position for position in positions if position < width] or [0]
+        rows = piece.read(in_file, as_sample)
+        by_position = dict(zip(in_file, rows.columns, strict=True))
+        count = len(rows.columns[0])
+        columns = [by_position[at] if at < width else pa.repeat(values[at - width], count) for at in positions]
+        return Rows(columns, rows.place)
 
     return piece._replace(header=[*piece.header, *constants], read=read) if constants else piece
 
 
 class _Collector:
-    """Makes one table of pieces, whose columns may be spelt and ordered differently."""
+    """Builds one table from pieces whose columns may be spelt and ordered differently.
+
+    A column is identified by its key, which is its role if it has one, and otherwise its name.
+    """
 
     def __init__(self, source: str, wanted: Wanted, worth_reading: Callable[[Table], Collection[str]] | None) -> None:
-        self._source, self._wanted, self._worth_reading = source, wanted, worth_reading
+        self._source = source
+        self._wanted = wanted
+        self._worth_reading = worth_reading
         self._pieces: list[dict[str, Column]] = []
         self._places: list[Callable[[int], str]] = []
-        self._starts, self._bytes = [0], 0
-        self._headers: dict[str, str] = {}  # of the columns that are kept, by key
+        self._starts = [0]  # It holds each piece's first row in the table, and then the number of rows.
+        self._bytes = 0
+        self._headers: dict[str, str] = {}  # It maps the key of each kept column to its name in the file.
+        self._all_headers: dict[str, str] = {}  # It does the same for every column, kept or not.
         self._roles: set[str] = set()
-        self._seen: dict[str, str] = {}  # every column's key, by its plain name
-        self._all_headers: dict[str, str] = {}
-        self._remarks: dict[str, None] = {}
+        self._key_by_plain_name: dict[str, str] = {}
+        self._remarks: dict[str, None] = {}  # The dict serves as an ordered set.
         self._roles_by_file: dict[str, set[str]] = {}
 
     def add(self, file: str, piece: Piece, share_read: float) -> None:
+        """Read the wanted columns of a piece of `file`, and append its rows to the table.
+
+        `share_read` is the fraction of the whole input that has been read, including this piece.
+        """
         if len(piece.header) > MAX_COLUMNS:
             raise InputError(f"{file} has {len(piece.header):,} columns; the limit is {MAX_COLUMNS:,}")
         roles = self._locate(file, piece)
         others = self._others(piece.header, roles)
         if new := [key for key in others if key not in self._all_headers]:
-            keep = new if self._wanted.others else self._sample(file, piece, roles, others)
+            keep = new if self._wanted.others else self._choose_others(file, piece, roles, others)
             self._headers |= {key: piece.header[others[key]] for key in new if key in keep}
         for key, position in (roles | others).items():
             self._all_headers.setdefault(key, piece.header[position])
@@ -141,21 +182,34 @@ class _Collector:
         positions = roles | {key: position for key, position in others.items() if key in self._headers}
         if positions:
             self._keep(file, list(positions), piece.read(list(positions.values()), False))
-        # The first rows tell what the rest will need.
-        scale = 1.0 if share_read > 0.8 or self._starts[-1] < 100_000 else 0.8 / share_read
-        for amount, limit, what in (
-            (self._starts[-1], MAX_ROWS, f"{MAX_ROWS:,} rows"),
-            (
-                self._bytes,
-                MAX_KEPT_BYTES,
-                f"{MAX_KEPT_BYTES / 2**30:g} GB in the columns that are read; --ignore leaves out others",
-            ),
-        ):
-            if amount * scale > limit:
-                raise InputError(f"{self._source} has more than the limit of {what}")
+        self._check_limits(share_read)
+
+    def _check_limits(self, share_read: float) -> None:
+        """Raise an InputError if the table exceeds the limit on rows or on memory, or is on course to.
+
+        The final size is extrapolated from the fraction `share_read` of the input, so that a huge input fails early.
+        """
+        rows = self._starts[-1]
+        if share_read > _EXTRAPOLATED_SHARE or rows < _MIN_ROWS_TO_EXTRAPOLATE:
+            scale = 1.0
+        else:
+            scale = _EXTRAPOLATED_SHARE / share_read
+        if rows * scale > MAX_ROWS:
+            raise InputError(f"{self._source} has more than the limit of {MAX_ROWS:,} rows")
+        if self._bytes * scale > MAX_KEPT_BYTES:
+            raise InputError(
+                f"{self._source} has more than the limit of {MAX_KEPT_BYTES / 2**30:g} GB in the columns that are "
+                "read; --ignore leaves out others"
+            )
 
     def _locate(self, file: str, piece: Piece) -> dict[str, int]:
-        wanted, names = self._wanted, list(map(plain, piece.header))
+        """Return the position of each role's column in a piece, and record which roles the file has.
+
+        Raise an InputError if a role's column is ambiguous or out of range, or if a required role is missing from a
+        file whose pieces all have the same columns.
+        """
+        wanted = self._wanted
+        names = list(map(plain, piece.header))
         roles = wanted.locate(piece.header)
         if wanted.positions and ("no header" in piece.remarks or wanted.missing(piece.header)):
             by_place = {
@@ -174,39 +228,58 @@ class _Collector:
         return roles
 
     def _others(self, header: list[str], roles: dict[str, int]) -> dict[str, int]:
-        """Under their own names, as far as those are free."""
+        """Return the position, by key, of each named column that has no role and is not ignored.
+
+        The key is the column's name as it was first spelt in any piece. If that is taken, or is a wanted role, the
+        column's number is appended, as in "price (4)".
+        """
         others: dict[str, int] = {}
-        taken, reserved = set(roles.values()), {*self._wanted.required, *self._wanted.optional}
+        taken = set(roles.values())
+        reserved = {*self._wanted.required, *self._wanted.optional}
         for position, name in enumerate(map(str.strip, header)):
-            if name and position not in taken:
-                key = self._seen.setdefault(plain(name), name)
-                key = name if key in others else key
-                others[f"{key} ({position + 1})" if key in others or key in reserved else key] = position
-                if plain(name) in self._wanted.ignored:
-                    self._all_headers.setdefault(others.popitem()[0], name)
+            if not name or position in taken:
+                continue
+            key = self._key_by_plain_name.setdefault(plain(name), name)
+            if key in others:
+                key = name
+            if key in others or key in reserved:
+                key = f"{key} ({position + 1})"
+            others[key] = position
+            if plain(name) in self._wanted.ignored:
+                ignored_key, _ = others.popitem()
+                self._all_headers.setdefault(ignored_key, name)
         return others
 
-    def _sample(self, file: str, piece: Piece, roles: dict[str, int], others: dict[str, int]) -> Collection[str]:
+    def _choose_others(self, file: str, piece: Piece, roles: dict[str, int], others: dict[str, int]) -> Collection[str]:
+        """Return the keys of the columns without a role that `worth_reading` picks from a sample of the piece."""
         if not self._worth_reading:
             return ()
         positions = roles | others
-        columns = dict(zip(positions, piece.read(list(positions.values()), True).columns, strict=True))
+        rows = piece.read(list(positions.values()), True)
+        columns = dict(zip(positions, rows.columns, strict=True))
         headers = {key: piece.header[position] for key, position in positions.items()}
         sample = Table(file, columns, headers, str, frozenset(roles))
-        return self._worth_reading(sample.take(_filled_rows(list(columns.values()))))
+        return self._worth_reading(sample.take(_filled_rows(rows.columns)))
 
     def _keep(self, file: str, keys: list[str], rows: Rows) -> None:
-        columns, filled = rows.columns, _filled_rows(rows.columns)
+        """Store a piece's non-blank rows under these column keys, dictionary-encoding text columns without a role."""
+        columns = rows.columns
+        filled = _filled_rows(columns)
         kept = None if filled.all() else np.flatnonzero(filled)
         if kept is not None:
             columns = [column.take(kept) for column in columns]
-        columns = [own if key in self._roles else packed(own) for key, own in zip(keys, columns, strict=True)]
+        columns = [column if key in self._roles else packed(column) for key, column in zip(keys, columns, strict=True)]
         self._pieces.append(dict(zip(keys, columns, strict=True)))
         self._places.append(partial(_place, file, rows.place, kept))
         self._starts.append(self._starts[-1] + len(columns[0]))
         self._bytes += sum(column.nbytes for column in columns)
 
     def table(self, may_be_empty: bool) -> Table:
+        """Return all the pieces as one table, with the columns that have a role first.
+
+        Raise an InputError if a required role is missing, if the files disagree on their roles, or if there are no
+        rows and `may_be_empty` is false.
+        """
         if not self._all_headers and not may_be_empty:
             raise InputError(f"{self._source} is empty")
         if self._all_headers and (missing := [role for role in self._wanted.required if role not in self._roles]):
@@ -214,15 +287,16 @@ class _Collector:
         if not self._starts[-1] and not may_be_empty:
             raise InputError(f"{self._source} has a header but no rows")
         for file, roles in self._roles_by_file.items():
-            if "event" not in self._roles and (
-                lacking := (self._roles - roles) & {"user", "click", "impressions", "propensity", "position"}
-            ):
+            lacking = (self._roles - roles) & _ROLES_IN_ALL_FILES_OR_NONE
+            if lacking and "event" not in self._roles:  # Files of different events may have different columns.
                 raise InputError(
                     f"{file} has no {min(lacking)!r} column, unlike the other files, so they are not one table"
                 )
-        starts, places = self._starts, self._places
+        starts = self._starts
+        places = self._places
 
         def place(row: int) -> str:
+            """Return the file and the line or row that a row of the whole table came from."""
             piece = bisect.bisect_right(starts, row) - 1
             return places[piece](row - starts[piece])
 
@@ -233,6 +307,7 @@ class _Collector:
         return Table(self._source, columns, headers, place, frozenset(self._roles), all_headers, list(self._remarks))
 
     def _joined(self, key: str) -> pa.ChunkedArray:
+        """Return one column across all pieces, with nulls where a piece lacks it, and as text if their types differ."""
         parts = [piece.get(key) for piece in self._pieces]
         if len({part.type for part in parts if part is not None}) > 1:
             parts = [None if part is None else as_text(part) for part in parts]
@@ -243,19 +318,25 @@ class _Collector:
 
 
 def _place(file: str, within: Callable[[int], str], kept: np.ndarray | None, row: int) -> str:
+    """Return where a piece's row came from, such as "log.csv, line 12".
+
+    `kept` holds the original numbers of the rows left after blank ones were dropped, or is None if none were dropped.
+    """
     return f"{file}, {within(row if kept is None else int(kept[row]))}"
 
 
 def _filled_rows(columns: list[Column]) -> np.ndarray:
-    """Later columns are looked at only in the rows that are empty so far."""
+    """Return a boolean mask, shape (rows,), of the rows that have a value other than null, NaN or blank text.
+
+    For speed, each column is inspected only in the rows where all earlier columns are empty.
+    """
     filled = np.zeros(len(columns[0]), bool)
     empty = None
     for column in columns:
         cells = column if empty is None else column.take(empty)
         if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-            has_value = np.asarray(
-                pc.and_kleene(pc.not_equal(cells, ""), pc.invert(pc.ascii_is_space(cells))).fill_null(False)
-            )
+            not_blank = pc.and_kleene(pc.not_equal(cells, ""), pc.invert(pc.ascii_is_space(cells)))
+            has_value = np.asarray(not_blank.fill_null(False))
         else:
             has_value = ~np.asarray(pc.is_null(cells, nan_is_null=True))
         filled[slice(None) if empty is None else empty] = has_value

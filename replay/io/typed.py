@@ -1,4 +1,4 @@
-"""Tables whose cells have types: Parquet, spreadsheets and DataFrames."""
+"""Reads the formats whose cells have types: Parquet files, spreadsheets and DataFrames."""
 
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -19,29 +19,39 @@ MAX_WORKBOOK_BYTES = 4 * 2**30
 
 
 def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Iterator[Piece]:
+    """Yield a DataFrame as a single piece. If a required column is missing, a named index is read as columns too."""
     if wanted.missing(list(map(str, frame.columns))) and any(name is not None for name in frame.index.names):
         frame = frame.reset_index()
     yield Piece(list(map(str, frame.columns)), partial(_frame_rows, frame, 0))
 
 
 def _frame_rows(frame: pd.DataFrame, first_label: int, positions: Sequence[int], as_sample: bool) -> Rows:
-    rows, labels = frame.iloc[: SAMPLE_ROWS if as_sample else None], frame.index
+    """Return a DataFrame's columns at `positions` as Arrow arrays, cut to the first `SAMPLE_ROWS` rows if `as_sample`.
+
+    Messages name a row by its index label plus `first_label`, which is 1 for a spreadsheet and otherwise 0.
+    """
+    rows = frame.iloc[: SAMPLE_ROWS if as_sample else None]
+    labels = frame.index
     columns = [_from_series(rows.iloc[:, position]) for position in positions]
     return Rows(columns, lambda row: f"row {labels[row] + first_label if first_label else labels[row]}")
 
 
 def _from_series(values: pd.Series) -> pa.Array:
+    """Return a Series as an Arrow array, which holds strings if no one Arrow type fits all the values."""
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types
+    except (pa.ArrowException, OverflowError):
         return pa.array(values.map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
 def read_parquet(path: Path) -> Iterator[Piece]:
+    """Yield a piece for each non-empty row group of a Parquet file, with nested records flattened into columns."""
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
-        header, rows, first = _flat(file.schema_arrow.empty_table()).column_names, file.metadata.num_rows, 0
+        header = _flat(file.schema_arrow.empty_table()).column_names
+        rows = file.metadata.num_rows
+        first = 0
         for group in range(file.num_row_groups):
             size = file.metadata.row_group(group).num_rows
             if size:
@@ -50,13 +60,17 @@ def read_parquet(path: Path) -> Iterator[Piece]:
 
 
 def _flat(table: pa.Table) -> pa.Table:
-    """A nested record's fields are named as in `properties.item_id`."""
+    """Return the table with each field of a nested record as a column, named as in `properties.item_id`."""
     return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
 
 
 def _parquet_rows(
     file: Any, header: list[str], group: int, first: int, positions: Sequence[int], as_sample: bool
 ) -> Rows:
+    """Return the columns at `positions` of a Parquet row group, cut to the first `SAMPLE_ROWS` rows if `as_sample`.
+
+    `first` is the number of rows that come before the group in the file.
+    """
     names = [header[position] for position in positions]
     if as_sample:
         table = pa.table(next(file.iter_batches(SAMPLE_ROWS, [group], names)))
@@ -67,6 +81,10 @@ def _parquet_rows(
 
 
 def read_workbook(path: Path, wanted: Wanted) -> Iterator[Piece]:
+    """Yield, as a single piece of text cells, the sheet of an Excel workbook that has the required columns.
+
+    Raise an InputError if several sheets have them, or if none does. An empty workbook yields nothing.
+    """
     from python_calamine import CalamineError
 
     with zipfile.ZipFile(path) as archive:
@@ -76,13 +94,15 @@ def read_workbook(path: Path, wanted: Wanted) -> Iterator[Piece]:
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     except CalamineError as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-    found, faults = {}, []
+    found = {}
+    faults = []
     for name, sheet in sorted(sheets.items(), key=lambda pair: -len(pair[1])):
         cells = sheet.map(lambda cell: str(cell).strip())
         cells = cells[(cells != "").any(axis=1)]
         try:
             if chosen := choose_header(cells[:HEADER_SEARCH_ROWS].to_numpy().tolist(), wanted, str(path)):
-                found[name] = cells[chosen[0] :], chosen[1]
+                first_row, has_header = chosen
+                found[name] = cells[first_row:], has_header
         except MissingColumn as fault:
             faults.append(fault)
     if len(found) > 1:
@@ -90,7 +110,7 @@ def read_workbook(path: Path, wanted: Wanted) -> Iterator[Piece]:
     if faults and not found:
         raise faults[0]
     for cells, has_header in found.values():
-        header = cells.iloc[0].tolist() if has_header else places(cells.shape[1])
-        yield Piece(
-            header, partial(_frame_rows, cells[int(has_header) :], 1), remarks=("no header",) * (not has_header)
-        )
+        if has_header:
+            yield Piece(cells.iloc[0].tolist(), partial(_frame_rows, cells[1:], 1))
+        else:
+            yield Piece(places(cells.shape[1]), partial(_frame_rows, cells, 1), remarks=("no header",))
