@@ -1,4 +1,4 @@
-"""The Last.fm folder of HetRec 2011. Artists' tags serve as their categories."""
+"""Reads the Last.fm data set of HetRec 2011."""
 
 from pathlib import Path
 
@@ -11,19 +11,22 @@ PLAYS_FILE = "user_artists.dat"
 
 
 def read_lastfm(folder: Path, read: Read) -> Raw:
-    """The number of plays is the rating."""
+    """Return a Last.fm folder as interactions between users and artists, with the number of plays as the rating.
+
+    If the folder has them, the artists' names serve as their titles, and their commonest tags as their categories.
+    """
     plays = read_fields(read, folder / PLAYS_FILE, "\t", ["user", "item", "rating"], has_header=True)
-    raw = Raw(
-        folder.resolve().name, INTERACTIONS, plays.ids("item"), plays.ids("user"), {"rating": plays.numbers("rating")}
-    )
+    name = folder.resolve().name
+    raw = Raw(name, INTERACTIONS, plays.ids("item"), plays.ids("user"), {"rating": plays.numbers("rating")})
     if (path := folder / "artists.dat").exists():
         artists = keyed_frame(read_fields(read, path, "\t", ["item", "title", "", ""], has_header=True), "item")
-        if (folder / "user_taggedartists.dat").exists():
+        taggings_path = folder / "user_taggedartists.dat"
+        if taggings_path.exists():
             names = read_fields(read, folder / "tags.dat", "\t", ["tag", "name"], has_header=True, encoding="latin-1")
-            given = read_fields(
-                read, folder / "user_taggedartists.dat", "\t", ["", "item", "tag", "", "", ""], has_header=True
-            )
-            tags = given.text("tag").map(pd.Series(names.text("name").to_numpy(), names.text("tag")))
-            artists["category"] = artists["item"].map(commonest_tags(given.text("item"), tags)).fillna("")
+            taggings = read_fields(read, taggings_path, "\t", ["", "item", "tag", "", "", ""], has_header=True)
+            name_by_tag = pd.Series(names.text("name").to_numpy(), names.text("tag"))
+            tags = taggings.text("tag").map(name_by_tag)
+            tags_by_artist = commonest_tags(taggings.text("item"), tags)
+            artists["category"] = artists["item"].map(tags_by_artist).fillna("")
         raw.item_tables.append((str(path), artists))
     return raw

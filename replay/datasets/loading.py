@@ -1,4 +1,4 @@
-"""Works out what DATA is, and reads it with the files that go with it."""
+"""Works out what kind of data the DATA argument refers to, and reads it with the files that accompany it."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -24,21 +24,32 @@ from ..worlds.world import World
 from . import download, lastfm, movielens, synthetic, vectors
 
 MAX_ITEMS = 5_000_000
-_OBD_ITEMS = "item_context.csv"
+_OBD_ITEMS = "item_context.csv"  # Each campaign of the Open Bandit Dataset has an item file of this name.
+_MAX_WORLD_NAME = 120  # A world's name is shortened to this many characters.
 
 
 @dataclass
 class Loader:
-    """Reads the tables of one run, and checks that each column that the user named was met in one of them."""
+    """Reads the tables of one run, and checks that each column that the user named occurs in one of them.
+
+    Attributes:
+        columns: The column that the user gave for each role with `--column`.
+        encoding: The encoding of text files, or None to detect it.
+        ignore: The names of the columns to leave out.
+        needs: What the run requires of the data.
+        items_suffice: Whether the data may be just an item file, without events.
+        rounds: The length of the run, which decides the size of a synthetic world's catalogue.
+        files: The files that have been read so far.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     ignore: Sequence[str] = ()
     needs: Needs = field(default_factory=Needs)
-    items_suffice: bool = False  # DATA may be an item file
-    rounds: int = 10_000  # a world's catalogue grows with them
-    files: list[Path] = field(default_factory=list)  # that it has read
-    _met: set[str] = field(default_factory=set)
+    items_suffice: bool = False
+    rounds: int = 10_000
+    files: list[Path] = field(default_factory=list)
+    _seen_columns: set[str] = field(default_factory=set)  # It holds the normalised names from every table so far.
 
     def load(
         self,
@@ -48,18 +59,33 @@ class Loader:
         embeddings: Source | None = None,
         users: Source | None = None,
     ) -> Dataset:
+        """Read the data and the tables that accompany it, and return them as one `Dataset`.
+
+        Args:
+            data: A log or interactions (as files or a DataFrame), a known data set's folder, a MovieLens release to
+                download, a synthetic world or its name, or None for the generated catalogue.
+            items: A table of the items' titles, categories and other details.
+            text: A table of the items' descriptions.
+            embeddings: A table or a NumPy file of the items' vectors.
+            users: A table of the users' attributes.
+        """
         for role in self.columns:
             if role not in ROLES:
                 raise InputError(f"--column {role}=...: {suggest(role, ROLES, 'roles')}")
         if {"click", "reward"} <= self.columns.keys():
             raise InputError("--column: name either the click or the reward, not both")
         raw = self._read_data(data)
-        pa.default_memory_pool().release_unused()  # NumPy cannot use what the table's text has freed
+        # NumPy cannot reuse the memory that the table's text has freed until Arrow gives it back.
+        pa.default_memory_pool().release_unused()
         if len(raw.item.names) > MAX_ITEMS:
             raise InputError(f"{raw.name} has {len(raw.item.names):,} items; the limit is {MAX_ITEMS:,}")
         if items is not None:
             raw.item_tables.append(self._read_items(items, raw.notes, log=raw if raw.kind == LOG else None))
-        listing = raw.item_tables[-1][1]["item"] if raw.item_tables and not (raw.world and items is not None) else []
+        # The item file decides the order of the items, except that it cannot reorder those of a world.
+        listing = []
+        if raw.item_tables and not (raw.world and items is not None):
+            _, item_file = raw.item_tables[-1]
+            listing = item_file["item"]
         if raw.details is not None:
             raw.item_tables.insert(0, (raw.name, raw.details))
         if text is not None:
@@ -69,40 +95,62 @@ class Loader:
         if users is not None:
             table = self.read(users, self.wanted(["user"], keyed=True, others=True), "the users DataFrame")
             raw.users = table.source, keyed_frame(table, "user")
-            raw.notes.append(
-                describe_use(Path(table.source).name, table, {"user": table.headers["user"]}, table.others)
-            )
-        named = {f"--column {role}={name}": name for role, name in self.columns.items()}
-        if self.needs.reward:  # in a decision log it may be a name for what the log calls `reward`
-            del named[f"--column reward={self.needs.reward}"]
-            named |= (
-                {f"--reward {self.needs.reward}": self.needs.reward} if raw.circumstances.decision_ids is None else {}
-            )
-            if raw.kind != LOG:
-                raise InputError(f"--reward needs a log of impressions, and {raw.name} is none")
-        for flag, name in (named | {f"--ignore {name}": name for name in self.ignore}).items():
-            if plain(name) not in self._met:
-                raise InputError(f"{flag}: no table has a column called {name!r}")
+            taken = {"user": table.headers["user"]}
+            raw.notes.append(describe_use(Path(table.source).name, table, taken, table.others))
+        self._check_named_columns(raw)
         return assemble(raw, listing, self.files, self.needs.visitors, self.needs.all_items)
 
+    def _check_named_columns(self, raw: Raw) -> None:
+        """Raise an InputError if a flag names a column that no table had, or if `--reward` is given without a log."""
+        name_by_flag = {f"--column {role}={name}": name for role, name in self.columns.items()}
+        if reward := self.needs.reward:
+            del name_by_flag[f"--column reward={reward}"]
+            # With a decision log, it may be just a name for what the log calls `reward`.
+            if raw.circumstances.decision_ids is None:
+                name_by_flag[f"--reward {reward}"] = reward
+            if raw.kind != LOG:
+                raise InputError(f"--reward needs a log of impressions, and {raw.name} is none")
+        name_by_flag |= {f"--ignore {name}": name for name in self.ignore}
+        for flag, name in name_by_flag.items():
+            if plain(name) not in self._seen_columns:
+                raise InputError(f"{flag}: no table has a column called {name!r}")
+
     def wanted(self, required: Sequence[str], optional: Sequence[str] = (), **how: bool) -> Wanted:
+        """Return a `Wanted` for these roles that follows the user's `--column` and `--ignore`.
+
+        A column given for the reward takes the role of the click. `how` may set `keyed` and `others`.
+        """
         renamed = {"click" if role == "reward" else role: name for role, name in self.columns.items()}
         return Wanted(required, optional, **how, renamed=renamed, ignored=set(map(plain, self.ignore)))
 
     def read(self, source: Source, wanted: Wanted, label: str = "", **how: Any) -> Table:
+        """Return the wanted columns of a source as a table, and record its files and column names.
+
+        `label` is what messages call a DataFrame, and `how` is passed on to `read_table`.
+        """
         table = read_table(source, wanted, self.encoding, label, **how)
         self.files += files_of(source)
-        names = [*table.all_headers, *(name.rpartition(".")[2] for name in table.all_headers)]
-        self._met.update(map(plain, names), (str(place + 1) for place in wanted.positions.values()))
+        # The user may refer to a column by its name, by the last part of a nested name, or by its number.
+        self._seen_columns.update(plain(name) for name in table.all_headers)
+        self._seen_columns.update(plain(name.rpartition(".")[2]) for name in table.all_headers)
+        self._seen_columns.update(str(position + 1) for position in wanted.positions.values())
         return table
 
     def _read_items(
         self, source: Source, notes: list[str], synopses: bool = False, log: Raw | None = None
     ) -> tuple[str, pd.DataFrame]:
-        wanted = self.wanted(
-            *((["item", "text"], []) if synopses else (["item"], roles.DETAILS)), keyed=True, others=True
-        )
-        table = self.read(source, wanted, f"the {'text' if synopses else 'items'} DataFrame")
+        """Return an item file's name and a table with a row for each item, and add a note on its columns to `notes`.
+
+        If `synopses`, the file must have a text column. If `log` is given, its `lives` is set to the availability
+        windows that the file states.
+        """
+        if synopses:
+            wanted = self.wanted(["item", "text"], [], keyed=True, others=True)
+            label = "the text DataFrame"
+        else:
+            wanted = self.wanted(["item"], roles.DETAILS, keyed=True, others=True)
+            label = "the items DataFrame"
+        table = self.read(source, wanted, label)
         taken = {role: table.headers[role] for role in table.columns if role in table}
         notes.append(describe_use(Path(table.source).name, table, taken, table.others))
         if log:
@@ -110,37 +158,38 @@ class Loader:
         return table.source, keyed_frame(table, "item")
 
     def _read_vectors(self, source: Source, listing: Sequence[str], notes: list[str]) -> tuple[str, pd.DataFrame]:
+        """Return the name of a source of embeddings, and a table with the columns `item` and `vector`.
+
+        `listing` gives the item of each row of an `.npy` file. For a table, a note on its columns is added to `notes`.
+        """
         if isinstance(source, str | Path) and Path(source).suffix.lower() in (".npy", ".npz"):
             self.files.append(Path(source))
             return str(source), vectors.from_numpy(Path(source), listing)
         table = self.read(source, self.wanted(["item"], keyed=True, others=True), "the vectors DataFrame")
-        notes.append(
-            describe_use(Path(table.source).name, table, {"item": table.headers["item"]}, table.others, "the vector")
-        )
+        taken = {"item": table.headers["item"]}
+        notes.append(describe_use(Path(table.source).name, table, taken, table.others, "the vector"))
         return table.source, vectors.from_table(table)
 
     def _read_data(self, data: Source | World | None) -> Raw:
+        """Work out what kind of data this is, and read, download or generate it.
+
+        It is tried in turn as None (the generated catalogue), a synthetic world, a MovieLens release's name, a known
+        data set's folder, a table of events, and a user-item matrix.
+        """
         if data is None:
             return synthetic.generate(self.needs.visitors or self.needs.personal)
         if isinstance(data, str) and data.partition(":")[0] == "world" and not Path(data).exists():
             data = World.parse(data)
         if isinstance(data, World):
-            note = "This world is synthetic: it says nothing about real visitors."
-            world = _catalogue_only(
-                textwrap.shorten(str(data).replace("/", "/ "), 120, placeholder="...").replace("/ ", "/"),
-                WORLD,
-                data.catalogue(self.rounds),
-                world=data,
-                notes=[note],
-            )
-            return replace(world, circumstances=Circumstances().with_users(data.visitors(), slice(None)))
+            return self._read_world(data)
         if isinstance(data, str | Path):
-            if not Path(data).exists() and str(data).lower() in download.RELEASES:
-                data = download.fetch(str(data).lower())
-            elif not Path(data).exists() and str(data).lower().startswith("ml-") and not Path(data).suffix:
-                raise InputError(
-                    f"{data}: no such file or folder, nor a name to download ({', '.join(download.RELEASES)})"
-                )
+            if not Path(data).exists():
+                release = str(data).lower()
+                if release in download.RELEASES:
+                    data = download.fetch(release)
+                elif release.startswith("ml-") and not Path(data).suffix:
+                    releases = ", ".join(download.RELEASES)
+                    raise InputError(f"{data}: no such file or folder, nor a name to download ({releases})")
             if Path(data).is_dir() and (raw := self._read_known_folder(Path(data))):
                 return raw
         try:
@@ -150,29 +199,44 @@ class Loader:
                 return raw
             raise
 
+    def _read_world(self, world: World) -> Raw:
+        """Return a synthetic world's catalogue and its visitors' attributes, as data without events."""
+        # `shorten` cuts only at spaces, so a space is put after each stated click rate and then taken out again.
+        spaced_name = str(world).replace("/", "/ ")
+        name = textwrap.shorten(spaced_name, _MAX_WORLD_NAME, placeholder="...").replace("/ ", "/")
+        note = "This world is synthetic: it says nothing about real visitors."
+        raw = _catalogue_only(name, WORLD, world.catalogue(self.rounds), world=world, notes=[note])
+        return replace(raw, circumstances=Circumstances().with_users(world.visitors(), slice(None)))
+
     def _read_events(self, data: Source, name: str = "") -> Raw:
-        needs, paths = self.needs, files_of(data)
-        optional = [
-            *events.OPTIONAL,
-            *["time"] * needs.time,
-            *(role for role in ("time", "request") if role in self.columns),
-        ]
-        wanted = self.wanted(
-            ["item"], optional, keyed=self.items_suffice, others=needs.visitors and needs.kind != INTERACTIONS
+        """Read a table with a row for each event as a log or as interactions, named `name` or else after its file.
+
+        If `items_suffice` and the table has no user, click or event column, it is read as a catalogue instead.
+        """
+        needs = self.needs
+        paths = files_of(data)
+        optional = list(events.OPTIONAL)
+        if needs.time:
+            optional.append("time")
+        optional += [role for role in ("time", "request") if role in self.columns]
+        keep_others = needs.visitors and needs.kind != INTERACTIONS
+        wanted = self.wanted(["item"], optional, keyed=self.items_suffice, others=keep_others)
+        # Impressions and clicks may come in separate files, such as `impressions.csv` and `clicks.csv`.
+        events_in_names = {event for path in paths for event in streams.event_in_name(path).values()}
+        both_events = len(events_in_names) == 2
+        worth_reading = partial(
+            roles.worth_reading,
+            item_columns=needs.item_columns,
+            renamed=wanted.renamed,
+            attributes=needs.attributes,
+            personal=needs.personal,
         )
-        both_events = len({tuple(streams.event_in_name(path).values()) for path in paths} - {()}) == 2
         read = partial(
             self.read,
             data,
             label="the data",
             layout=movielens.layout_of(paths[0]) if paths and not wanted.positions else None,
-            worth_reading=partial(
-                roles.worth_reading,
-                item_columns=needs.item_columns,
-                renamed=wanted.renamed,
-                attributes=needs.attributes,
-                personal=needs.personal,
-            ),
+            worth_reading=worth_reading,
             constants=streams.event_in_name if both_events else lambda path: {},
         )
         try:
@@ -180,27 +244,32 @@ class Loader:
         except MissingColumn as error:
             if not both_events:
                 raise
-            # A file of clicks may name only their impressions.
+            # A file of clicks may give only the request ID of each click's impression, and no item.
             table = read(replace(wanted, required=["request"], optional=["item", *optional], keyed=False))
             if "item" not in table:
                 raise error
         name = name or Path(table.source).name
-        if needs.reward and "tlbandit_log" not in table and plain(needs.reward) not in self._met:
-            raise replace(wanted, renamed={"click": needs.reward}).not_found(
-                table.all_headers, table.source, "click", ""
-            )
+        if needs.reward and "tlbandit_log" not in table and plain(needs.reward) not in self._seen_columns:
+            wanted_reward = replace(wanted, renamed={"click": needs.reward})
+            raise wanted_reward.not_found(table.all_headers, table.source, "click", "")
         if self.items_suffice and not any(role in table for role in ("user", "click", "event")):
             notes: list[str] = []
-            return _catalogue_only(name, "catalogue", self._read_items(data, notes)[1], notes=notes)
-        if self.items_suffice:  # only the items matter
+            _, items = self._read_items(data, notes)
+            return _catalogue_only(name, "catalogue", items, notes=notes)
+        if self.items_suffice:  # Only the items matter, so any rows may be taken as interactions.
             needs = replace(needs, rows_are_choices=True)
         return events.read_events(name, table, needs, self.columns)
 
     def _read_matrix(self, data: Source) -> Raw | None:
+        """Read a table with a row for each user and a column for each item as interactions.
+
+        Return None if it is not such a table, if the run needs a log, or if the user has named an item column.
+        """
         if self.needs.kind == LOG or "item" in self.columns:
             return None
 
         def all_or_none(sample: Table) -> list[str]:
+            """Return all the keys if the sample is a user-item matrix, and otherwise stop the read by raising."""
             if not sums.item_columns(sample):
                 raise MissingColumn
             return sample.others
@@ -213,13 +282,15 @@ class Loader:
         return sums.read_matrix(Path(table.source).name, table, keys) if keys else None
 
     def _read_known_folder(self, folder: Path) -> Raw | None:
+        """Read a folder of Last.fm, MovieLens or the Open Bandit Dataset, or return None if it is none of these."""
         name = folder.resolve().name
         if (folder / lastfm.PLAYS_FILE).exists():
             return lastfm.read_lastfm(folder, self.read)
         if ratings := next((folder / file for file in movielens.RATINGS_FILES if (folder / file).exists()), None):
             raw = self._read_events(ratings, name)
             raw.item_tables = movielens.read_movies(folder, self.read)
-            # Its demographics say next to nothing about taste, so visitors stay anonymous, as in the papers.
+            # MovieLens's demographics say next to nothing about preferences. Unless the run asks for them, visitors
+            # stay anonymous, as in the papers.
             is_wanted = self.needs.visitors or self.needs.attributes
             raw.users = movielens.read_users(folder, self.read) if is_wanted else None
             return raw
@@ -229,11 +300,12 @@ class Loader:
         return self._read_open_bandit(campaigns[0]) if campaigns else None
 
     def _read_open_bandit(self, folder: Path) -> Raw:
+        """Read the log and the item file in the folder of one campaign of the Open Bandit Dataset."""
         logs = [path for path in folder.glob("*.csv") if path.name != _OBD_ITEMS]
         path = logs[0] if len(logs) == 1 else folder / f"{folder.resolve().name}.csv"
         raw = self._read_events(path, "-".join(folder.resolve().parts[-2:]))
         source, items = self._read_items(folder / _OBD_ITEMS, [])
-        # The features are anonymised; this is the first that is not a number.
+        # The features are anonymised, so the first one that is not a number serves as the category.
         raw.item_tables.append((source, items.assign(category=items.get("item_feature_1", ""))))
         return raw
 
@@ -241,5 +313,6 @@ class Loader:
 def _catalogue_only(
     name: str, kind: str, items: pd.DataFrame, world: World | None = None, notes: Sequence[str] = ()
 ) -> Raw:
+    """Return data that has these items and no events."""
     ids = Ids(np.empty(0, np.int32), items["item"].to_numpy())
     return Raw(name, kind, ids, None, {}, [(name, items)], list(notes), world)

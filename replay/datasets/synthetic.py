@@ -1,4 +1,4 @@
-"""A generated catalogue, so that everything can be tried without data."""
+"""Generates a catalogue and its ratings, so that every command can be tried without data."""
 
 import numpy as np
 import pandas as pd
@@ -18,37 +18,52 @@ _THEMES = {
     "Music": "melody guitar concert choir rhythm piano ballad drummer orchestra album chorus tour",
 }
 _COMMON = "journey secret friend family winter city stranger night village summer memory road morning neighbour"
-_USERS, _ITEMS = 3_000, 1_200
+_USERS = 3_000
+_ITEMS = 1_200
+_SEED = 2017
+# An item's appeal is multiplied by one of these, depending on whether its theme is the user's favourite.
+_FAVOURITE_AFFINITY = 3.0
+_OTHER_AFFINITY = 0.7
 
 
 def generate(with_visitors: bool) -> Raw:
-    """Always the same data. Popularity is log-normal, and each user leans to one theme."""
-    rng = np.random.default_rng(2017)
-    themes, vocabularies = list(_THEMES), [words.split() for words in _THEMES.values()]
-    theme = rng.choice(len(themes), _ITEMS, p=rng.dirichlet(np.full(len(themes), 12.0)))
+    """Return synthetic ratings of a catalogue with titles, categories and synopses. Every call gives the same data.
+
+    The items' popularity is log-normal, and each user prefers one theme. If `with_visitors`, the users also have an
+    age, which predicts their favourite theme, and a device, which predicts nothing.
+    """
+    rng = np.random.default_rng(_SEED)
+    themes = list(_THEMES)
+    vocabularies = [words.split() for words in _THEMES.values()]
+    theme_shares = rng.dirichlet(np.full(len(themes), 12.0))
+    theme = rng.choice(len(themes), _ITEMS, p=theme_shares)
     rows = []
-    for number, first in enumerate(theme):
-        second = rng.integers(len(themes))
+    for number, main_theme in enumerate(theme):
+        second_theme = rng.integers(len(themes))
         words = [
-            *rng.choice(vocabularies[first], 9),
-            *rng.choice(vocabularies[second], 2),
+            *rng.choice(vocabularies[main_theme], 9),
+            *rng.choice(vocabularies[second_theme], 2),
             *rng.choice(_COMMON.split(), 4),
         ]
         title = f"The {words[0]} and the {words[-1]} ({1970 + number % 55})"
-        categories = dict.fromkeys([themes[first], themes[second]])
-        rows.append((str(number + 1), title.title(), "|".join(categories), " ".join(rng.permutation(words)) + "."))
-    appeal = np.exp(rng.normal(-4.3, 0.55, len(themes))[theme] + rng.normal(0, 1.05, _ITEMS))
+        categories = dict.fromkeys([themes[main_theme], themes[second_theme]])
+        synopsis = " ".join(rng.permutation(words)) + "."
+        rows.append((str(number + 1), title.title(), "|".join(categories), synopsis))
+    theme_effect = rng.normal(-4.3, 0.55, len(themes))
+    item_effect = rng.normal(0, 1.05, _ITEMS)
+    appeal = np.exp(theme_effect[theme] + item_effect)
     favourite = rng.integers(len(themes), size=(_USERS, 1))
-    leaning = np.where(favourite == theme, 3.0, 0.7)
-    chance = -np.expm1(-appeal * leaning * rng.lognormal(0, 0.5, (_USERS, 1)))
-    user, item = np.nonzero(rng.random(chance.shape) < chance)
+    affinity = np.where(favourite == theme, _FAVOURITE_AFFINITY, _OTHER_AFFINITY)
+    activity = rng.lognormal(0, 0.5, (_USERS, 1))
+    probability = -np.expm1(-appeal * affinity * activity)
+    user, item = np.nonzero(rng.random(probability.shape) < probability)
     values = {
-        "rating": np.clip(np.round(rng.normal(3.3 + 0.25 * leaning[user, item], 1.0)), 1, 5),
+        "rating": np.clip(np.round(rng.normal(3.3 + 0.25 * affinity[user, item], 1.0)), 1, 5),
         "time": 1.7e9 + rng.permutation(len(user)) * 60.0,
     }
     items = pd.DataFrame(rows, columns=["item", "title", "category", "text"])
     raw = Raw(NAME, "interactions", Ids.of(item + 1), Ids.of(user + 1), values, [(NAME, items)])
-    if with_visitors:  # age says something about taste, and device nothing
+    if with_visitors:
         attributes = {
             "user": np.arange(_USERS) + 1,
             "age": 18 + 6 * favourite[:, 0] + rng.integers(12, size=_USERS),

@@ -1,4 +1,4 @@
-"""Files of item embeddings."""
+"""Reads item embeddings from tables and from NumPy files."""
 
 import zipfile
 from collections.abc import Sequence
@@ -15,29 +15,41 @@ from ..io.table import Table
 
 
 def from_table(table: Table) -> pd.DataFrame:
-    """Beside `item`, a column for each dimension, or one column of lists."""
-    table.ids("item")
-    roles = [role for role in table.columns if role != "item"]
-    if not roles:
+    """Return a table of embeddings as a DataFrame with the columns `item` and `vector` (a float32 array).
+
+    Beside `item`, the table must have either a numeric column for each dimension, or one column of lists of numbers.
+    """
+    table.ids("item")  # This rejects empty IDs.
+    keys = [key for key in table.columns if key != "item"]
+    if not keys:
         raise InputError(f"{table.source} has no columns of numbers beside the item")
-    if len(roles) > 1 or np.isfinite(as_numbers(table.cells(roles[0]))[0]).all():
-        vectors = np.array([table.numbers(role) for role in roles], np.float32).T
+    if len(keys) > 1 or np.isfinite(as_numbers(table.cells(keys[0]))[0]).all():
+        vectors = np.array([table.numbers(key) for key in keys], np.float32).T
     else:
-        lists = pc.split_pattern_regex(pc.utf8_trim(table.cells(roles[0]), "[]() "), r"[|,;\s]+")
+        lists = pc.split_pattern_regex(pc.utf8_trim(table.cells(keys[0]), "[]() "), r"[|,;\s]+")
         lengths = np.asarray(pc.list_value_length(lists))
-        table.require(roles[0], lengths == lengths[0], f"does not hold {lengths[0]} numbers, as the first row does")
+        table.require(keys[0], lengths == lengths[0], f"does not hold {lengths[0]} numbers, as the first row does")
         vectors = as_numbers(pc.list_flatten(lists))[0].reshape(len(table), -1).astype(np.float32)
-        table.require(roles[0], np.isfinite(vectors).all(axis=1), "is not a list of numbers")
+        table.require(keys[0], np.isfinite(vectors).all(axis=1), "is not a list of numbers")
     table.require("item", ~table.text("item").duplicated(), "is listed twice")
     return pd.DataFrame({"item": table.text("item"), "vector": list(vectors)})
 
 
 def from_numpy(path: Path, listing: Sequence[str]) -> pd.DataFrame:
-    """`.npz` with the arrays `item` and `vector`, or `.npy` with a row for each row of the item file."""
+    """Return a NumPy file of embeddings as a DataFrame with the columns `item` and `vector` (a float32 array).
+
+    An `.npz` file must hold the arrays `item` and `vector`. An `.npy` file must hold a matrix with a row for each ID
+    in `listing`, which gives the items in the order of the item file.
+    """
     try:
         with path.open("rb") as file:
             stored = np.load(file, allow_pickle=False)
-            items, vectors = (listing, stored) if isinstance(stored, np.ndarray) else (stored["item"], stored["vector"])
+            if isinstance(stored, np.ndarray):
+                items = listing
+                vectors = stored
+            else:
+                items = stored["item"]
+                vectors = stored["vector"]
         vectors = vectors.astype(np.float32)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
