@@ -1,1 +1,1 @@
-"""Synthetic worlds, whose true click rates are known."""
+"""Defines synthetic worlds: simulated environments whose true click rates are known."""
