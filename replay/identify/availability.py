@@ -1,6 +1,10 @@
-"""When each item was on offer, and whether the logger favoured different items at different times.
+"""Infers each item's availability window, and tests whether the logging policy's item preferences changed over time.
 
-The two are found together, since an item that a learning logger has dropped looks much like one that has expired.
+The two questions are answered together, because an item that an adaptive logging policy has stopped showing looks much
+like one that has expired.
+
+Time has two units here. A *tick* is a step of the log's `Clock`. A *share of the log* is the fraction of all
+impressions made so far, from 0 at the log's start to 1 at its end.
 """
 
 from dataclasses import dataclass, replace
@@ -13,190 +17,452 @@ from tlbandit.errors import InputError, counted
 from ..logged.clock import Clock
 from ..schema.association import crossed, most_shown, p_of_fit
 
-_CLEAR = 0.001
-_DAY = 86_400
+# Thresholds of the tests.
+
+# Every test has this significance level. Tests of single items divide it by the number of items (Bonferroni).
+_SIGNIFICANCE = 0.001
+# With this many ticks or more, an item's impressions in one tick may be one visitor's, so they are not independent.
+_MIN_TICKS_FOR_FINE_CLOCK = 1_000
+# The items' relative propensities are fitted in this many rounds when the catalogue changes over time.
+_FITTING_ROUNDS = 30
+
+# Thresholds under either kind of logging policy.
+
+# Turnover is widespread only if at least this many items show it.
+_MIN_TURNOVER_ITEMS = 3
+
+# Thresholds under a stationary logging policy.
+
+# Turnover is widespread if the items that clearly arrived or left number this share of the testable items.
+_STEADY_TURNOVER_SHARE = 0.2
+# An item counts as testable from this many impressions on.
+_MIN_IMPRESSIONS_TO_TEST = 5
+# Under widespread turnover, this looser significance level is enough to say that an item arrived late or left early.
+_TURNOVER_SIGNIFICANCE = 0.02
+# Under widespread turnover, an item with fewer impressions than this gets a window of the typical length.
+_MIN_IMPRESSIONS_FOR_WINDOW = 3
+
+# Thresholds under an adaptive logging policy.
+
+# An item is established, meaning that its CTR is known well enough to compare, from this many clicks on.
+_MIN_CLICKS_ESTABLISHED = 10
+# An item has stopped being shown only if its last impression comes before this share of the log.
+_LATEST_STOP = 0.97
+# A comparison with the remaining items proves an expiry only if the item stopped before this share of the log.
+_LATEST_PROVEN_EXPIRY = 0.9
+# In that comparison, the item's CTR must be higher by this many standard errors.
+_EXPIRY_STANDARD_ERRORS = 2
+# The remaining items' impressions must also exceed this share of the number made after the item stopped.
+_MIN_SUCCESSOR_TRAFFIC = 0.5
+# Turnover is widespread if this share of the established items provably expired.
+_ADAPTIVE_TURNOVER_SHARE = 0.1
+# Turnover is also widespread if several items stopped and none was shown across this share of the log.
+_LONG_LIVED_SPAN = 0.5
+# Without widespread turnover, an item arrived late only if its first impression, as a share of the log, comes after
+# FACTOR * (the QUANTILE of all items' first impressions) + MARGIN. The policy may take a while to try every item.
+_LATE_ARRIVAL_FACTOR = 10
+_LATE_ARRIVAL_QUANTILE = 0.75
+_LATE_ARRIVAL_MARGIN = 0.01
+# Under widespread turnover, an item arrived late if first shown after this share of the expired items' median span.
+_LATE_ARRIVAL_SHARE_OF_SPAN = 0.1
+# This many window lengths, from 0 to the whole log, are tried in order to match a logged number of eligible items.
+_WINDOW_LENGTHS_TRIED = 501
+# Items that were never shown stay available to the end, unless more than this share of the catalogue may have left.
+_MAX_DEPARTED_SHARE_TO_KEEP_UNSHOWN = 0.2
+
+# Thresholds for the dates in an item file.
+
+# If more than this share of the rows lie outside their item's dates, the two files must write times differently.
+_MAX_SHARE_OUTSIDE_DATES = 0.2
+
+# Thresholds for recognising an experiment that ended by dropping its losers.
+
+# At least this share of the items that were shown must have left.
+_ENDED_TEST_MIN_DROPPED_SHARE = 0.5
+# Less than this share of them may have arrived late.
+_ENDED_TEST_MAX_ARRIVED_SHARE = 0.1
+# If no more than this many items remain, they count as the winners whatever their CTR.
+_ENDED_TEST_MAX_WINNERS = 2
+
+_SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
 class Lives:
-    """By item, in ticks: it is on offer from its start, and no more from its end."""
+    """Holds each item's availability window: item i is available at tick t if `start[i] <= t < end[i]`.
+
+    Attributes:
+        start: The first tick at which each item is available, shape (items,).
+        end: The tick from which each item is no longer available, shape (items,).
+        ticks: The number of ticks in the log.
+        is_stated: Whether the item file gave dates, so that the windows do not rest on the log alone.
+        is_over: Whether the item file ends each item before the log's last moment, shape (items,), or None. It marks
+            the items that ended within the last tick, which `end` is too coarse to show.
+    """
 
     start: np.ndarray
     end: np.ndarray
     ticks: int
-    is_stated: bool = False  # in the item file
-    is_over: np.ndarray | None = None  # by item: the file says that it ended within the last tick
+    is_stated: bool = False
+    is_over: np.ndarray | None = None
 
     @property
     def changes(self) -> np.ndarray:
-        """The ticks at which the catalogue is another than before, starting with 0."""
-        ever = self.start < self.end
-        return np.setdiff1d(np.concatenate([[0], self.start[ever], self.end[ever]]), [self.ticks])
+        """Return the sorted ticks at which the set of available items changes, starting with tick 0."""
+        ever_available = self.start < self.end
+        edges = np.concatenate([[0], self.start[ever_available], self.end[ever_available]])
+        return np.setdiff1d(edges, [self.ticks])
 
     def at(self, tick: int) -> np.ndarray:
+        """Return a mask of the items that are available at `tick`, shape (items,)."""
         return (self.start <= tick) & (tick < self.end)
 
     @property
     def at_the_end(self) -> np.ndarray:
-        """Which are still on offer when the log ends."""
-        return self.at(self.ticks - 1) if self.is_over is None else self.at(self.ticks - 1) & ~self.is_over
+        """Return a mask of the items that are still available when the log ends, shape (items,)."""
+        available = self.at(self.ticks - 1)
+        return available if self.is_over is None else available & ~self.is_over
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        """By tick, over the living."""
-        steps = np.bincount(self.start, values, self.ticks + 1) - np.bincount(self.end, values, self.ticks + 1)
-        return steps.cumsum()[:-1]
+        """Return the sum of the per-item `values` over the items available at each tick, shape (ticks,)."""
+        arriving = np.bincount(self.start, values, self.ticks + 1)
+        leaving = np.bincount(self.end, values, self.ticks + 1)
+        return (arriving - leaving).cumsum()[:-1]
 
     def uniform_shares(self, weights: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """By item, what it gets of each tick's weight, if that is split evenly between the living ones `among`."""
-        before = np.append(0, np.cumsum(weights / np.maximum(self.total(among), 1)))
-        return (before[self.end] - before[self.start]) * among
+        """Return the total weight that each item gets if every tick's weight is split evenly, shape (items,).
+
+        `weights` has shape (ticks,). Each is split between the items that are available at that tick and in the mask
+        `among`. Items outside the mask get 0.
+        """
+        per_item = weights / np.maximum(self.total(among), 1)
+        cumulative = _sums_before(per_item)
+        return (cumulative[self.end] - cumulative[self.start]) * among
 
     @property
     def is_fixed(self) -> bool:
+        """Return whether every item is available from the log's start to its end."""
         return not self.start.any() and bool(np.all(self.end == self.ticks))
 
 
 class Sightings:
-    """When the log showed each of the catalogue's `items`."""
+    """Summarises when and how often a log showed each item, as evidence about the item's availability window.
+
+    `item`, `click` and `count` have shape (rows,), and `count` is the number of impressions that a row stands for, or
+    None for one each. `items` is the size of the catalogue. Every array attribute has shape (items,).
+
+    Attributes:
+        first: The tick of the item's first impression, or the number of ticks if it has none.
+        last: The tick of its last impression, or -1 if it has none.
+        begins: The share of the log at which its first tick begins.
+        ends: The share of the log at which its last tick ends.
+        shown: Its number of impressions.
+        clicks: Its number of clicks.
+        logged: Whether it was shown at all.
+        rate_after: The CTR of all the impressions that came after its last tick.
+        p_late: The p-value of so late a first impression if the item was always available, at a constant propensity:
+            ((ends - begins) / ends) ** (n - 1), for n independent impressions.
+        p_early: The p-value of so early a last impression: ((ends - begins) / (1 - begins)) ** (n - 1).
+    """
 
     def __init__(self, clock: Clock, item: np.ndarray, click: np.ndarray, count: np.ndarray | None, items: int) -> None:
-        self.clock, self.ticks = clock, len(clock)
-        self.first, self.last = np.full(items, self.ticks, np.int16), np.full(items, -1, np.int16)
-        np.minimum.at(self.first, item, clock.tick)
-        np.maximum.at(self.last, item, clock.tick)
-        self.first, self.last = self.first.astype(int), self.last.astype(int)
-        earned = click if count is None else click * count
-        self.shown, self.clicks = np.bincount(item, count, items), np.bincount(item, earned, items)
+        self.clock = clock
+        self.ticks = len(clock)
+
+        first = np.full(items, self.ticks, np.int16)
+        last = np.full(items, -1, np.int16)
+        np.minimum.at(first, item, clock.tick)
+        np.maximum.at(last, item, clock.tick)
+        self.first = first.astype(int)
+        self.last = last.astype(int)
+        self.begins = clock.bounds[self.first]
+        self.ends = clock.bounds[self.last + 1]
+
+        row_clicks = click if count is None else click * count
+        self.shown = np.bincount(item, count, items)
+        self.clicks = np.bincount(item, row_clicks, items)
         self.logged = self.shown > 0
-        self.begins, self.ends = clock.bounds[self.first], clock.bounds[self.last + 1]
-        later = [np.append(np.bincount(clock.tick, own)[::-1].cumsum()[::-1], 0) for own in (count, earned)]
-        self.rate_after = (later[1] / np.maximum(later[0], 1))[self.last + 1]
-        # The chance of so long a silence at either end, for an item that is always on offer. Showings in one tick
-        # may be one visitor's.
-        occasions = np.minimum(self.shown, np.maximum(self.last - self.first + 1, self.shown * (self.ticks < 1_000)))
-        span, others = np.maximum(self.ends - self.begins, 0), np.maximum(occasions - 1, 0)
-        self.p_late, self.p_early = ((span / np.maximum(own, 1e-9)) ** others for own in (self.ends, 1 - self.begins))
+
+        impressions_to_come = _sums_from(np.bincount(clock.tick, count))
+        clicks_to_come = _sums_from(np.bincount(clock.tick, row_clicks))
+        self.rate_after = (clicks_to_come / np.maximum(impressions_to_come, 1))[self.last + 1]
+
+        span = np.maximum(self.ends - self.begins, 0)
+        further_impressions = np.maximum(self._independent_impressions() - 1, 0)
+        self.p_late = (span / np.maximum(self.ends, 1e-9)) ** further_impressions
+        self.p_early = (span / np.maximum(1 - self.begins, 1e-9)) ** further_impressions
+
+    def _independent_impressions(self) -> np.ndarray:
+        """Return how many of each item's impressions count as independent, shape (items,).
+
+        On a fine clock the impressions in one tick may be one visitor's, so the count is capped at the ticks spanned.
+        """
+        if self.ticks < _MIN_TICKS_FOR_FINE_CLOCK:
+            return self.shown
+        ticks_spanned = np.maximum(self.last - self.first + 1, 0)
+        return np.minimum(self.shown, ticks_spanned)
 
     def clearly(self, p: np.ndarray) -> np.ndarray:
-        return self.logged & (p < _CLEAR / self.logged.sum())
+        """Return a mask of the shown items whose p-value in `p` is significant after a Bonferroni correction."""
+        return self.logged & (p < _SIGNIFICANCE / self.logged.sum())
 
     def lives(self, begins: np.ndarray, ends: np.ndarray) -> Lives:
-        """From shares of the log. An item is on offer at least for as long as it was shown."""
+        """Return availability windows in ticks, given each item's start and end as shares of the log.
+
+        A window is widened where necessary to cover all of the item's impressions.
+        """
         middles = (self.clock.bounds[:-1] + self.clock.bounds[1:]) / 2
-        start, end = np.searchsorted(middles, begins), np.searchsorted(middles, ends)
-        start, end = np.minimum(start, self.first), np.maximum(end, self.last + 1)
+        start = np.minimum(np.searchsorted(middles, begins), self.first)
+        end = np.maximum(np.searchsorted(middles, ends), self.last + 1)
         return Lives(start, np.maximum(start, end), self.ticks)
 
     def throughout(self) -> Lives:
-        return self.lives(0 * self.begins, 1 + 0 * self.ends)
+        """Return windows in which every item is available for the whole log."""
+        return self.lives(np.zeros_like(self.begins), np.ones_like(self.ends))
+
+
+def _sums_before(values: np.ndarray) -> np.ndarray:
+    """Return `values[:i].sum()` for each i from 0 to `len(values)` inclusive."""
+    return np.append(0, np.cumsum(values))
+
+
+def _sums_from(values: np.ndarray) -> np.ndarray:
+    """Return `values[i:].sum()` for each i from 0 to `len(values)` inclusive."""
+    return np.append(values[::-1].cumsum()[::-1], 0)
 
 
 def under_steady_logger(seen: Sightings) -> Lives:
-    """Its silences are evidence. A life reaches one usual gap beyond the first and the last showing."""
-    late, early = seen.clearly(seen.p_late), seen.clearly(seen.p_early)
-    gap, turnover = (seen.ends - seen.begins) / np.maximum(seen.shown - 1, 1), late | early
-    if turnover.sum() < max(0.2 * np.sum(seen.shown >= 5), 3):
-        return seen.lives(np.where(late, seen.begins - gap, 0), np.where(early, seen.ends + gap, 1))
-    # Where many come and go, so do those that were seen too seldom to prove it.
-    is_rare = seen.shown < 3
-    usual = np.median((seen.ends - seen.begins + 2 * gap)[turnover])
-    gap = np.where(is_rare, np.maximum(usual - (seen.ends - seen.begins), 0) / 2, gap)
-    begins = np.where((seen.p_late < 0.02) | is_rare, seen.begins - gap, 0)
-    ends = np.where((seen.p_early < 0.02) | is_rare, seen.ends + gap, 1)
+    """Return each item's availability window, assuming that the logging policy is stationary.
+
+    Under such a policy, a significantly long absence at either end of the log shows that the item was unavailable. Its
+    window then reaches beyond its first or last impression by the mean gap between its impressions.
+    """
+    arrived_late = seen.clearly(seen.p_late)
+    left_early = seen.clearly(seen.p_early)
+    came_or_went = arrived_late | left_early
+    mean_gap = (seen.ends - seen.begins) / np.maximum(seen.shown - 1, 1)
+
+    testable_items = np.sum(seen.shown >= _MIN_IMPRESSIONS_TO_TEST)
+    if came_or_went.sum() >= max(_STEADY_TURNOVER_SHARE * testable_items, _MIN_TURNOVER_ITEMS):
+        return _steady_windows_with_turnover(seen, mean_gap, came_or_went)
+    begins = np.where(arrived_late, seen.begins - mean_gap, 0)
+    ends = np.where(left_early, seen.ends + mean_gap, 1)
+    return seen.lives(begins, ends)
+
+
+def _steady_windows_with_turnover(seen: Sightings, mean_gap: np.ndarray, came_or_went: np.ndarray) -> Lives:
+    """Return availability windows under a stationary logging policy, given that many items clearly came or went.
+
+    The items that were shown too seldom to prove it are then taken to come and go too: a looser significance level
+    applies, the rarest items get a window of the median length, and items that were never shown are never available.
+    """
+    span = seen.ends - seen.begins
+    typical_length = np.median((span + 2 * mean_gap)[came_or_went])
+    is_rare = seen.shown < _MIN_IMPRESSIONS_FOR_WINDOW
+    margin = np.where(is_rare, np.maximum(typical_length - span, 0) / 2, mean_gap)
+    begins = np.where((seen.p_late < _TURNOVER_SIGNIFICANCE) | is_rare, seen.begins - margin, 0)
+    ends = np.where((seen.p_early < _TURNOVER_SIGNIFICANCE) | is_rare, seen.ends + margin, 1)
     return seen.lives(np.where(seen.logged, begins, 1), np.where(seen.logged, ends, 0))
 
 
 def under_adaptive_logger(seen: Sightings, eligible: np.ndarray | None) -> Lives:
-    """It drops items of its own accord, but not those that do better than all it goes on with.
+    """Return each item's availability window, assuming that the logging policy learns from its clicks.
 
-    A decision log also says how many items were `eligible`.
+    Such a policy stops showing poor items by choice, so an absence alone proves nothing. It would not drop an item that
+    does better than those it goes on showing, so such an item is taken to have expired.
+
+    `eligible` is the number of eligible items at each decision, in order of time. Only a decision log records it; for
+    other logs it is None.
     """
-    is_proven, span = seen.clicks >= 10, seen.ends - seen.begins
-    has_left = is_proven & seen.clearly(seen.p_early) & (seen.ends < 0.97)
-    # Against the proven items that outlasted it, since the logger's trials of others lower its CTR.
-    order = np.argsort(-seen.last, kind="stable")
-    later = np.searchsorted(-seen.last[order], -seen.last)
-    clicks, shown = (np.append(0, np.cumsum((own * is_proven)[order]))[later] for own in (seen.clicks, seen.shown))
-    gone = has_left & ((seen.clicks - 2 * np.sqrt(seen.clicks)) * shown > clicks * seen.shown)
-    gone &= (seen.ends < 0.9) & (shown > (1 - seen.ends) * seen.shown.sum() / 2)  # else it may only be trying others
-    nothing_lasts = span.max() < 0.5 and has_left.sum() >= 3
-    is_widespread = nothing_lasts or gone.sum() >= max(3, 0.1 * is_proven.sum())
-    if is_widespread or eligible is not None:
-        gone = has_left & (seen.clicks > seen.rate_after * seen.shown)
-        gone = gone if gone.any() or eligible is not None else has_left
+    is_established = seen.clicks >= _MIN_CLICKS_ESTABLISHED
+    has_stopped = is_established & seen.clearly(seen.p_early) & (seen.ends < _LATEST_STOP)
+    beats_later_traffic = has_stopped & (seen.clicks > seen.rate_after * seen.shown)
     if eligible is not None:
-        late = seen.first > np.sort(seen.first)[min(int(eligible[0]), len(seen.first)) - 1]
-    elif not is_widespread:
-        late = seen.clearly(seen.p_late) & (seen.begins > 10 * np.quantile(seen.begins[seen.logged], 0.75) + 0.01)
-        return seen.lives(np.where(late, seen.begins, 0), np.where(gone, seen.ends, 1))
-    else:
-        late = seen.begins > 0.1 * np.median(span[gone])
-    begins = np.where(late, seen.begins, 0)
+        return _windows_matching_eligible(seen, beats_later_traffic, eligible)
 
-    def ends(usual: float) -> np.ndarray:
-        return np.where(gone | ~seen.logged, seen.ends, np.clip(begins + usual, seen.ends, 1))
+    expired = has_stopped & _beats_its_successors(seen, is_established)
+    nothing_lasts = (seen.ends - seen.begins).max() < _LONG_LIVED_SPAN and has_stopped.sum() >= _MIN_TURNOVER_ITEMS
+    many_expired = expired.sum() >= max(_MIN_TURNOVER_ITEMS, _ADAPTIVE_TURNOVER_SHARE * is_established.sum())
+    if nothing_lasts or many_expired:
+        # Where expiry is common, weaker evidence of it is enough.
+        return _adaptive_windows_with_turnover(seen, beats_later_traffic if beats_later_traffic.any() else has_stopped)
+    return _adaptive_windows_without_turnover(seen, expired)
 
-    if eligible is None:
-        return seen.lives(begins, ends(float(np.median((seen.ends - begins)[gone]))))
-    # The usual life is the one that gives the right number of items on offer.
-    lengths = np.linspace(0, 1, 501)
-    on_offer = np.array([np.maximum(ends(usual) - begins, 0).sum() for usual in lengths])
-    found = ends(lengths[min(np.searchsorted(on_offer, eligible.mean()), len(lengths) - 1)])
-    # No more have left than that number shows; the rest were only out of favour.
-    most = max(int(max(eligible.max(), seen.logged.sum()) - eligible[-1]), 0)
-    left = np.flatnonzero(seen.logged & (found < 1))
-    found[left[np.lexsort([found[left], ~gone[left]])][most:]] = 1
-    return seen.lives(begins, np.where(seen.logged | (most > 0.2 * len(found)), found, 1))
+
+def _beats_its_successors(seen: Sightings, is_established: np.ndarray) -> np.ndarray:
+    """Return a mask of the items whose CTR is clearly above that of their successors, shape (items,).
+
+        (clicks - z * sqrt(clicks)) / impressions  >  successors' clicks / successors' impressions
+
+    An item's successors are the established items whose last impression is later than its own. Other items are left
+    out, because the logging policy's exploration of them lowers its CTR. The item must also have stopped well before
+    the log's end, and its successors must have much of the traffic; otherwise the policy may only be exploring.
+    """
+    latest_first = np.argsort(-seen.last, kind="stable")
+    outlasted_by = np.searchsorted(-seen.last[latest_first], -seen.last)
+    successor_clicks = _sums_before((seen.clicks * is_established)[latest_first])[outlasted_by]
+    successor_impressions = _sums_before((seen.shown * is_established)[latest_first])[outlasted_by]
+
+    clicks_lower_bound = seen.clicks - _EXPIRY_STANDARD_ERRORS * np.sqrt(seen.clicks)
+    is_better = clicks_lower_bound * successor_impressions > successor_clicks * seen.shown
+    impressions_after = (1 - seen.ends) * seen.shown.sum()
+    successors_have_traffic = successor_impressions > _MIN_SUCCESSOR_TRAFFIC * impressions_after
+    return is_better & (seen.ends < _LATEST_PROVEN_EXPIRY) & successors_have_traffic
+
+
+def _adaptive_windows_without_turnover(seen: Sightings, expired: np.ndarray) -> Lives:
+    """Return availability windows that span the log, except for items that `expired` or came far later than most."""
+    most_tried_by = np.quantile(seen.begins[seen.logged], _LATE_ARRIVAL_QUANTILE)
+    is_far_later = seen.begins > _LATE_ARRIVAL_FACTOR * most_tried_by + _LATE_ARRIVAL_MARGIN
+    arrived_late = seen.clearly(seen.p_late) & is_far_later
+    return seen.lives(np.where(arrived_late, seen.begins, 0), np.where(expired, seen.ends, 1))
+
+
+def _adaptive_windows_with_turnover(seen: Sightings, expired: np.ndarray) -> Lives:
+    """Return availability windows in which the other items last at least as long as the median `expired` item."""
+    typical_span = np.median((seen.ends - seen.begins)[expired])
+    arrived_late = seen.begins > _LATE_ARRIVAL_SHARE_OF_SPAN * typical_span
+    begins = np.where(arrived_late, seen.begins, 0)
+    typical_length = float(np.median((seen.ends - begins)[expired]))
+    return seen.lives(begins, _window_ends(seen, begins, expired, typical_length))
+
+
+def _windows_matching_eligible(seen: Sightings, expired: np.ndarray, eligible: np.ndarray) -> Lives:
+    """Return availability windows that agree with the logged number of `eligible` items at each decision.
+
+    The first `eligible[0]` items to be shown were available from the start. The typical length of a window is the one
+    that gives the right mean number of available items.
+    """
+    initial_items = min(int(eligible[0]), len(seen.first))
+    arrived_late = seen.first > np.sort(seen.first)[initial_items - 1]
+    begins = np.where(arrived_late, seen.begins, 0)
+
+    lengths = np.linspace(0, 1, _WINDOW_LENGTHS_TRIED)
+    mean_available = [np.maximum(_window_ends(seen, begins, expired, length) - begins, 0).sum() for length in lengths]
+    matching = min(np.searchsorted(mean_available, eligible.mean()), len(lengths) - 1)
+    ends = _window_ends(seen, begins, expired, lengths[matching])
+
+    # No more items can have left than the last count shows. The policy only stopped choosing the rest.
+    max_departures = max(int(max(eligible.max(), seen.logged.sum()) - eligible[-1]), 0)
+    departed = np.flatnonzero(seen.logged & (ends < 1))
+    expired_then_earliest = np.lexsort([ends[departed], ~expired[departed]])
+    ends[departed[expired_then_earliest][max_departures:]] = 1
+    if max_departures > _MAX_DEPARTED_SHARE_TO_KEEP_UNSHOWN * len(ends):
+        return seen.lives(begins, ends)
+    return seen.lives(begins, np.where(seen.logged, ends, 1))
+
+
+def _window_ends(seen: Sightings, begins: np.ndarray, expired: np.ndarray, length: float) -> np.ndarray:
+    """Return where each item's window ends if windows typically have this `length`, all as shares of the log.
+
+    An `expired` item ends at its last impression, and one that was never shown at 0. Any other ends `length` after it
+    `begins`, but not before its last impression or after the log's end.
+    """
+    return np.where(expired | ~seen.logged, seen.ends, np.clip(begins + length, seen.ends, 1))
 
 
 def as_stated(seen: Sightings, stated: np.ndarray, shown: Lives, time: np.ndarray, item: np.ndarray) -> Lives:
-    """`stated` is [start or end, item], and NaN where the item file leaves it to what the log has `shown`."""
+    """Return availability windows from the item file's dates, widened where necessary to cover every impression.
+
+    Args:
+        seen: The log's impressions, summarised by item.
+        stated: Each item's start and end time, shape (2, items), with NaN where the item file gives none.
+        shown: The windows that were inferred from the log, which fill in for those NaNs.
+        time: The time of each row of the log, in the units of `stated`.
+        item: The item of each row of the log.
+
+    Raises:
+        InputError: If too many rows show an item outside its dates.
+    """
     start, end = stated
-    dated = np.isfinite(end)
-    overdue = time - end[item]
-    if not np.any(end[dated] % _DAY) and np.any((overdue >= 0) & (overdue < _DAY)):  # a last day is meant
-        end = end + _DAY
-    if (outside := np.sum((time < start[item]) | (time > end[item]))) > 0.2 * len(time):
+    if _ends_are_last_days(end, time, item):
+        end = end + _SECONDS_PER_DAY
+    outside = np.sum((time < start[item]) | (time > end[item]))
+    if outside > _MAX_SHARE_OUTSIDE_DATES * len(time):
         raise InputError(
             f"{outside:,} of the log's {counted(len(time), 'row')} show an item outside its start and end in the item "
             "file; write the times of both files in the same way"
         )
     clock = seen.clock
-    begins = np.where(start > clock.last_time, 1, clock.bounds[np.searchsorted(clock.times, start)])
-    ends = np.where(end > clock.last_time, 1, clock.bounds[np.searchsorted(clock.times, end)])
-    lives = seen.lives(
-        np.where(np.isnan(start), clock.bounds[shown.start], begins),
-        np.where(np.isnan(end), clock.bounds[shown.end], ends),
-    )
+    begins = np.where(np.isnan(start), clock.bounds[shown.start], _share_of_log_before(clock, start))
+    ends = np.where(np.isnan(end), clock.bounds[shown.end], _share_of_log_before(clock, end))
+    lives = seen.lives(begins, ends)
     is_over = end < clock.last_time
-    return replace(lives, is_stated=True, is_over=is_over if np.any(lives.at_the_end & ~is_over) else None)
+    some_item_remains = np.any(lives.at_the_end & ~is_over)
+    return replace(lives, is_stated=True, is_over=is_over if some_item_remains else None)
+
+
+def _ends_are_last_days(end: np.ndarray, time: np.ndarray, item: np.ndarray) -> bool:
+    """Return whether the items' end dates are inclusive: all are midnights, and an item is shown on its end date."""
+    all_at_midnight = not np.any(end[np.isfinite(end)] % _SECONDS_PER_DAY)
+    overdue = time - end[item]
+    return all_at_midnight and bool(np.any((overdue >= 0) & (overdue < _SECONDS_PER_DAY)))
+
+
+def _share_of_log_before(clock: Clock, times: np.ndarray) -> np.ndarray:
+    """Return the share of the impressions in the ticks that begin before each of the `times`."""
+    return np.where(times > clock.last_time, 1, clock.bounds[np.searchsorted(clock.times, times)])
 
 
 def dropped_the_worst(seen: Sightings, lives: Lives) -> bool:
-    """Items left and none came, and what stayed did better: a test that ended, not a catalogue that shrank."""
+    """Return whether the windows look like an experiment that dropped its losers, and not like a shrinking catalogue.
+
+    They do if most items left, hardly any arrived, and the remaining ones either did better or are very few.
+    """
     left = seen.logged & (lives.end < lives.ticks)
-    expected = seen.shown[left] @ seen.rate_after[left]
-    is_most = left.sum() >= seen.logged.sum() / 2 and np.mean(lives.start[seen.logged] > 0) < 0.1
-    return bool(is_most and (seen.clicks[left].sum() < expected or np.sum(seen.logged & ~left) <= 2))
+    most_left = left.sum() >= _ENDED_TEST_MIN_DROPPED_SHARE * seen.logged.sum()
+    few_arrived = np.mean(lives.start[seen.logged] > 0) < _ENDED_TEST_MAX_ARRIVED_SHARE
+    clicks_at_later_rate = seen.shown[left] @ seen.rate_after[left]
+    leavers_did_worse = seen.clicks[left].sum() < clicks_at_later_rate
+    few_remain = np.sum(seen.logged & ~left) <= _ENDED_TEST_MAX_WINNERS
+    return bool(most_left and few_arrived and (leavers_did_worse or few_remain))
 
 
 def is_steady(clock: Clock, lives: Lives, tick: np.ndarray, item: np.ndarray, count: np.ndarray | None) -> bool:
-    """Whether these rows show the living items in the same proportions at all times."""
-    kept, place = most_shown(item, count)
-    rows = place >= 0
-    observed = crossed(place[rows], clock.bins[tick[rows]], None if count is None else count[rows])
-    own = Lives(lives.start[kept], lives.end[kept], lives.ticks)
-    edges = np.searchsorted(clock.bins, np.arange(observed.shape[1] + 1))
-    by_tick = np.bincount(tick[rows], None if count is None else count[rows], lives.ticks)
-    appeal = np.ones(len(kept))
-    for _ in range(1 if own.is_fixed else 30):
-        before = np.append(0, np.cumsum(by_tick / np.maximum(own.total(appeal), 1e-12)))
-        appeal = observed.sum(axis=1) / (before[own.end] - before[own.start])
-    expected = np.diff(before[np.clip(edges, own.start[:, None], own.end[:, None])], axis=1)
-    return p_of_fit(observed, expected) > _CLEAR
+    """Return whether the rows are consistent with a stationary logging policy, given the availability windows.
+
+    The null hypothesis is that each item i has a constant weight w_i, and that
+
+        P(i is shown at tick t) = w_i / (sum of w_j over the items j available at t).
+
+    The weights are fitted by iterative scaling, and the impressions by item and time bin get a chi-squared test.
+    `tick`, `item` and `count` have shape (rows,). `count` is the impressions in each row, or None for one each.
+    """
+    tested_items, tested_index = most_shown(item, count)
+    rows = tested_index >= 0
+    row_counts = None if count is None else count[rows]
+    observed = crossed(tested_index[rows], clock.bins[tick[rows]], row_counts)
+    windows = Lives(lives.start[tested_items], lives.end[tested_items], lives.ticks)
+    traffic = np.bincount(tick[rows], row_counts, lives.ticks)
+    exposure_before = _fit_exposure(windows, traffic, observed.sum(axis=1))
+
+    bin_edges = np.searchsorted(clock.bins, np.arange(observed.shape[1] + 1))
+    edges_within_window = np.clip(bin_edges, windows.start[:, None], windows.end[:, None])
+    expected = np.diff(exposure_before[edges_within_window], axis=1)
+    return p_of_fit(observed, expected) > _SIGNIFICANCE
+
+
+def _fit_exposure(windows: Lives, traffic: np.ndarray, impressions: np.ndarray) -> np.ndarray:
+    """Return the expected impressions before each tick of an always available item of weight 1, shape (ticks + 1,).
+
+    A stationary policy splits each tick's `traffic` between the available items in proportion to their weights. The
+    weights are rescaled in turns so that each item's expected total matches its `impressions`, shape (items,).
+    """
+    weights = np.ones(len(impressions))
+    for _ in range(1 if windows.is_fixed else _FITTING_ROUNDS):
+        exposure_before = _sums_before(traffic / np.maximum(windows.total(weights), 1e-12))
+        weights = impressions / (exposure_before[windows.end] - exposure_before[windows.start])
+    return exposure_before
 
 
 def is_even(clock: Clock, lives: Lives, shown: np.ndarray) -> bool:
-    """Whether each item was `shown` about as often as a uniform pick among the living would have."""
-    expected = lives.uniform_shares(np.diff(clock.bounds), shown > 0)[shown > 0] * shown.sum()
-    return bool(chdtrc(max(len(expected) - 1, 1), np.sum((shown[shown > 0] - expected) ** 2 / expected)) > _CLEAR)
+    """Return whether the impressions are consistent with a logging policy that is uniform over the available items.
+
+    `shown` is each item's number of impressions, shape (items,). Items that were never shown are left out. The test is
+    Pearson's: sum((shown - expected) ** 2 / expected) is compared with chi-squared on items - 1 degrees of freedom.
+    """
+    logged = shown > 0
+    expected = lives.uniform_shares(np.diff(clock.bounds), logged)[logged] * shown.sum()
+    statistic = np.sum((shown[logged] - expected) ** 2 / expected)
+    degrees_of_freedom = max(len(expected) - 1, 1)
+    return bool(chdtrc(degrees_of_freedom, statistic) > _SIGNIFICANCE)
