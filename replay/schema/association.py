@@ -1,4 +1,4 @@
-"""Whether the items that a log shows go with something else in it."""
+"""Tests whether the items that a log shows depend on another variable, such as a context column or the time."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,62 +7,114 @@ from scipy.special import chdtrc
 from ..io.cells import as_numbers
 from ..io.table import Ids
 
-MOST_ITEMS = 20_000  # in a test; the others add little
-MOST_LEVELS, _BANDS, _RAREST = 50, 8, 0.005
+MOST_ITEMS = 20_000  # A test uses only this many of the most shown items, because the others add little.
+MOST_LEVELS = 50  # A column with more distinct values than this is binned or pooled.
+_QUANTILE_BINS = 8
+_MIN_LEVEL_SHARE = 0.005  # Values in a smaller share of the rows are pooled into one level.
+_MAX_TEXT_SHARE = 0.01  # A column is numeric only if a smaller share of its rows hold other text.
 
 
 def levels_of(values: Ids) -> np.ndarray:
-    """A column as a few levels, by value: bands of a quantity, or else its common values and one for the rest."""
+    """Group a column's distinct values into a few levels, and return each value's level, shape (distinct values,).
+
+    A numeric column with many values is cut into quantile bins, with one more level for cells that are not numbers. In
+    any other column, each common value is a level, ignoring case, and the rare values share one. Levels are numbered
+    from 0. Index the result with `values.codes` to get each row's level.
+    """
     sizes = values.sizes
     numbers = as_numbers(pa.array(values.names, pa.string()))[0]
-    known = np.isfinite(numbers)
-    if known.sum() > MOST_LEVELS and sizes[~known & (values.names != "")].sum() < 0.01 * sizes.sum():
-        order = np.argsort(numbers)
-        levels = np.empty(len(sizes), int)
-        levels[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) * _BANDS // sizes[known].sum()
-        levels[~known] = -1
+    is_number = np.isfinite(numbers)
+    if is_number.sum() > MOST_LEVELS and sizes[~is_number & (values.names != "")].sum() < _MAX_TEXT_SHARE * sizes.sum():
+        levels = _quantile_levels(numbers, sizes)
     else:
-        words, levels = np.unique([name.casefold() for name in values.names], return_inverse=True)
-        sizes = np.bincount(levels, sizes, len(words))
-        common = sizes >= max(_RAREST * sizes.sum(), np.sort(sizes)[::-1][:MOST_LEVELS][-1])
-        levels = np.where(common[levels], levels, -1)
+        levels = _common_value_levels(values.names, sizes)
     return np.unique(levels, return_inverse=True)[1].astype(np.int16)
 
 
+def _quantile_levels(numbers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return each distinct number's quantile bin, or -1 if it is not finite. `sizes` counts the rows of each."""
+    is_number = np.isfinite(numbers)
+    order = np.argsort(numbers)
+    middle_ranks = np.cumsum(sizes[order]) - sizes[order] / 2
+    levels = np.empty(len(sizes), int)
+    levels[order] = middle_ranks * _QUANTILE_BINS // sizes[is_number].sum()
+    levels[~is_number] = -1
+    return levels
+
+
+def _common_value_levels(names: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return a code for each distinct value, ignoring case, or -1 if it is rare. `sizes` counts the rows of each."""
+    words, levels = np.unique([name.casefold() for name in names], return_inverse=True)
+    word_sizes = np.bincount(levels, sizes, len(words))
+    largest_sizes = np.sort(word_sizes)[::-1][:MOST_LEVELS]
+    is_common = word_sizes >= max(_MIN_LEVEL_SHARE * word_sizes.sum(), largest_sizes[-1])
+    return np.where(is_common[levels], levels, -1)
+
+
 def crossed(item: np.ndarray, level: np.ndarray, count: np.ndarray | None = None, items: int = 0) -> np.ndarray:
-    """[item, level]: the sums of `count`."""
-    items, width = items or int(item.max()) + 1, int(level.max()) + 1
-    return np.bincount(item.astype(np.int64) * width + level, count, items * width).reshape(items, width).astype(float)
+    """Return the contingency table of two integer codes, as floats of shape (items, levels).
+
+    `item`, `level` and `count` have shape (rows,). A cell holds the sum of `count` over its rows, or their number if
+    `count` is None. `items` sets the table's height, which by default is the highest item code plus 1.
+    """
+    items = items or int(item.max()) + 1
+    levels = int(level.max()) + 1
+    cell = item.astype(np.int64) * levels + level
+    return np.bincount(cell, count, items * levels).reshape(items, levels).astype(float)
 
 
 def most_shown(item: np.ndarray, count: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The items that a test looks at, and each row's place among them, or -1."""
-    sizes = np.bincount(item, count)
-    kept = np.sort(np.argsort(-sizes, kind="stable")[: min(MOST_ITEMS, np.count_nonzero(sizes))])
-    places = np.full(len(sizes), -1)
-    places[kept] = np.arange(len(kept))
-    return kept, places[item]
+    """Return the sorted codes of the `MOST_ITEMS` most shown items, and each row's index into those codes.
+
+    The index has shape (rows,), and is -1 where the row's item is not among them. `count` is the number of impressions
+    in each row, or None for one each. Items without impressions are never included.
+    """
+    impressions = np.bincount(item, count)
+    limit = min(MOST_ITEMS, np.count_nonzero(impressions))
+    kept = np.sort(np.argsort(-impressions, kind="stable")[:limit])
+    index_of_item = np.full(len(impressions), -1)
+    index_of_item[kept] = np.arange(len(kept))
+    return kept, index_of_item[item]
 
 
 def p_of_independence(item: np.ndarray, level: np.ndarray, count: np.ndarray | None = None) -> float:
-    place = most_shown(item, count)[1]
-    observed = crossed(place[place >= 0], level[place >= 0], None if count is None else count[place >= 0])
+    """Return the p-value of Pearson's chi-squared test that the item shown is independent of `level`.
+
+    The expected count of a cell is its item's total * its level's total / the grand total; `p_of_fit` gives the
+    statistic. Only the `MOST_ITEMS` most shown items are tested. All arrays have shape (rows,), and `count` is the
+    number of impressions in each row, or None for one each.
+    """
+    index = most_shown(item, count)[1]
+    rows = index >= 0
+    observed = crossed(index[rows], level[rows], None if count is None else count[rows])
     return p_of_fit(observed, np.broadcast_to(observed.sum(axis=0), observed.shape))
 
 
 def p_of_fit(observed: np.ndarray, expected: np.ndarray) -> float:
-    """That each row is drawn in the proportions of its `expected`, whose columns were fitted.
+    """Return the p-value of the hypothesis that each row of `observed` is multinomial in the proportions of `expected`.
 
-    Pearson's statistic is given its exact variance, since most cells of a thin log are empty.
+    Both have shape (items, levels). The rows of `expected` may have any scale, and its column effects are taken to have
+    been fitted to the data. For row i with total n_i, proportions p_ij and k_i cells where p_ij > 0:
+
+        X = sum_ij (observed_ij - n_i * p_ij) ** 2 / (n_i * p_ij)
+        mean = sum_i (k_i - 1) - (levels in use - 1)
+        variance = 2 * mean + sum_i (sum_j 1 / p_ij - k_i ** 2 - 2 * k_i + 2) / n_i
+
+    Pearson's statistic X is compared with a scaled chi-squared distribution of that mean and variance. The exact
+    variance is needed because most cells of a sparse log are empty. The result is 1 if there is nothing to test.
     """
-    totals, possible = observed.sum(axis=1), expected > 0
-    shares = np.where(possible, expected / expected.sum(axis=1, keepdims=True), np.inf)
-    statistic = np.sum((observed**2 / shares).sum(axis=1) / totals - totals)
+    totals = observed.sum(axis=1)
+    possible = expected > 0
+    # An infinite proportion makes an impossible cell drop out of the sums below.
+    proportions = np.where(possible, expected / expected.sum(axis=1, keepdims=True), np.inf)
+    statistic = np.sum((observed**2 / proportions).sum(axis=1) / totals - totals)
+
     cells = possible.sum(axis=1)
-    mean = np.sum(cells - 1) - (possible.any(axis=0).sum() - 1)
-    variance = 2 * mean + np.sum(((1 / shares).sum(axis=1) - cells**2 - 2 * cells + 2) / totals)
-    return (
-        float(chdtrc(2 * mean**2 / variance, 2 * mean * max(statistic, 0) / variance))
-        if min(mean, variance) > 0
-        else 1.0
-    )
+    fitted_parameters = possible.any(axis=0).sum() - 1
+    mean = np.sum(cells - 1) - fitted_parameters
+    variance = 2 * mean + np.sum(((1 / proportions).sum(axis=1) - cells**2 - 2 * cells + 2) / totals)
+    if min(mean, variance) > 0:
+        degrees_of_freedom = 2 * mean**2 / variance
+        scaled_statistic = 2 * mean * max(statistic, 0) / variance
+        return float(chdtrc(degrees_of_freedom, scaled_statistic))
+    return 1.0

@@ -1,4 +1,4 @@
-"""A table's attributes and features as a service would give them."""
+"""Converts a table's visitor attributes and item features from text to the values that a live service would pass."""
 
 import math
 import re
@@ -7,24 +7,33 @@ from typing import Any
 
 from bandits.features.values import GROUPED, as_number, is_code
 
-_WITH_COMMA = re.compile(r"-?\d+,\d+")
+_NUMBER_WITH_COMMA = re.compile(r"-?\d+,\d+")
 
 
 def typed_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A table's text as plain Python would have it."""
-    numbers = {name: as_number(own) for name, own in values.items() if isinstance(own, str) and not is_code(name)}
-    return {
-        name: own if math.isnan(numbers.get(name, math.nan)) else numbers[name]
-        for name, own in values.items()
-        if own != ""
-    }
+    """Return a copy of `values` with numeric text converted to floats, and with empty strings left out.
+
+    Text stays text if its key names a code, such as `zip` or `store_id`.
+    """
+    typed = {}
+    for name, value in values.items():
+        if value == "":
+            continue
+        number = as_number(value) if isinstance(value, str) and not is_code(name) else math.nan
+        typed[name] = value if math.isnan(number) else number
+    return typed
 
 
 def with_one_notation(column: Iterable[Any]) -> list:
-    """A comma in its numbers parts thousands, unless one of them shows that it is the decimal point."""
-    column = list(column)
-    spelt = {own for own in column if isinstance(own, str) and "," in own}
-    if decimals := {own for own in spelt if _WITH_COMMA.fullmatch(own)}:
-        comma = "" if all(map(GROUPED.fullmatch, decimals)) else "."
-        return [own.replace(",", comma) if isinstance(own, str) and own in decimals else own for own in column]
-    return column
+    """Return a column's cells with the comma in numbers such as "1,234" either removed or turned into a point.
+
+    The commas are taken for thousands separators and removed, unless some cell, such as "1,5", shows that they are
+    decimal commas. Only text with a single comma between digits is changed, and it stays text.
+    """
+    cells = list(column)
+    with_comma = {cell for cell in cells if isinstance(cell, str) and "," in cell}
+    numbers = {cell for cell in with_comma if _NUMBER_WITH_COMMA.fullmatch(cell)}
+    if not numbers:
+        return cells
+    replacement = "" if all(map(GROUPED.fullmatch, numbers)) else "."
+    return [cell.replace(",", replacement) if isinstance(cell, str) and cell in numbers else cell for cell in cells]

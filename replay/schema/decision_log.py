@@ -1,4 +1,4 @@
-"""Reads the log that a `Bandit` writes."""
+"""Reads the decision log that a `Bandit` writes."""
 
 from dataclasses import replace
 
@@ -15,43 +15,68 @@ from . import streams
 
 
 def join_clicks_to_decisions(table: Table) -> tuple[Table, np.ndarray, list[str]]:
-    """In a `Bandit`'s own log a click is a later line with fewer fields, and may be there twice."""
+    """Return a decision log's decision rows, the reward of each, shape (decisions,), and notes for the user.
+
+    In a `Bandit`'s log a click is a later line with fewer fields, which is matched by decision ID and item. A click may
+    be logged twice, so a decision gets the largest of its rewards and not their sum.
+
+    Raises:
+        InputError: If the log holds no decisions, or was written by a newer tlbandit.
+    """
     table.require(
         "tlbandit_log", table.numbers("tlbandit_log") <= LOG_FORMAT, "is from a newer tlbandit; upgrade to read it"
     )
     if not all(role in table for role in ("decision_id", "propensity", "exact")):
         raise InputError(f"{table.source} holds no decisions")
-    pairs = streams.combine(table.values("decision_id").codes, table.values("item").codes)
-    owner = streams.first_with_key(pairs, np.asarray(table.cells("exact").to_pandas() != ""))
-    reward, decisions = np.zeros(len(table)), owner == np.arange(len(table))
-    np.maximum.at(reward, owner[owner >= 0], table.amounts("click")[owner >= 0])
-    table, notes = table.take(decisions), []
-    if orphans := len(np.unique(pairs[owner < 0])):
+    keys = streams.combine(table.values("decision_id").codes, table.values("item").codes)
+    is_decision = np.asarray(table.cells("exact").to_pandas() != "")  # A click's line lacks this field.
+    decision_row = streams.first_with_key(keys, is_decision)
+    is_matched = decision_row >= 0
+    reward = np.zeros(len(table))
+    np.maximum.at(reward, decision_row[is_matched], table.amounts("click")[is_matched])
+    is_kept = decision_row == np.arange(len(table))
+    decisions = table.take(is_kept)
+
+    notes = []
+    if orphans := len(np.unique(keys[~is_matched])):
         notes.append(f"Left out: {counted(orphans, 'click')} with no decision in this log.")
-    if estimated := np.sum(~table.flags("exact")):
-        notes.append(
-            f"Estimated by sampling: {estimated:,} of the log's {counted(len(table), 'propensity', 'propensities')}."
-        )
-    return table, reward[decisions], notes
+    if estimated := np.sum(~decisions.flags("exact")):
+        propensities = counted(len(decisions), "propensity", "propensities")
+        notes.append(f"Estimated by sampling: {estimated:,} of the log's {propensities}.")
+    return decisions, reward[is_kept], notes
 
 
 def split_off_page_fields(table: Table) -> tuple[Table, dict[str, Column]]:
-    """They say nothing about the visitor, except in format 1, where these names were free."""
-    is_old, keys = table.numbers("tlbandit_log") == 1, [key for key in PAGE_FIELDS if key in table.others]
-    kept = {key: pc.if_else(is_old, table.cells(key), "") for key in keys if is_old.any()}
-    kept = {key: cells for key, cells in kept.items() if pc.any(pc.not_equal(cells, "")).as_py()}
-    pages = {key: pc.if_else(is_old, "", table.cells(key)) for key in keys}
-    table = table.without(*set(keys) - kept.keys())
-    return replace(table, columns=table.columns | kept), pages
+    """Return a decision log without the columns that describe the page (`PAGE_FIELDS`), and those columns by name.
+
+    These fields are not part of the visitor's context. Log format 1 did not reserve their names, so in rows of that
+    format the values are visitor attributes: they stay in the table, and are blank in the returned columns.
+    """
+    is_format_1 = table.numbers("tlbandit_log") == 1
+    keys = [key for key in PAGE_FIELDS if key in table.others]
+    attributes = {}
+    if is_format_1.any():
+        for key in keys:
+            cells = pc.if_else(is_format_1, table.cells(key), "")
+            if pc.any(pc.not_equal(cells, "")).as_py():
+                attributes[key] = cells
+    page_fields = {key: pc.if_else(is_format_1, "", table.cells(key)) for key in keys}
+    table = table.without(*(key for key in keys if key not in attributes))
+    return replace(table, columns=table.columns | attributes), page_fields
 
 
 def counts_in_stores(table: Table, item: Ids, clicks: np.ndarray) -> dict[str, dict[str, list[float]]]:
-    """By store and item, the impressions and reward that a store was told of too."""
+    """Return the log's totals that a shared store has also recorded, as `{store: {item: [impressions, reward]}}`.
+
+    `item` and `clicks` have an entry for each row. Rows that name no store are left out, except that rows of log format
+    1, which never names one, are counted under `FIRST_RELEASE`.
+    """
     stores = table.text("tlbandit_store") if "tlbandit_store" in table else pd.Series("", range(len(table)))
-    rows = pd.DataFrame({"store": stores.mask(table.numbers("tlbandit_log") == 1, FIRST_RELEASE), "item": item.codes})
-    sums = rows.assign(click=clicks.astype(float)).groupby(["store", "item"])["click"].agg(["size", "sum"])
+    stores = stores.mask(table.numbers("tlbandit_log") == 1, FIRST_RELEASE)
+    rows = pd.DataFrame({"store": stores, "item": item.codes, "click": clicks.astype(float)})
+    totals = rows.groupby(["store", "item"])["click"].agg(["size", "sum"])
     counts: dict[str, dict[str, list[float]]] = {}
-    for (store, code), shown, reward in sums.itertuples():
+    for (store, code), impressions, reward in totals.itertuples():
         if store:
-            counts.setdefault(store, {})[item.names[code]] = [shown, reward]
+            counts.setdefault(store, {})[item.names[code]] = [impressions, reward]
     return counts

@@ -1,4 +1,4 @@
-"""Event streams: a row for each impression, click or purchase. Each reward is joined to its impression."""
+"""Reads event streams, which have a row for each impression, click or purchase, and joins rewards to impressions."""
 
 import re
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ import pandas as pd
 from tlbandit.errors import InputError, counted
 
 from ..io.columns import plain
-from ..io.table import Table
+from ..io.table import Ids, Table
 
-MOST_EVENTS = 50
-# Compared with an event's plain name.
+MOST_EVENTS = 50  # An event column with more distinct values than this must prove itself by holding usual event names.
+
+# These patterns are matched against event names, as `plain` normalises them.
 _IMPRESSION = re.compile(
     r".*impression.*|imp|impr|(item|product|ad|recommendation)?(show|shown|display|displayed|served|exposure|exposed|seen)"
     r"|viewitemlist|viewpromotion|productlistviewed|promotionviewed|recommended"
@@ -28,193 +29,297 @@ _CHOICE = re.compile(
     r"|(buy|bought|like|rate|rating|play|watch|read|share|download|save|listen|open|comment|follow|install)(e?d)?"
 )
 
+_DEFAULT_WINDOW = "1d"
+_SECONDS_PER_UNIT = {"m": 60, "h": 3_600, "d": 86_400}
+_MAX_EVENTS_LISTED = 12  # An error message names at most this many events.
+# The join fails unless at least one reward in this many finds its impression. Most clicks follow a recommendation, but
+# many purchases do not.
+_MAX_CLICKS_PER_MATCH = 2
+_MAX_AMOUNTS_PER_MATCH = 20
+
 
 @dataclass(frozen=True)
 class Events:
-    """The user's word on a stream. Events that are not named are recognised by their usual names."""
+    """Holds the user's settings for reading an event stream. Events that are not named are recognised by usual names.
+
+    Attributes:
+        impressions: The names of the events that show an item.
+        rewards: The names of the events that are rewards.
+        window: The longest time from an impression to its reward, as seconds or as text like "30m". None means a day.
+    """
 
     impressions: Sequence[str] = ()
     rewards: Sequence[str] = ()
-    window: str | float | None = None  # within which a reward must follow its impression
+    window: str | float | None = None
 
     def __bool__(self) -> bool:
+        """Return whether the user gave any of these settings."""
         return bool(self.impressions or self.rewards or self.window is not None)
 
     @property
     def seconds(self) -> float:
-        text = "1d" if self.window is None else str(self.window).strip().lower()
+        """Return the join window in seconds, or raise an InputError if it cannot be parsed."""
+        text = _DEFAULT_WINDOW if self.window is None else str(self.window).strip().lower()
         match = re.fullmatch(r"(\d+\.?\d*) *(s|sec|second|m|min|minute|h|hour|d|day|)s?", text)
         if not match:
             raise InputError(f"--join-window {self.window}: write a time such as 90s, 30m, 12h or 7d")
-        return float(match[1]) * {"m": 60, "h": 3_600, "d": 86_400}.get(match[2][:1], 1)
+        number, unit = match.groups()
+        return float(number) * _SECONDS_PER_UNIT.get(unit[:1], 1)
 
 
 def is_impression(name: str) -> bool:
+    """Return whether an event's name is a usual one for showing an item, such as "impression" or "view_item_list"."""
     return bool(_IMPRESSION.fullmatch(plain(name))) and not _is_click(name)
 
 
 def _is_click(name: str) -> bool:
-    return bool(_CLICK.fullmatch(plain(name))) and not _REFUSAL.fullmatch(plain(name))
+    """Return whether an event's name is a usual one for a click, and not a negation such as "no_click"."""
+    return bool(_CLICK.fullmatch(plain(name))) and not _is_refusal(name)
+
+
+def _is_refusal(name: str) -> bool:
+    """Return whether an event's name is a usual one for negative feedback, such as "skip" or "refund"."""
+    return bool(_REFUSAL.fullmatch(plain(name)))
 
 
 def is_known(name: str) -> bool:
+    """Return whether an event's name is a usual one for an impression, a click, negative feedback or an interaction."""
     return any(kind.fullmatch(plain(name)) for kind in (_IMPRESSION, _CLICK, _REFUSAL, _CHOICE))
 
 
 def event_in_name(path: Path) -> dict[str, str]:
-    """For a stream that comes as `impressions.csv` and `clicks.csv`."""
+    """Return `{"event": "impression"}` or `{"event": "click"}` if the file's name has just one of the words, else `{}`.
+
+    This supplies the event column of a stream that comes as separate files, such as `impressions.csv` and `clicks.csv`.
+    """
     words = set(re.findall(r"impression|click", path.name.lower()))
     return {"event": words.pop()} if len(words) == 1 else {}
 
 
 def sort_events(table: Table, given: Events, rows_are_choices: bool) -> tuple[list[str], list[str]]:
-    """The names of the impressions, and of the rewards. Without impressions, the rewards are choices."""
+    """Return the names of the stream's impression events and the names of its reward events, the commonest first.
+
+    The names in `given` take precedence over guesses. If the stream has no impressions, or `rows_are_choices` says to
+    read it as interactions, the first list is empty and the second names the events in which a user chose an item. The
+    second list may be empty if the table has a click column.
+
+    Raises:
+        InputError: If a given event is not in the table, or the events cannot be classified.
+    """
     events = table.values("event")
     sizes = dict(sorted(zip(events.names.tolist(), events.sizes.tolist(), strict=True), key=lambda pair: -pair[1]))
     listing = f"its column {table.headers['event']!r} holds " + ", ".join(
-        f"{name!r} ({size:,})" for name, size in list(sizes.items())[:12]
+        f"{name!r} ({size:,})" for name, size in list(sizes.items())[:_MAX_EVENTS_LISTED]
     )
 
-    def named(names: Sequence[str], flag: str) -> list[str]:
+    def as_spelt_in_table(names: Sequence[str], flag: str) -> list[str]:
+        """Return the table's events that match the `names` given with `flag`, ignoring case and punctuation."""
         for name in names:
             if plain(name) not in map(plain, sizes):
                 raise InputError(f"{flag} {name}: {table.source} has no such event; {listing}")
         return [name for name in sizes if plain(name) in map(plain, names)]
 
-    rewards = named(given.rewards, "--reward-event")
-    shown = named(given.impressions, "--impression-event") or [
-        name for name in sizes if is_impression(name) and name not in rewards
-    ]
+    rewards = as_spelt_in_table(given.rewards, "--reward-event")
+    shown = as_spelt_in_table(given.impressions, "--impression-event")
+    if not shown:
+        shown = [name for name in sizes if is_impression(name) and name not in rewards]
     if set(shown) & set(rewards):
         raise InputError("one event cannot be both the impression and the reward")
     clicks = [name for name in sizes if _is_click(name) and name not in shown]
-    if not shown and clicks and not rows_are_choices:  # what is clicked on was viewed in a list
-        shown = [
-            name
-            for name in sizes
-            if _VIEW.fullmatch(plain(name)) and name not in rewards and sizes[name] > sizes[clicks[0]]
-        ]
-    rest = [name for name in sizes if name and name not in shown and not _REFUSAL.fullmatch(plain(name))]
+    if not shown and clicks and not rows_are_choices:
+        # An item that is clicked was first viewed in a list, so views that outnumber the clicks are the impressions.
+        views = [name for name in sizes if _VIEW.fullmatch(plain(name)) and name not in rewards]
+        shown = [name for name in views if sizes[name] > sizes[clicks[0]]]
+    others = [name for name in sizes if name and name not in shown and not _is_refusal(name)]
+
     if shown and not rows_are_choices:
-        if not (rewards := rewards or clicks or (rest if len(rest) == 1 else [])) and "click" not in table:
+        rewards = rewards or clicks
+        if not rewards and len(others) == 1:
+            rewards = others
+        if not rewards and "click" not in table:
             raise InputError(
                 f"{table.source} has impressions, but which event is the reward? Name it with --reward-event; {listing}"
             )
         return shown, rewards
-    if not (rewards or rows_are_choices or "click" in table or len(sizes) == 1 or (rest and is_known(rest[0]))):
+
+    if rewards:
+        return [], rewards
+    are_interactions = rows_are_choices or "click" in table or len(sizes) == 1 or (others and is_known(others[0]))
+    if not are_interactions:
         raise InputError(
             f"{table.source} is a stream of events, and {listing}. Name the one that shows an item with "
             "--impression-event and its reward with --reward-event; or add --protocol interactions if each is a choice"
         )
-    if not (rewards or rest):
+    if not others:
         raise InputError(f"{table.source} has no event that is a choice; {listing}")
-    return [], rewards or rest
+    return [], others
 
 
 def events_with_amounts(table: Table, given: Events) -> list[str]:
-    """Those after an impression whose rewards are above 0. A price may be on every event, so purchases go first."""
-    events, has_amount = table.values("event"), ~table.values("click").rows_with(["", "0", "0.0", "0.00"])
-    shown = [plain(name) for name in given.impressions]
-    names = [
-        name
-        for name in events.names[np.unique(events.codes[has_amount])]
-        if not (plain(name) in shown if shown else is_impression(name)) and not _REFUSAL.fullmatch(plain(name))
-    ]
+    """Return the name of the event whose rows carry the reward amounts, as a list of one name or none.
+
+    It is the event, other than an impression or negative feedback, that has non-zero amounts in the click column. A
+    price may be logged on every event, so a purchase event takes precedence.
+
+    Raises:
+        InputError: If several events qualify.
+    """
+    events = table.values("event")
+    has_amount = ~table.values("click").rows_with(["", "0", "0.0", "0.00"])
+    names = list(events.names[np.unique(events.codes[has_amount])])
+    if given.impressions:
+        shown = [plain(name) for name in given.impressions]
+        names = [name for name in names if plain(name) not in shown]
+    else:
+        names = [name for name in names if not is_impression(name)]
+    names = [name for name in names if not _is_refusal(name)]
     purchases = [name for name in names if _PURCHASE.fullmatch(plain(name))]
-    if len(purchases or names) > 1:
+    rewards = purchases or names
+    if len(rewards) > 1:
         raise InputError(
-            f"{table.source}: the events {' and '.join(map(repr, (purchases or names)[:12]))} have a "
+            f"{table.source}: the events {' and '.join(map(repr, rewards[:_MAX_EVENTS_LISTED]))} have a "
             f"{table.headers['click']!r}. Name those that count with --reward-event"
         )
-    return purchases or names
+    return rewards
 
 
 def combine(*columns: np.ndarray) -> np.ndarray:
-    """One code for each combination of codes."""
-    return pd.factorize(columns[0].astype(np.int64) * (int(columns[1].max()) + 1) + columns[1])[0]
+    """Return a code for each row, numbered from 0, that identifies its pair of codes in the two given `columns`."""
+    pairs = columns[0].astype(np.int64) * (int(columns[1].max()) + 1) + columns[1]
+    return pd.factorize(pairs)[0]
 
 
 def first_with_key(keys: np.ndarray, is_shown: np.ndarray) -> np.ndarray:
-    """For each row, the first impression that has its key, or -1."""
-    first, rows = np.full(keys.max() + 1, -1), np.flatnonzero(is_shown)[::-1]
+    """Return, for each row, the index of the first impression row with the same key, or -1 if there is none.
+
+    `keys` holds integer codes, and the mask `is_shown` marks the impressions. All arrays have shape (rows,).
+    """
+    first = np.full(keys.max() + 1, -1)
+    rows = np.flatnonzero(is_shown)[::-1]  # They are reversed so that the earliest row is written last.
     first[keys[rows]] = rows
     return first[keys]
 
 
 def join(table: Table, is_shown: np.ndarray, given: Events) -> tuple[Table, np.ndarray, list[str]]:
-    """From rows that are impressions or rewards: the impressions, what each earned, and notes.
+    """Join a stream's rewards to its impressions, and return the impression rows, the reward of each, and notes.
 
-    If the table has a `click` column, that holds the rewards' amounts, and they add up.
+    Each row is an impression, where the mask `is_shown` is true, or else a reward. A reward is matched by request ID
+    and item where it has such an ID, and otherwise to the user's latest impression of the item within `given.window`.
+    An impression's reward is 1 or 0. If the table has a click column, that holds amounts, which are summed instead.
+    Repeated impressions and repeated rewards count once.
+
+    Raises:
+        InputError: If no column can join the rows, or too few rewards find an impression.
     """
-    item, owner, ways, notes = table.values("item"), np.full(len(table), -1), [], []
-    waiting, is_first = ~is_shown, is_shown.copy()
+    impression_row, is_kept, joined_by = _match_rewards(table, is_shown, given)
+    rewards = np.count_nonzero(~is_shown)
+    matched = np.count_nonzero(impression_row >= 0)
+    max_rewards_per_match = _MAX_AMOUNTS_PER_MATCH if "click" in table else _MAX_CLICKS_PER_MATCH
+    if max_rewards_per_match * matched < rewards:
+        first_unmatched = int(np.argmax(~is_shown & (impression_row < 0)))
+        raise InputError(
+            f"{table.source}: only {matched:,} of {counted(rewards, 'reward')} found an impression by {joined_by}. "
+            f"The first that did not is at {table.place(first_unmatched)}. Give all the files, or set "
+            "--join-window or --column request=NAME"
+        )
+    notes = [
+        f"Joined {matched:,} of {counted(rewards, 'reward')} to an impression by {joined_by}; "
+        f"{rewards - matched:,} found no match."
+    ]
+    earned, distinct_rewards = _rewards_by_impression(table, impression_row)
+    if repeated_rewards := matched - distinct_rewards:
+        notes.append(f"Left out: {counted(repeated_rewards, 'repeated reward')}.")
+    if repeated_impressions := is_shown.sum() - is_kept.sum():
+        notes.append(f"Left out: {counted(repeated_impressions, 'repeated impression')}.")
+    return table.take(is_kept), earned[is_kept], notes
+
+
+def _match_rewards(table: Table, is_shown: np.ndarray, given: Events) -> tuple[np.ndarray, np.ndarray, str]:
+    """Match each reward row to an impression row, by request ID if possible and otherwise by user and item.
+
+    Returns:
+        The row index of each reward's impression, with -1 for unmatched rewards and for impressions; a mask of the
+        impressions that do not repeat an earlier one; and a phrase that names the columns used.
+    """
+    item = table.values("item")
+    impression_row = np.full(len(table), -1)
+    is_pending = ~is_shown
+    is_kept = is_shown
+    joined_by = []
     if "request" in table:
         request = table.values("request")
         has_request = ~request.rows_with([""])
-        first = first_with_key(combine(request.codes, item.codes), is_shown & has_request)
-        # A reward need not name its item if its request had only one.
-        only = np.bincount(request.codes[first == np.arange(len(first))], minlength=len(request.names)) == 1
-        nameless = item.rows_with([""]) & only[request.codes] & waiting
-        first[nameless] = first_with_key(request.codes, is_shown)[nameless]
-        if (first[waiting] >= 0).any() or "user" not in table:  # else each event has an ID of its own
-            owner[waiting], is_first = first[waiting], is_shown & (~has_request | (first == np.arange(len(first))))
-            waiting &= ~has_request
-            ways.append(repr(table.headers["request"]))
-    if waiting.any() and "user" in table:
-        owner[waiting] = _latest_before(table, combine(table.values("user").codes, item.codes), is_first, given)[
-            waiting
-        ]
-        within = f"within {given.window or '1d'}" if "time" in table else "in the order of the rows"
-        ways.append(f"{table.headers['user']!r} and {table.headers['item']!r} {within}")
-    elif not ways:
+        first = _first_in_request(request, item, is_shown, has_request)
+        # If no reward shares an ID with an impression, the IDs identify single events, and the user is the better key.
+        if (first[is_pending] >= 0).any() or "user" not in table:
+            impression_row[is_pending] = first[is_pending]
+            is_kept = is_shown & (~has_request | (first == np.arange(len(first))))
+            is_pending &= ~has_request
+            joined_by.append(repr(table.headers["request"]))
+    if is_pending.any() and "user" in table:
+        keys = combine(table.values("user").codes, item.codes)
+        impression_row[is_pending] = _latest_before(table, keys, is_kept, given)[is_pending]
+        within = f"within {given.window or _DEFAULT_WINDOW}" if "time" in table else "in the order of the rows"
+        joined_by.append(f"{table.headers['user']!r} and {table.headers['item']!r} {within}")
+    elif not joined_by:
         raise InputError(
             f"{table.source}: nothing joins a reward to its impression. "
             "Name a request's ID with --column request=NAME, "
             "or the visitor with --column user=NAME"
         )
-    rewards, owners = np.count_nonzero(~is_shown), owner[owner >= 0]
-    rewarded, by = np.bincount(owners, minlength=len(table)) > 0, " or ".join(ways)
-    # Many purchases follow no recommendation, but most clicks do.
-    if (20 if "click" in table else 2) * len(owners) < rewards:
-        raise InputError(
-            f"{table.source}: only {len(owners):,} of {counted(rewards, 'reward')} found an impression by {by}. "
-            "The first "
-            f"that did not is at {table.place(int(np.argmax(~is_shown & (owner < 0))))}. Give all the files, or set "
-            "--join-window or --column request=NAME"
-        )
-    notes.append(
-        f"Joined {len(owners):,} of {counted(rewards, 'reward')} to an impression by {by}; "
-        f"{rewards - len(owners):,} found no match."
-    )
-    earned: np.ndarray
-    earned, repeats = rewarded.astype(np.float32), len(owners) - rewarded.sum()
-    if "click" in table:
-        matched = table.take(owner >= 0)
-        rows = pd.DataFrame({"owner": owners, "amount": matched.amounts("click")})
-        rows = (rows.assign(time=matched.text("time")) if "time" in table else rows).drop_duplicates()
-        earned, repeats = np.bincount(rows["owner"], rows["amount"], len(table)), len(owners) - len(rows)
-    for count, what in (
-        (repeats, "repeated reward"),
-        (is_shown.sum() - is_first.sum(), "repeated impression"),
-    ):
-        if count:
-            notes.append(f"Left out: {counted(count, what)}.")
-    return table.take(is_first), earned[is_first], notes
+    return impression_row, is_kept, " or ".join(joined_by)
+
+
+def _first_in_request(request: Ids, item: Ids, is_shown: np.ndarray, has_request: np.ndarray) -> np.ndarray:
+    """Return, for each row, the index of the first impression with the same request ID and item, or -1.
+
+    A reward need not name its item if its request showed only one.
+    """
+    first = first_with_key(combine(request.codes, item.codes), is_shown & has_request)
+    is_first = first == np.arange(len(first))
+    items_in_request = np.bincount(request.codes[is_first], minlength=len(request.names))
+    item_is_implied = item.rows_with([""]) & (items_in_request == 1)[request.codes] & ~is_shown
+    first[item_is_implied] = first_with_key(request.codes, is_shown)[item_is_implied]
+    return first
+
+
+def _rewards_by_impression(table: Table, impression_row: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the reward that each row earned, shape (rows,), and the number of distinct rewards that were counted.
+
+    `impression_row` gives each reward's impression, or -1. Without a click column, an impression earns 1 however many
+    rewards it has. With one, it earns the sum of their amounts, where rewards of equal amount and time count once.
+    """
+    is_matched = impression_row >= 0
+    impressions = impression_row[is_matched]
+    if "click" not in table:
+        is_rewarded = np.bincount(impressions, minlength=len(table)) > 0
+        return is_rewarded.astype(np.float32), int(is_rewarded.sum())
+    matched = table.take(is_matched)
+    rewards = pd.DataFrame({"impression": impressions, "amount": matched.amounts("click")})
+    if "time" in table:
+        rewards = rewards.assign(time=matched.text("time"))
+    rewards = rewards.drop_duplicates()
+    return np.bincount(rewards["impression"], rewards["amount"], len(table)), len(rewards)
 
 
 def _latest_before(table: Table, keys: np.ndarray, is_shown: np.ndarray, given: Events) -> np.ndarray:
-    """For each row, the latest impression with its key that is no later and within the window, or -1."""
+    """Return, for each row, the index of the latest impression with its key that is not later than it, or -1.
+
+    The impression must lie within the join window. Without a time column, the order of the rows stands for time.
+    """
     if "time" in table:
         times = table.seconds("time", gaps_matter=True)
-        order = np.lexsort([~is_shown, times, keys])
+        order = np.lexsort([~is_shown, times, keys])  # At equal times, an impression sorts before a reward.
     elif given.window is not None:
         raise InputError(
             f"--join-window needs a time column, and {table.source} has none; name it with --column time=NAME"
         )
     else:
-        times, order = np.zeros(len(keys)), np.argsort(keys, kind="stable")
-    latest = order[np.maximum.accumulate(np.where(is_shown[order], np.arange(len(order)), 0))]
-    fits = is_shown[latest] & (keys[latest] == keys[order]) & (times[order] - times[latest] <= given.seconds)
-    owner = np.empty(len(order), int)
-    owner[order] = np.where(fits, latest, -1)
-    return owner
+        times = np.zeros(len(keys))
+        order = np.argsort(keys, kind="stable")
+    impression_ranks = np.where(is_shown[order], np.arange(len(order)), 0)
+    latest = order[np.maximum.accumulate(impression_ranks)]
+    is_match = is_shown[latest] & (keys[latest] == keys[order]) & (times[order] - times[latest] <= given.seconds)
+    impression_row = np.empty(len(order), int)
+    impression_row[order] = np.where(is_match, latest, -1)
+    return impression_row

@@ -1,4 +1,4 @@
-"""Finds the column that says when each row was, also under an unusual name or as a date beside a time of day."""
+"""Finds the column that holds each row's time, also under an unusual name or split into a date and a time of day."""
 
 import re
 from dataclasses import replace
@@ -12,71 +12,129 @@ from ..io.cells import as_numbers, as_text, read_dates
 from ..io.columns import USUAL_NAMES, plain
 from ..io.table import Table
 
-_LOOKED_AT = 100  # rows
+_SAMPLE_ROWS = 100
+_SORT_CHECK_ROWS = 1_000
+_MIN_NUMERIC_DATE = 3e4  # This is 1982 as a spreadsheet's day number. Unix times are larger still.
+
+# These patterns are matched against cells.
 _TIME_OF_DAY = r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m|z|[-+]\d\d:?\d\d)?"
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
-_WHEN = re.compile(
+# A time of day other than 00:00, or a day number with a fraction, shows that a date column has the time already.
+_PAST_MIDNIGHT = r"[1-9]\d?:\d|:0?[1-9]|^\d+[.,]\d*[1-9]$"
+
+# These patterns are matched against column names, as `plain` normalises them.
+_TIME_NAME = re.compile(
     r"(impression|shown?|served?|displayed|event|log(ged)?|request(ed)?|view(ed)?|received|occurred|server)"
     r"(at|on|time|timestamp|date|datetime|ts)(utc|ms)?|(time|timestamp|datetime|ts)(utc|ms)|dt|datum|zeitstempel|fecha"
 )
-_CLOCK = re.compile(r"(local|utc|event|log|impression)?(time|timeofday|clock)|uhrzeit|zeit|hora|heure|hour")
-_OF_SOMETHING_ELSE = re.compile(r"birth|sign|regist|join|since|first|last|publish|releas|added|start|end|expir|valid")
+_TIME_OF_DAY_NAME = re.compile(r"(local|utc|event|log|impression)?(time|timeofday|clock)|uhrzeit|zeit|hora|heure|hour")
+_OTHER_DATE_NAME = re.compile(r"birth|sign|regist|join|since|first|last|publish|releas|added|start|end|expir|valid")
 
 
 def time_columns(table: Table) -> list[str]:
-    """None, one, or a date and then a time of day."""
-    named = [*["time"] * ("time" in table), *filter(None, (table.find([name]) for name in USUAL_NAMES["time"]))]
-    named += [key for key in table.others if _WHEN.fullmatch(plain(table.headers[key])) and _has_dates(table, key)]
-    clocks = [*named, *(key for key in table.others if _CLOCK.fullmatch(plain(table.headers[key])))]
-    clocks = [key for key in clocks if _all_are(table, key, _TIME_OF_DAY)]
-    # A `day` may be a weekday's name. Dates under another name may be a visitor's or an item's, unless they are sorted.
-    found = next((key for key in named if key not in clocks and (key == "time" or _reads_as_time(table, key))), None)
-    found = found or next((key for key in table.others if _is_sorted_dates(table, key)), None)
-    if found is None:  # times of day are only a timeline within one day
-        return [key for key in clocks[:1] if key == "time" or (key in named and _is_sorted(table, key))]
-    has_hours = bool(clocks) and _first(table, found).str.contains(r"[1-9]\d?:\d|:0?[1-9]|^\d+[.,]\d*[1-9]$").any()
-    return [found, *([] if has_hours else clocks[:1])]
+    """Return the keys of the columns that give each row's time: none, one, or a date followed by a time of day."""
+    named = _named_like_a_time(table)
+    named_like_a_clock = [key for key in table.others if _TIME_OF_DAY_NAME.fullmatch(plain(table.headers[key]))]
+    times_of_day = [key for key in named + named_like_a_clock if _sample_matches(table, key, _TIME_OF_DAY)]
+    date_key = _date_column(table, [key for key in named if key not in times_of_day])
+    if not times_of_day:
+        return [] if date_key is None else [date_key]
+
+    clock_key = times_of_day[0]
+    if date_key is None:
+        # Times of day give a timeline only within one day, so they must be sorted unless they have the time role.
+        is_timeline = clock_key == "time" or (clock_key in named and _is_sorted(table, clock_key))
+        return [clock_key] if is_timeline else []
+    if _sample_text(table, date_key).str.contains(_PAST_MIDNIGHT).any():
+        return [date_key]
+    return [date_key, clock_key]
+
+
+def _named_like_a_time(table: Table) -> list[str]:
+    """Return the keys of the columns whose role or name suggests that they hold the row's time, the likeliest first."""
+    keys = ["time"] if "time" in table else []
+    keys += [key for name in USUAL_NAMES["time"] if (key := table.find([name]))]
+    keys += [key for key in table.others if _TIME_NAME.fullmatch(plain(table.headers[key])) and _has_dates(table, key)]
+    return keys
+
+
+def _date_column(table: Table, named: list[str]) -> str | None:
+    """Return the first `named` column that can be read as times, or else any column of sorted dates, or else None."""
+    # The name is not enough, because a `day` column may hold the names of weekdays.
+    key = next((key for key in named if key == "time" or _reads_as_time(table, key)), None)
+    # Dates under another name may describe the visitor or the item, unless the rows are sorted by them.
+    return key or next((key for key in table.others if _is_sorted_dates(table, key)), None)
 
 
 def with_time(table: Table) -> Table:
-    if not (keys := time_columns(table)):
+    """Return the table with the time role given to the column that `time_columns` finds, or unchanged if there is none.
+
+    A date column and a time-of-day column are first merged into one column of timestamps.
+    """
+    keys = time_columns(table)
+    if not keys:
         return table
     if len(keys) == 2:
-        clock = table.values(keys[1])
-        of_day = read_dates("1970-01-01 " + pd.Index(clock.names, dtype="str"))[0][clock.codes]
-        table.require(keys[1], np.isfinite(of_day) & ~clock.rows_with([""]), "is not a time of day like the others")
-        moments = pa.array(np.rint((table.seconds(keys[0]) + of_day) * 1e6).astype("datetime64[us]"))
-        table = replace(table, columns={**table.columns, keys[0]: moments})
-        table = table.merging(keys[1], "time of day")
+        table = _with_time_of_day_added(table, *keys)
     return table.with_role("time", keys[0])
 
 
-def _first(table: Table, key: str) -> pd.Index:
-    return pd.Index(as_text(table.head(key, _LOOKED_AT)).to_pylist(), dtype="str")
+def _with_time_of_day_added(table: Table, date_key: str, clock_key: str) -> Table:
+    """Return the table with full timestamps in its date column, and without its time-of-day column."""
+    clock = table.values(clock_key)
+    seconds_of_day = read_dates("1970-01-01 " + pd.Index(clock.names, dtype="str"))[0][clock.codes]
+    is_valid = np.isfinite(seconds_of_day) & ~clock.rows_with([""])
+    table.require(clock_key, is_valid, "is not a time of day like the others")
+    microseconds = np.rint((table.seconds(date_key) + seconds_of_day) * 1e6)
+    timestamps = pa.array(microseconds.astype("datetime64[us]"))
+    table = replace(table, columns={**table.columns, date_key: timestamps})
+    return table.merging(clock_key, "time of day")
 
 
-def _all_are(table: Table, key: str, pattern: str) -> bool:
-    return bool(_first(table, key).str.fullmatch(pattern).all())
+def _sample_text(table: Table, key: str) -> pd.Index:
+    """Return a column's first cells as text."""
+    return pd.Index(as_text(table.head(key, _SAMPLE_ROWS)).to_pylist(), dtype="str")
+
+
+def _sample_matches(table: Table, key: str, pattern: str) -> bool:
+    """Return whether all of a column's first cells match the regular expression in full."""
+    return bool(_sample_text(table, key).str.fullmatch(pattern).all())
 
 
 def _reads_as_time(table: Table, key: str) -> bool:
-    first = _first(table, key)
-    return bool(np.isfinite(as_numbers(pa.array(first))[0]).any() or np.isfinite(read_dates(first)).any())
+    """Return whether any of a column's first cells is a number or a date."""
+    sample = _sample_text(table, key)
+    return bool(np.isfinite(as_numbers(pa.array(sample))[0]).any() or np.isfinite(read_dates(sample)).any())
 
 
 def _has_dates(table: Table, key: str) -> bool:
-    """In every row. A `view_time` may well be a duration."""
-    numbers = as_numbers(pa.array(first := _first(table, key)))[0]
-    are_dates = np.all(numbers > 3e4) if np.isfinite(numbers).any() else np.isfinite(read_dates(first)).any()
+    """Return whether a column has no empty cell, and starts with dates or with numbers large enough to be dates.
+
+    The size matters because a column such as `view_time` may well hold durations.
+    """
+    sample = _sample_text(table, key)
+    numbers = as_numbers(pa.array(sample))[0]
+    if np.isfinite(numbers).any():
+        are_dates = np.all(numbers > _MIN_NUMERIC_DATE)
+    else:
+        are_dates = np.isfinite(read_dates(sample)).any()
     return bool(are_dates) and not pc.any(pc.equal(table.cells(key), "")).as_py()
 
 
 def _is_sorted_dates(table: Table, key: str) -> bool:
-    is_other = _OF_SOMETHING_ELSE.search(plain(table.headers[key]))
-    return not is_other and _all_are(table, key, rf"({_DATE})([ T].*)?") and _is_sorted(table, key)
+    """Return whether a column holds sorted dates, and is not named for something else such as a birth or a release."""
+    if _OTHER_DATE_NAME.search(plain(table.headers[key])):
+        return False
+    return _sample_matches(table, key, rf"({_DATE})([ T].*)?") and _is_sorted(table, key)
 
 
 def _is_sorted(table: Table, key: str) -> bool:
-    spread = table.take(np.linspace(0, len(table) - 1, min(len(table), 10 * _LOOKED_AT)).astype(int))
-    steps = np.diff(read_dates(pd.Index(spread.text(key))))
-    return bool(np.any(np.any(steps, axis=1) & (np.all(steps >= 0, axis=1) | np.all(steps <= 0, axis=1))))
+    """Return whether a column's times, in evenly spaced rows, are ascending or descending and not all equal.
+
+    It is enough that they are so under one reading of the dates, day first or month first.
+    """
+    rows = np.linspace(0, len(table) - 1, min(len(table), _SORT_CHECK_ROWS)).astype(int)
+    steps = np.diff(read_dates(pd.Index(table.take(rows).text(key))))  # The shape is (readings, rows - 1).
+    varies = np.any(steps, axis=1)
+    is_monotonic = np.all(steps >= 0, axis=1) | np.all(steps <= 0, axis=1)
+    return bool(np.any(varies & is_monotonic))

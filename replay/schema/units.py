@@ -1,41 +1,66 @@
-"""What a reward is: a click, or an amount such as revenue."""
+"""Describes whether a reward is a click or an amount such as revenue, and how to scale and name it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+_MAX_NAME_LENGTH = 40
+_SHRINKAGE_ROWS = 20  # Each item's mean gets this many extra zeros, so that a rare item does not set the scale.
+
 
 @dataclass(frozen=True)
 class Units:
-    """Amounts are kept divided by `scale`, so that all that works on clicks works on them."""
+    """Holds the name and scale of a log's rewards. The defaults describe clicks.
 
-    name: str = ""  # of the amounts
+    Amounts are stored divided by `scale`, so that every method that works on clicks also works on them.
+
+    Attributes:
+        name: The name of the amounts, such as "revenue", or "" if the rewards are clicks.
+        scale: The factor that turns a stored reward back into an amount.
+        hits: The name of the rate where a click is a hit on an item that the user really chose, or else "".
+    """
+
+    name: str = ""
     scale: float = 1.0
-    hits: str = ""  # what their rate is called, where clicks are hits on a person's own items
+    hits: str = ""
 
     @classmethod
     def of(cls, name: str, amounts: np.ndarray, item: np.ndarray) -> "Units":
-        """Amounts over their mean square by their mean vary as clicks do. No well-known item's mean may come near 1."""
+        """Return units whose scale makes these amounts vary as clicks do. Both arrays have shape (rows,).
+
+            scale = max(sum(amount ** 2) / sum(amount), 2 * the highest mean of an item)
+
+        With the first term, the scaled amounts' mean square equals their mean, as it does for clicks. The second keeps
+        the scaled mean of every often shown item well below 1. The scale is then rounded to a power of two, because
+        dividing by one causes no rounding error.
+        """
+        name = name[:_MAX_NAME_LENGTH]
         if not amounts.any():
-            return cls(name[:40])
-        rows = np.bincount(item)
-        best = np.max(np.bincount(item, amounts) / (rows + 20))
-        # A power of two divides without rounding.
-        return cls(name[:40], 2.0 ** round(np.log2(max(amounts @ amounts / amounts.sum(), 2 * best))))
+            return cls(name)
+        item_means = np.bincount(item, amounts) / (np.bincount(item) + _SHRINKAGE_ROWS)
+        scale = max(amounts @ amounts / amounts.sum(), 2 * np.max(item_means))
+        return cls(name, 2.0 ** round(np.log2(scale)))
 
     @property
     def rate(self) -> str:
-        return f"mean {self.name}" if self.name else self.hits or "CTR"
+        """Return the label of the mean reward per impression, such as "CTR" or "mean revenue"."""
+        if self.name:
+            return f"mean {self.name}"
+        return self.hits or "CTR"
 
     @property
     def total(self) -> str:
-        return self.name or ("hits" if self.hits else "clicks")
+        """Return the label of the summed reward: the amounts' name, "hits" or "clicks"."""
+        if self.name:
+            return self.name
+        return "hits" if self.hits else "clicks"
 
     @property
     def event(self) -> str:
+        """Return the word for one rewarding event: "reward" for amounts, and otherwise "click"."""
         return "reward" if self.name else "click"
 
     @property
     def column(self) -> str:
-        """Of the results, for the total."""
+        """Return the name of the results table's column for the summed reward: "reward" or "clicks"."""
         return "reward" if self.name else "clicks"
