@@ -1,3 +1,5 @@
+"""The `tlbandit cluster` command, which clusters the items and describes each cluster."""
+
 from pathlib import Path
 from typing import Any
 
@@ -6,6 +8,8 @@ import click
 from tlbandit.errors import counted
 
 from .options import Command, given_settings, item_options, seed_option, table_options
+
+_MAX_CLUSTERS_SHOWN = 200
 
 
 @click.command(cls=Command, short_help="Group the items and show what each cluster holds.")
@@ -29,22 +33,19 @@ def cluster(name: str, out: Path | None, seed: int, **given: Any) -> None:
 
     method = parse_clustering(name)
     check_table_output(out)
-    settings, needs = resolve(given_settings(given)), Needs(item_columns=[method.setting] * (method.kind == "column"))
-    dataset = settings.loader(needs, items_suffice=True).load(
-        settings.data, settings.items, settings.text, settings.vectors
-    )
+    settings = resolve(given_settings(given))
+    needs = Needs(item_columns=[method.setting] if method.kind == "column" else [])
+    loader = settings.loader(needs, items_suffice=True)
+    dataset = loader.load(settings.data, settings.items, settings.text, settings.vectors)
     protect_inputs(out, dataset.files)
     clusters = fit_all([method], dataset.items, seed)[method.source]
     if method.shuffled:
         clusters = clusters.shuffled(np.random.default_rng(seed))
     if out:
         write_csv(out, dataset.items[["item"]].assign(cluster=clusters.assignment))
-    say(
-        [
-            f"{dataset.name}: {counted(len(dataset.items), 'item')} in "
-            f"{counted(len(clusters.names), 'cluster')} ({name})"
-        ],
-        style="bold",
-    )
+    item_count = counted(len(dataset.items), "item")
+    cluster_count = counted(len(clusters.names), "cluster")
+    say([f"{dataset.name}: {item_count} in {cluster_count} ({name})"], style="bold")
     say(dataset.notes)
-    show(describe([clusters], dataset.items, dataset.popularity)[0], numeric=["items"], most=200)
+    table = describe([clusters], dataset.items, dataset.popularity)[0]
+    show(table, numeric=["items"], most=_MAX_CLUSTERS_SHOWN)

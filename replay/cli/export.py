@@ -1,3 +1,5 @@
+"""The `tlbandit export` command, which saves a policy and clustering from a finished run as a bandit to serve."""
+
 from pathlib import Path
 
 import click
@@ -24,7 +26,8 @@ def export(
     from .terminal import say
 
     check_output(out)
-    protect_inputs(out, [*(folder / name for name in (RECORD, CATALOGUE, RESULTS, SETTINGS)), *inputs_of(folder)])
+    run_files = [folder / name for name in (RECORD, CATALOGUE, RESULTS, SETTINGS)]
+    protect_inputs(out, [*run_files, *inputs_of(folder)])
     if out.is_file() and out.stat().st_size and not overwrite:
         raise InputError(
             f"{out} exists, and may hold what a live bandit has learnt; choose another --out, or add --overwrite"

@@ -1,3 +1,5 @@
+"""The `tlbandit recommend` command, which fits a recommender and lists its top items for one user."""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,8 +52,10 @@ def recommend(
     from ..simulate.per_user import fit_model
     from .terminal import say, show
 
+    # Check the outputs before any slow work.
     check_output(save)
-    for output in filter(None, (rules, groups)):
+    csv_outputs = [path for path in (rules, groups) if path]
+    for output in csv_outputs:
         check_table_output(output)
         if policy.partition(":")[0].strip().lower() != "rules" or rules == groups:
             raise InputError("--rules and --groups are for --policy rules, and each needs a file of its own")
@@ -60,56 +64,66 @@ def recommend(
             Recommender.load(save)
         except InputError:
             raise InputError(f"--save {save} would replace a file that is not a saved recommender") from None
-    plan = make_plan(
-        resolve(
-            {"protocol": TopN.name, "rounds": 1, "policies": policy, "clusters": clusters, **given_settings(given)}
-        ),
-        whole_catalogue=True,
-    )
+
+    # Read the data and cluster the items, as a top-N run of this one policy would.
+    options = {"protocol": TopN.name, "rounds": 1, "policies": policy, "clusters": clusters, **given_settings(given)}
+    plan = make_plan(resolve(options), whole_catalogue=True)
     if len(plan.cells) > 1:
         raise InputError(f"--policy {policy} is a sweep, and this takes one policy")
-    dataset, histories, (cell,) = plan.dataset, plan.protocol.histories, plan.cells  # type: ignore[attr-defined]
+    dataset = plan.dataset
+    histories = plan.protocol.histories  # type: ignore[attr-defined]
+    (cell,) = plan.cells
     labels = None if cell.is_flat else plan.clusterings[cell.method.source].labels
-    for output in filter(None, (rules, groups)):
+    for output in csv_outputs:
         protect_inputs(output, dataset.files)
-    events, ratings = dataset.events, None
+
+    # Fit the model to every user, with nothing held out.
+    events = dataset.events
+    ratings = None
     if "rating" in events:
         ratings = rating_matrix(events["user"], events["item"], events["rating"], histories.hits.shape)
-    model = fit_model(
-        cell, labels, replace(histories.training(histories.hits, slice(None), given["seed"]), ratings=ratings)
-    )
+    training = histories.training(histories.hits, slice(None), given["seed"])
+    model = fit_model(cell, labels, replace(training, ratings=ratings))
     items = dataset.items["item"].tolist()
     recommender = Recommender(model, items, column_text(dataset.items, "title"))
+
+    # Write the files that were asked for.
     if save:
         recommender.save(save)
     if rules:
-        listed = recommender.rules()
-        write_csv(rules, listed.assign(antecedent=listed["antecedent"].map("|".join)))
+        rule_table = recommender.rules()
+        write_csv(rules, rule_table.assign(antecedent=rule_table["antecedent"].map("|".join)))
     if groups:
-        visits = (
-            recommender.visit([items[item] for item in histories.of(row)]) for row in range(len(dataset.user_ids))
-        )
-        write_csv(groups, pd.DataFrame({"user": dataset.user_ids, "group": [visit.group() for visit in visits]}))
-    rows = np.flatnonzero(dataset.user_ids == user.strip())
-    history = [items[item] for row in rows for item in histories.oldest_first(row)]
-    attributes = (
-        {}
-        if dataset.users is None or user.strip() not in dataset.users.index
-        else dataset.users.loc[user.strip()].to_dict()
-    )
+        user_groups = []
+        for row in range(len(dataset.user_ids)):
+            chosen = [items[item] for item in histories.of(row)]
+            user_groups.append(recommender.visit(chosen).group())
+        write_csv(groups, pd.DataFrame({"user": dataset.user_ids, "group": user_groups}))
+
+    # Recommend to the one user. `user_rows` is empty if the user has no events in the data.
+    user_id = user.strip()
+    user_rows = np.flatnonzero(dataset.user_ids == user_id)
+    history = [items[item] for row in user_rows for item in histories.oldest_first(row)]
+    attributes = {}
+    if dataset.users is not None and user_id in dataset.users.index:
+        attributes = dataset.users.loc[user_id].to_dict()
     visit = recommender.visit(history, attributes, given["seed"])
-    if ratings is not None and len(rows):  # also those that were too low to count as chosen
-        visit._visitor.ratings = dict(zip(ratings[rows].indices.tolist(), ratings[rows].data.tolist(), strict=True))
-    found = pd.DataFrame(visit.recommend(top), columns=["item", "title", "reason"])
-    predicted = list(map(visit.predicted_rating, found["item"]))
-    if any(own is not None for own in predicted):
-        found.insert(2, "predicted rating", ["" if own is None else f"{own:.1f}" for own in predicted])
-    known = (
-        f"who chose {counted(len(history), 'item')}"
-        if len(rows)
-        else f"who is unknown to {dataset.name}, so this is the cold-start answer"
-    )
-    say([f"{policy} for user {user}, {known}"], style="bold")
-    say([*dataset.notes, *filter(None, [model.caveat])])
-    found.insert(0, "rank", range(1, len(found) + 1))
-    show(found, numeric=["rank", "predicted rating"], most=top)
+    if ratings is not None and len(user_rows):
+        # The model gets all of the user's ratings, including those too low for the item to count as chosen.
+        user_ratings = ratings[user_rows]
+        visit._visitor.ratings = dict(zip(user_ratings.indices.tolist(), user_ratings.data.tolist(), strict=True))
+    table = pd.DataFrame(visit.recommend(top), columns=["item", "title", "reason"])
+    predicted = list(map(visit.predicted_rating, table["item"]))
+    if any(rating is not None for rating in predicted):
+        table.insert(2, "predicted rating", ["" if rating is None else f"{rating:.1f}" for rating in predicted])
+    table.insert(0, "rank", range(1, len(table) + 1))
+
+    if len(user_rows):
+        about_user = f"who chose {counted(len(history), 'item')}"
+    else:
+        about_user = f"who is unknown to {dataset.name}, so this is the cold-start answer"
+    say([f"{policy} for user {user}, {about_user}"], style="bold")
+    say(dataset.notes)
+    if model.caveat:
+        say([model.caveat])
+    show(table, numeric=["rank", "predicted rating"], most=top)

@@ -1,3 +1,5 @@
+"""The `tlbandit segments` command, which runs subgroup discovery on a table and lists the rules that it finds."""
+
 from pathlib import Path
 from typing import Any
 
@@ -65,11 +67,16 @@ def segments(files: tuple[str, ...], target: str, out: Path | None, **options: A
     from .terminal import say, show
 
     check_table_output(out)
-    page, name = out and out.with_suffix(".html"), Path(files[0]).name
+    page = out.with_suffix(".html") if out else None
+    name = Path(files[0]).name
     for output in (out, page):
         protect_inputs(output, files_of(files))
-    if page and page.exists() and not (page.is_file() and PAGE_MARK in page.read_text("utf-8", "replace")):
-        raise InputError(f"the page {page} would replace a file that this command did not write; choose another --out")
+    if page and page.exists():
+        is_earlier_page = page.is_file() and PAGE_MARK in page.read_text("utf-8", "replace")
+        if not is_earlier_page:
+            raise InputError(
+                f"the page {page} would replace a file that this command did not write; choose another --out"
+            )
     rules = segmenting.segments(files, target, **options)
     if out and page:
         write_text(page, render_rules(name, rules))
@@ -79,4 +86,6 @@ def segments(files: tuple[str, ...], target: str, out: Path | None, **options: A
     if len(rules):
         table = readable_rules(rules)
         show(table, numeric=table.columns.difference(["rule", "target"]))
-    say([*notes, *([f"Rules: {out}", f"Page:  {page}"] if out else [])])
+    say(notes)
+    if out:
+        say([f"Rules: {out}", f"Page:  {page}"])
