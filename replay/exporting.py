@@ -130,6 +130,8 @@ def export_cell(
         bandit._has_counted(
             {store: {item: own[item] for item in own if item in rows} for store, own in in_stores}, clicks
         )
+    if catalogue.get("was_restricted"):
+        sentences.append("Pass each call `among` or `exclude`, as in the log: the run's figures keep to those items.")
     if bandit.reward_scale:
         sentences.append("Its rewards are amounts from 0 up: report each with `click(id, item, amount)` or `update`.")
     if history and catalogue.get("start") == "cold":

@@ -8,9 +8,9 @@ import pandas as pd
 
 from bandits.policies.two_level import AnyPolicy
 
-from .decide.findings import Findings
 from .experiment.conduct import conduct
 from .io.reading import Source
+from .report.findings import Findings
 from .settings import resolve
 from .worlds.world import World
 
@@ -45,6 +45,7 @@ def run(
     batch: int | None = None,
     delay: int | None = None,
     start: str | None = None,
+    assume_unconfounded: bool | None = None,
     trace: int | Sequence[int] | None = None,
     known: int | None = None,
     rounds: int | None = None,
@@ -91,6 +92,8 @@ def run(
         batch: The policy is updated only every so many rounds.
         delay: The rounds by which feedback is late.
         start: On a log, `warm` (the default) evaluates the bandit that `export` writes; `cold` starts from nothing.
+        assume_unconfounded: Accept that production used nothing about a visitor beyond the log's columns, where the
+            log cannot check that. It never overrides evidence to the contrary.
         trace: Replicates, counted from 0, whose every pick and reward goes to `picks.csv`.
         known: Under `personal`, how many of each user's items are revealed first.
         rounds: Visitors in each replicate; for most protocols 10,000 by default.
@@ -107,6 +110,7 @@ def run(
         The rows of `results.csv`, best first. The verdict's sentences are in `.attrs["verdict"]`, and what to know
         about the data in `.attrs["notes"]`. For a log, `.attrs["decision"]` is "launch", "keep" or "unsure", and
         `.attrs["launch"]` has its `lift`, its sentences, and the `visitors` and `days` of the next step.
+        `.attrs["evidence"]` is "experiment", "randomised" or "observational".
 
     Example:
         >>> table = run(World(items=20), policies=["random", "thompson"], clusters="none", replicates=10)
@@ -117,13 +121,15 @@ def run(
 
 
 def table_of(findings: Findings) -> pd.DataFrame:
+    """Return a copy of the results table, with the verdict, the notes and any launch decision in its `attrs`."""
     table = findings.table.copy()
-    table.attrs.update(
-        verdict=findings.verdict.sentences, notes=[*findings.notes[:1], *findings.protocol.origins, *findings.notes[1:]]
-    )
+    headline, *details = findings.verdict_sentences
+    if findings.evidence:
+        table.attrs["evidence"] = findings.evidence
     if launch := findings.launch:
         table.attrs.update(decision=launch.decision, launch=asdict(launch))
         if launch.decision == "keep":  # no script should print a winner without this
-            first, *others = findings.verdict.sentences
-            table.attrs["verdict"] = [f"{launch.headline} {first}", *others]
+            headline = f"{launch.headline} {headline}"
+    table.attrs["verdict"] = [headline, *details]
+    table.attrs["notes"] = [*findings.notes[:1], *findings.origins, *findings.notes[1:]]
     return table

@@ -90,6 +90,7 @@ class Settings(BaseModel):
     batch: Whole = Field(1, ge=1, le=10**7)
     delay: Whole | None = Field(None, ge=0, le=10**7)
     start: Literal["warm", "cold"] | None = None
+    assume_unconfounded: bool = False
     trace: Annotated[list[Annotated[Whole, Field(ge=0)]], BeforeValidator(_listed)] | None = None
     known: Whole = Field(0, ge=0)
     rounds: Whole | None = Field(None, ge=1, le=10**9)
@@ -106,6 +107,8 @@ class Settings(BaseModel):
         events = Events(self.impression_event or (), self.reward_event or (), self.join_window)
         needs = replace(needs, events=events, anonymous=self.anonymous, ratings=self.min_rating is not None)
         columns = {role.strip().lower(): name for role, name in self.columns.items()}
+        if "candidates" in columns:
+            needs.attributes = [*needs.attributes, columns["candidates"]]
         if self.reward is not None:
             if columns.keys() & {"click", "reward"}:
                 raise InputError("--reward names the column of rewards, so leave out --column click= or reward=")

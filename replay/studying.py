@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from tlbandit.errors import InputError, suggest
 
-from .decide.findings import Findings
 from .experiment.conduct import conduct
 from .report import figures
 from .report.drawing import save
+from .report.findings import Findings
 from .running import table_of
 from .settings import resolve
 

@@ -1,6 +1,6 @@
 """What a simulated learner meets where visitors differ. `engine.simulate` says what an environment must do."""
 
-from ..engine.environments import read_item
+from ..engine.environments import Unrestricted, read_item
 from ..kernels.memory import call_python, float32s, float64s, int32s, int64s
 from ..kernels.rng import read_rng
 from ..kernels.structs import Address
@@ -8,25 +8,19 @@ from .layout import read_core
 from .learning import rate_of
 
 
-class Tastes:
+class Tastes(Unrestricted):
     """Visitors from a pool, each with a known chance of clicking on each item. An item's rates multiply it."""
 
     items: Address
     slots: int
     factors: Address  # by position
     positions: int
-    mix: Address  # [part, what it adds to the score or its share]: the average position of the log that it comes from
-    parts: int
-    kind_of: Address  # by visitor
-    ratios: Address  # [kind, slot]: these multiply the chances too
-    kinds: int
     rngs: Address
     traits: Address  # by visitor, a row as `layout` has them
     row_length: int
     visitors: int
     tastes: Address  # [slot, trait]
     width: int
-    amounts: int
     visitor: int  # the one at hand, and its chance for the item that it was last shown
     chance: float
 
@@ -40,14 +34,11 @@ class Tastes:
             float32s(self.tastes + 4 * slot * self.width, self.width),
         )
         row = float32s(self.traits + 4 * self.visitor * self.row_length, self.row_length)
-        score = rate = 0.0
+        score = 0.0
         for entry in range(int(row[0])):
             score += row[2 + 2 * entry] * tastes[int(row[1 + 2 * entry])]
         item.picks += 1
-        mix, kind = float64s(self.mix, 2 * self.parts), int64s(self.kind_of, self.visitors)[self.visitor]
-        for part in range(self.parts):
-            rate += mix[2 * part + 1] * rate_of(score + mix[2 * part], self.amounts)
-        rate *= float64s(self.ratios, self.kinds * self.slots)[kind * self.slots + slot]
+        rate = rate_of(score, False)
         self.chance = min(rate * item.score * float64s(self.factors, self.positions)[position], 1.0)
         return True, self.chance
 
@@ -55,7 +46,7 @@ class Tastes:
         return 1.0 if read_rng(self.rngs, 1, 2).uniform() < self.chance else 0.0
 
 
-class Choices:
+class Choices(Unrestricted):
     """Real users. Each round the learner is taught by one of a resample, and scored by its page for one left out."""
 
     items: Address

@@ -132,6 +132,9 @@ class Core:
     def take(self, slot: int, picks: int, worth: float, reward: float, visitor: int, position: int) -> None:
         call_learn(self.learn_kernel, (self, self.row_of(visitor), slot, position, 1.0, reward, 0.0, 0.0))
 
+    def offers(self, slot: int) -> bool:
+        return float32s(self.is_open, self.slots)[slot] > 0
+
     def restock(self, slot: int, status: int) -> None:
         is_open = float32s(self.is_open, self.slots)
         self.on_offer += (status == OPEN) - (is_open[slot] > 0)

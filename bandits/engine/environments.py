@@ -1,5 +1,7 @@
 """What a simulated learner meets. `simulate` says what an environment must do."""
 
+from typing import Any
+
 import numpy as np
 
 from ..kernels.jit import entry_point
@@ -19,7 +21,16 @@ class Item:
 read_item = reader(Item)
 
 
-class Rates:
+class Unrestricted:
+    """An environment in which every visitor may be shown every item on offer."""
+
+    def fill(self, learner: Any, page: Any, slate: int, visitor: int) -> int:
+        """Have the learner fill `page`, and return the page's length."""
+        learner.choose_slate(page, slate, visitor)
+        return slate
+
+
+class Rates(Unrestricted):
     """Anonymous visitors, who click on an item at its rate times its position's factor."""
 
     items: Address
@@ -44,7 +55,7 @@ class Rates:
         return float64s(self.factors, self.positions)[position]
 
 
-class Rows:
+class Rows(Unrestricted):
     """A log that is read once. Each pick gets the click of the next row that showed its item and is kept."""
 
     items: Address

@@ -5,8 +5,9 @@ It is compiled for each pair of classes, whose records are as in `kernels.struct
 A learner has `listens`, `takes_sums`, `choose`, `learn_at_once`, `choose_slate`, `place`, `take` and `restock`; see
 `steps.Core`.
 
-An environment has `arrive()`, which gives the visitor; `show(slot, position)`, which gives False once the data has
-run out, and the impression's score; and `respond(slot, position)`, the reward that the learner gets to see.
+An environment has `arrive()`, which gives the visitor; `fill(learner, page, slate, visitor)`, which has the learner
+choose among the items that this visitor may see; `show(slot, position)`, which gives False once the data has run out,
+and the impression's score; and `respond(slot, position)`, the reward that the learner gets to see.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from tlbandit.errors import InputError
 from ..kernels.jit import Kernel, entry_point, helper
 from ..kernels.memory import caller, float64s, int64s, uint8s
 from ..kernels.structs import Address, Int32, Record, dtype_of, reader, struct_of
+from .environments import Unrestricted
 
 _MOST_UNDER_WAY = 30_000_000
 
@@ -67,6 +69,7 @@ class _Run:
     slate: int
     batch: int
     delay: int
+    picks_at_once: int  # whether a round is one unrestricted pick, whose feedback follows at once
     stop: Address  # of a flag
     page: Address  # this round's slots
     worths: Address  # by position
@@ -133,11 +136,12 @@ def _loop(learner: Any, environment: Any, run: _Run, rounds: int, at_once: bool,
             raise Stopped
         for _ in range(min(step, rounds - start)):
             visitor, pick = environment.arrive(), (0, 0)
+            length = 1
             if at_once:
                 pick = learner.choose(visitor)
             else:
-                learner.choose_slate(page, run.slate, visitor)
-            for position in range(1 if at_once else run.slate):
+                length = environment.fill(learner, page, run.slate, visitor)
+            for position in range(length):
                 slot = pick[1] if at_once else page[position]
                 is_shown, score = environment.show(slot, position)
                 if not is_shown:
@@ -168,7 +172,7 @@ def _pages(learner: Any, environment: Any, run: _Run, rounds: int) -> float:
 
 
 def _traced(learner: Any, environment: Any, run: _Run, rounds: int) -> float:
-    return _loop(learner, environment, run, rounds, run.slate == run.batch == 1 and not run.delay, True)
+    return _loop(learner, environment, run, rounds, run.picks_at_once != 0, True)
 
 
 def _restock(learner: Any, slot: int, status: int) -> None:
@@ -226,9 +230,11 @@ class Simulation:
             raise InputError(f"{under_way:,} impressions would await feedback; the limit is {_MOST_UNDER_WAY:,}")
         self._schedule, self._latest = schedule, np.zeros(int(learner.fields["slots"]), np.int64)
         capacity = 1 << under_way.bit_length()
+        is_unrestricted = issubclass(environment.kind, Unrestricted)
         run = Record(
             _Run,
             **vars(schedule),
+            picks_at_once=is_unrestricted and schedule == Schedule(),
             stop=stop,
             page=np.zeros(schedule.slate, np.int64),
             worths=worths,
@@ -239,7 +245,7 @@ class Simulation:
         )
         self._records = learner, environment, run
         is_single = schedule == Schedule() or (schedule.slate == 1 and not learner.fields["listens"])
-        loop = _compiled(_single_picks if is_single else _pages, learner.type, environment.type)
+        loop = _compiled(_single_picks if is_single and is_unrestricted else _pages, learner.type, environment.type)
         self._addresses = loop.address, learner.address, environment.address, self._records[2].address
         self._restock = 0
         self.restart()

@@ -275,6 +275,16 @@ class Core:
             int32s(self.newcomers, self.slots)[self.newcomer_end], uint8s(self.owed, self.slots)[slot] = slot, 1
             self.newcomer_end += 1
 
+    def offers(self, slot: int) -> bool:
+        return self._status(slot) == OPEN
+
+    def eligible_items(self) -> int:
+        """Return the number of items that a pick may choose from."""
+        count = 0
+        for number in range(0 if self.bandit_count == 1 else 1, self.bandit_count):
+            count += self.bandit(number).eligible_count
+        return count
+
     def bandit(self, number: int) -> Arms:
         return read_arms(self.bandits, number, self.bandit_count)
 

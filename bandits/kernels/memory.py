@@ -62,6 +62,7 @@ def _pointer(element: Any) -> Callable[[int, int], Any]:
 uint8s, int32s, int64s = map(_pointer, (types.uint8, types.int32, types.int64))
 float32s, float64s = map(_pointer, (types.float32, types.float64))
 column, readonly_column = _viewer(types.float64), _viewer(types.float64, readonly=True)
+int64_column = _viewer(types.int64)
 
 
 def caller(returned: Any, *parameters: Any) -> Callable[..., Any]:

@@ -117,6 +117,7 @@ class Record:
     """One record of `cls` that Python owns. Arrays given for its fields are kept alive, and stored as addresses."""
 
     def __init__(self, cls: type, **fields: Any) -> None:
+        self.kind = cls
         self.array, self._kept = np.zeros(1, dtype_of(cls)), fields
         self.type, self.address, self.fields = struct_of(cls), self.array.ctypes.data, self.array[0]
         for name, value in fields.items():

@@ -49,6 +49,12 @@ from .options import Command, given_settings, item_options, reward_option, table
     metavar="warm|cold",
     help="On a log: with its counts, as an export does, or from nothing. [default: warm]",
 )
+@click.option(
+    "--assume-unconfounded",
+    is_flag=True,
+    default=None,
+    help="Accept that production used nothing about a visitor beyond the log's columns, where the log cannot check it.",
+)
 @reward_option
 @click.option("--known", type=int, metavar="K", help="With personal: reveal K of each user's items first.")
 @click.option("--segments", metavar="auto|COLUMN", help="Also run one bandit for each segment of visitors.")
@@ -96,11 +102,11 @@ def run(**given: Any) -> None:
         say(launch.sentences[:1], style="bold")
         say([*launch.sentences[1:], f"It assumes: {' '.join(launch.assumptions)}", ""])
     say([findings.heading], style="bold")
-    say([*findings.protocol.origins, *findings.notes])
+    say([*findings.origins[1 if launch else 0 :], *findings.notes])  # a decision has stated the evidence
     if findings.resumed:
         say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
     table = readable(findings, brief=True)
     show(table, numeric=table.columns.difference(["policy", "clusters", "segments"]))
-    say([f"Verdict: {findings.verdict.sentences[0]}"], style="bold")
-    say(findings.verdict.sentences[1:])
+    say([f"Verdict: {findings.verdict_sentences[0]}"], style="bold")
+    say(findings.verdict_sentences[1:])
     say(["", f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])

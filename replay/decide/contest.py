@@ -61,7 +61,7 @@ class Contest:
     def _rivals(self) -> dict[str, Cell]:
         best, rivals = self.leader, {"random": self.uniform}
         if best.segments:
-            rivals["shared"] = next(cell for cell in self.cells if not cell.segments)
+            rivals["shared"] = next((cell for cell in self.cells if not cell.segments), replace(best, segments=""))
         if not best.is_flat:
             flat = [cell for cell in self.cells if cell.is_flat]
             if not flat:

@@ -1,181 +1,127 @@
-"""Whether to launch the best bandit in place of what runs today, and what to do next."""
+"""Whether to launch the best bandit in place of what runs today, and how much traffic the next step needs.
+
+The burden of proof is on a launch. It takes all of these:
+
+1. The log identifies the bandit's value, on grounds that were checked, hold by design, or were accepted by the user.
+2. The log has at least `FEWEST_CLICKS` rewards.
+3. The lift's interval is above 0, with no reward for the picks that the log cannot speak for.
+4. That holds at a level that allows for every policy that is tied for the lead.
+5. It holds both on the replicates that chose the leader and on fresh ones.
+6. No A/B test in the log measured a clear loss.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, StrEnum, auto
 
 import numpy as np
 from scipy.special import ndtri
 
-from tlbandit.errors import counted
-
-from ..logs.production import Production
-from ..logs.sentences import COLD, WARM
-from ..logs.support import CLICKS_AN_ITEM, FEWEST_CLICKS
-from ..simulate.cells import Cell
+from ..arrays import Floats
+from ..identify.identification import Identified, Unconfoundedness
+from ..identify.support import CLICKS_AN_ITEM, FEWEST_CLICKS
+from ..logged.traffic import Traffic
+from ..models.analysis import LogAnalysis
+from ..models.production import mean_and_variance
+from ..protocols.log import Log
 from ..simulate.outcome import Outcome
-from ..simulate.protocol import Protocol
-from .statistics import ALPHA, Interval, lift
+from .measurement import measured_lift
+from .statistics import ALPHA, Interval, lift, simultaneous_alpha
 from .verdict import Verdict
 
-_POWER = 0.8
-_SMALLEST_TESTED = 0.05  # a lift that an unsure log is told to look for
-_RANDOM_SHARE = 0.1
-_QUOTED_VISITORS = 100_000
+POWER = 0.8
+SMALLEST_TESTED_LIFT = 0.05  # that an unsure log is told to look for
+RANDOM_SHARE = 0.1  # of the visitors, who get random pages when a log must be made anew
+
+
+class Decision(StrEnum):
+    LAUNCH = "launch"
+    KEEP = "keep"
+    UNSURE = "unsure"
+
+
+class Doubt(Enum):
+    """What keeps a decision at `unsure`, whatever the lift's interval says."""
+
+    UNCHECKED_ASSUMPTION = auto()
+    FEW_REWARDS = auto()
+    MEASURED_LOSS = auto()
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Its sentences are for someone who knows the shop, and not the method."""
-
-    decision: str  # launch, keep or unsure
-    headline: str
-    lift: Interval | None  # over today, unless it is withheld
-    worth: str  # the lift in the rewards' units
-    today: float  # the mean reward of an impression
-    assumptions: list[str]
-    next_step: str
-    visitors: int | None = None  # that the next step needs, and the days that they take
-    days: int | None = None
-    measured: Interval | None = None  # if the log is of an A/B test
-    measurement: str = ""
-
-    @property
-    def sentences(self) -> list[str]:
-        return list(filter(None, [self.headline, self.measurement, self.worth, f"Next: {self.next_step}"]))
+    decision: Decision
+    lift: Interval | None  # over production, or None if it is withheld
+    today: float  # production's mean reward for an impression
+    measured: Interval | None  # if the log holds an A/B test
+    doubts: tuple[Doubt, ...] = ()
+    tested_lift: float | None = None  # that the advised A/B test is sized to find
+    visitors: int | None = None  # that the next step needs
+    days: int | None = None  # that those take at the log's traffic
 
 
-def decide(protocol: Protocol, verdict: Verdict, first: Outcome, choices: int) -> Launch | None:
-    """`first` is the leader's outcome in the table, among so many `choices`."""
-    if (production := protocol.production) is None or protocol.caveat:
-        return None
-    units, today = protocol.units, production.whole.mean * protocol.units.scale
-    common: dict[str, Any] = {"assumptions": list(protocol.assumptions), **_measurement(protocol, production)}
-    if verdict.fresh is None or not today:
-        rate = max(production.whole.mean, 1 / production.impressions) * production.impressions / production.visitors
-        visitors, days = _effort(production, CLICKS_AN_ITEM * len(production.whole.exposure[0]) / rate / _RANDOM_SHARE)
-        step = (
-            f"give one visitor in ten a page of items picked at random, in random order, and log that too. It takes "
-            f"{_spell(visitors, days)} in all. Then run this on those visitors' rows."
-        )
-        headline = "Unsure: this log cannot say whether a bandit would beat what runs today."
-        why = protocol.obstacle.partition(". ")[0] or f"it has no {units.event}s"
-        return Launch(
-            "unsure",
-            headline,
-            None,
-            f"{why[0].upper()}{why[1:]}.",
-            today,
-            next_step=step,
-            visitors=visitors,
-            days=days,
-            **common,
-        )
+def decide(protocol: Log, verdict: Verdict, contenders: Sequence[Outcome]) -> Launch:
+    """Return the launch decision. `contenders` are the table's outcomes of the leader and of those tied with it."""
+    log, data = protocol.log, protocol.log.data
+    measured = measured_lift(data)
+    if verdict.fresh is None or not data.reward_events:
+        today = data.total(data.reward) / data.impressions * data.units.scale
+        visitors, days = _effort(log.traffic, _visitors_for_random_pages(log))
+        return Launch(Decision.UNSURE, None, today, measured, visitors=visitors, days=days)
 
-    # The table's replicates chose the leader, so fresh ones must agree. A posterior has already discounted the luck
-    # in the data; replay has not, and allows for the number of cells instead.
-    fresh, again = (lift(protocol, own, True, 1 if protocol.worlds else choices) for own in (verdict.fresh, first))
-    gain = Interval(fresh.value, min(fresh.low, again.low), max(fresh.high, again.high))
-    today, name = float(protocol.rival(verdict.fresh, True).scores.mean()), _plain_name(verdict.best)
-    is_enough = protocol.rewards >= FEWEST_CLICKS
-    decision = "launch" if gain.low > 0 and is_enough else "keep" if gain.high < 0 and is_enough else "unsure"
-    change = f"{gain.value:+z.1%} ({gain.low:+z.1%} to {gain.high:+z.1%})"
-    headline = {
-        "launch": f"Launch: {name} should beat what runs today, by {change}.",
-        "keep": f"Keep what runs today: even the best rival, {name}, would change {units.total} by {change}.",
-        "unsure": f"Unsure: {name} may or may not beat what runs today. It would change {units.total} by {change}.",
-    }[decision]
-    if not is_enough:
-        headline += f" With {counted(protocol.rewards, units.event)}, even that range is rough."
-    worth = _worth(protocol, production, today, gain)
-    if verdict.best.is_contextual and (attributes := protocol.inputs.attributes):
-        common["assumptions"].insert(1, f"It is told each visitor's {', '.join(attributes)} before it picks.")
-    if verdict.best.is_plain_python:
-        common["assumptions"][0] = common["assumptions"][0].replace(WARM, COLD)
-    if decision == "keep":
-        step = "leave today's system on." + (
-            " If it tells visitors apart, log what it knows of them, and include --policy contextual."
-            * (not verdict.context or not protocol.inputs.attributes)
-        )
-        return Launch(decision, headline, gain, worth, today, next_step=step, **common)
-    wanted = gain.value if decision == "launch" else max(gain.value, _SMALLEST_TESTED)
-    visitors, days = _effort(production, _test_size(production, wanted, protocol.exposure(verdict.fresh)))
-    test = (
-        f"{'put your class in service' if verdict.best.is_plain_python else 'export the bandit'}, give it half of the "
-        f"visitors at random, and log both halves. It takes {_spell(visitors, days)}"
-    )
-    step = (
-        f"confirm it in an A/B test: {test} to see a lift of {wanted:.1%}, four times in five."
-        if decision == "launch"
-        else f"log an A/B test: {test} to tell whether it gains {wanted:.0%} or more. Then run this on that log."
-    )
-    return Launch(decision, headline, gain, worth, today, next_step=step, visitors=visitors, days=days, **common)
+    alpha = simultaneous_alpha(protocol, contenders)
+    first, fresh = lift(protocol, contenders[0], alpha), lift(protocol, verdict.fresh, alpha)
+    gain = Interval(fresh.value, min(fresh.low, first.low), max(fresh.high, first.high))
+    doubts = _doubts(protocol, gain, measured)
+    today = protocol.production.mean
+    if gain.high < 0 and not doubts:
+        return Launch(Decision.KEEP, gain, today, measured)
+    decision = Decision.LAUNCH if gain.low > 0 and not doubts else Decision.UNSURE
+    tested_lift = gain.value if decision is Decision.LAUNCH else max(gain.value, SMALLEST_TESTED_LIFT)
+    size = _test_size(log, today / data.units.scale, tested_lift, protocol.exposure(verdict.fresh))
+    return Launch(decision, gain, today, measured, doubts, tested_lift, *_effort(log.traffic, size))
 
 
-def _plain_name(cell: Cell) -> str:
-    grouped = "in random groups" if cell.method.shuffled else f"grouped by {cell.clusters_name}"
-    grouped = f" with items {grouped}" * (not cell.is_flat)
-    return f"the {cell.policy_name} bandit{grouped}{', one for each segment of visitors,' * bool(cell.segments)}"
+def _doubts(protocol: Log, gain: Interval, measured: Interval | None) -> tuple[Doubt, ...]:
+    found, doubts = protocol.identification, []
+    if isinstance(found, Identified) and found.unconfoundedness is Unconfoundedness.UNCHECKED:
+        doubts.append(Doubt.UNCHECKED_ASSUMPTION)
+    if protocol.log.data.reward_events < FEWEST_CLICKS:
+        doubts.append(Doubt.FEW_REWARDS)
+    if measured and measured.high < 0 < gain.low:
+        doubts.append(Doubt.MEASURED_LOSS)
+    return tuple(doubts)
 
 
-def _test_size(production: Production, gain: float, picks: np.ndarray) -> float:
-    """Visitors in both halves together, for a two-sided test.
+def _test_size(log: LogAnalysis, today: float, gain: float, picks: Floats) -> float:
+    """Return the visitors, in both halves together, with which a two-sided test finds a lift of `gain`.
 
-    The variance of rare rewards grows with their mean, and with the size of those that the bandit's `picks` bring.
+        n = 2 (z(1 - alpha / 2) + z(power))^2 (v_control + v_bandit) / gain^2
+
+    Each v is one visitor's variance over the squared mean of production, which earns `today`. The variance of rare
+    rewards grows with their mean, and with the typical amount that the bandit's shares of the `picks` bring.
     """
-    whole = production.whole
-    spread = whole.variance / whole.mean * production.visitors / max(production.today.mean, 1e-300)
-    both = spread * (1 + (1 + gain) * production.size_of_rewards(picks))
-    return 2 * (ndtri(1 - ALPHA / 2) + ndtri(_POWER)) ** 2 * both / gain**2
-
-
-def _effort(production: Production, visitors: float) -> tuple[int, int | None]:
-    visitors = _rounded(min(max(visitors, 100), 1e15), 2)
-    weeks = production.weeks
-    return int(visitors), (weeks and math.ceil(visitors / production.visitors * weeks * 7)) or None
-
-
-def _spell(visitors: int, days: int | None) -> str:
-    return f"about {counted(visitors, 'visitor')}" + (
-        f", or {counted(days, 'day')} at this log's traffic," if days else ""
+    data, model = log.data, log.model
+    mean, variance = mean_and_variance(data, np.ones(len(data)))
+    control_variance = variance / mean * log.traffic.visitors / today
+    amounts, rates = model.counts.dispersion.typical_amount, model.sample(0).rates[-1]
+    if data.units.name:
+        rates = np.mean([model.sample(number).rates[-1] for number in range(model.draw_count)], axis=0)
+    bandit_amount, logged_amount = (
+        np.average(amounts, weights=shares * rates + 1e-300) for shares in (picks, data.shown)
     )
+    bandit_variance = control_variance * (1 + gain) * bandit_amount / logged_amount
+    return 2 * (ndtri(1 - ALPHA / 2) + ndtri(POWER)) ** 2 * (control_variance + bandit_variance) / gain**2
 
 
-def _rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")
+def _visitors_for_random_pages(log: LogAnalysis) -> float:
+    """Return how many visitors it takes until the `RANDOM_SHARE` of them has given every item enough clicks."""
+    clicks_by_visitor = max(log.data.total(log.data.reward), 1) / log.traffic.visitors
+    return CLICKS_AN_ITEM * log.data.item_count / clicks_by_visitor / RANDOM_SHARE
 
 
-def _worth(protocol: Protocol, production: Production, today: float, gain: Interval) -> str:
-    if weeks := production.weeks:
-        total, period = today * production.impressions / weeks, "a week"
-    else:
-        total, period = (
-            today * production.impressions / production.visitors * _QUOTED_VISITORS,
-            f"for every {_QUOTED_VISITORS:,} visitors",
-        )
-
-    def amount(share: float, sign: str = "+") -> str:
-        return f"{_rounded(share * total, 3):{sign}z,.{0 if total >= 100 else 2}f}"
-
-    units = protocol.units
-    return (
-        f"That is {amount(gain.value)} {'in ' * bool(units.name)}{units.total} {period} ({amount(gain.low)} to "
-        f"{amount(gain.high)}), on today's {amount(1, '')}: a {units.rate} of {today * (1 + gain.value):.4g} "
-        f"against {today:.4g}."
-    )
-
-
-def _measurement(protocol: Protocol, production: Production) -> dict[str, Any]:
-    control, tested = production.today, production.tested
-    if tested is None or production.test is None or not control.mean or not tested.mean:
-        return {}
-    ratio, error = tested.mean / control.mean, math.sqrt(sum(own.variance / own.mean**2 for own in (control, tested)))
-    margin = math.exp(ndtri(1 - ALPHA / 2) * error)
-    measured = Interval(ratio - 1, ratio / margin - 1, ratio * margin - 1)
-    finding = "a clear gain" if measured.low > 0 else "a clear loss" if measured.high < 0 else "no clear difference"
-    return {
-        "measured": measured,
-        "measurement": f"This log is of an A/B test, which measured {finding}: {production.test.tested!r} changed "
-        f"{protocol.units.total} by {measured.value:+z.1%} ({measured.low:+z.1%} to {measured.high:+z.1%}) against "
-        f"{production.test.control!r}.",
-    }
+def _effort(traffic: Traffic, visitors: float) -> tuple[int, int | None]:
+    """Return a number of visitors rounded to two digits, and the days that they take if the log has dates."""
+    rounded = int(float(f"{min(max(visitors, 100), 1e15):.2g}"))
+    return rounded, math.ceil(rounded / traffic.visitors * traffic.weeks * 7) if traffic.weeks else None

@@ -1,19 +1,24 @@
-"""Intervals for a cell's expected CTR, and for the difference between two cells."""
+"""Intervals for a cell's expected CTR, for the difference between two cells, and for a lift over production.
+
+Under replay, the variance is the simulation's plus the data's, which comes from influence functions. Under a reward
+model it is the variance between posterior draws. docs/model.md has the formulas.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, stdtrit
 
-from ..logs.priors import PRIOR_DOUBT
+from ..arrays import TINY, Floats
 from ..simulate.outcome import Outcome
-from ..simulate.protocol import Protocol
+from ..simulate.protocol import Bias, Protocol
 
 ALPHA = 0.05
-_MANY_WORLDS = 40  # so that the lowest is beyond the 2.5th percentile
+_NORMAL_SAMPLES = 20_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Interval:
 
 
 class Margins(NamedTuple):
+    """Two independent parts of an interval's half-width."""
+
     simulation: float  # more replicates shrink it
     data: float  # only more data does
 
@@ -36,95 +43,130 @@ class Played:
     outcome: Outcome
 
     @cached_property
-    def influence(self) -> np.ndarray:
+    def influence(self) -> Floats:
         return self.protocol.influence(self.outcome)
 
     @cached_property
-    def shortfall(self) -> float:
-        return self.protocol.shortfall(self.outcome)
+    def bias(self) -> Bias:
+        return self.protocol.bias(self.outcome)
 
 
 def expected_ctr(protocol: Protocol, outcome: Outcome) -> Interval:
-    ctr = float(outcome.scores.mean())
-    margin = math.hypot(*_margins(protocol, outcome.scores, protocol.influence(outcome), ALPHA, ALPHA))
-    above = _above(protocol, outcome, margin)
-    return Interval(
-        ctr, max(ctr - _below(protocol, outcome.scores, margin), 0.0), min(ctr + above, max(protocol.units.scale, ctr))
-    )
+    """Return the outcome's mean CTR with its 95% interval, which also allows for the protocol's bias."""
+    ctr, bias = float(outcome.scores.mean()), protocol.bias(outcome)
+    if protocol.draw_count:
+        low, high = _log_interval(_draw_means(outcome.scores, protocol.draw_count), ALPHA)
+    else:
+        margin = math.hypot(*_margins(protocol, outcome.scores, protocol.influence(outcome), ALPHA, ALPHA))
+        low, high = ctr - margin, ctr + margin
+    most = max(protocol.units.scale, ctr)
+    return Interval(ctr, float(np.clip(low - bias.too_high, 0, ctr)), float(np.clip(high + bias.too_low, ctr, most)))
 
 
 def difference(one: Played, other: Played, comparisons: int = 1) -> tuple[Interval, Margins]:
-    """`one` less `other` on the replicates that both have, as one of so many `comparisons`."""
+    """Return the CTR of `one` less that of `other`, on the replicates that both have, and its interval's margins.
+
+    The level is `ALPHA` divided by the number of `comparisons` (Bonferroni).
+    """
     shared = min(len(one.outcome.scores), len(other.outcome.scores))
-    gaps, alpha = one.outcome.scores[:shared] - other.outcome.scores[:shared], ALPHA / comparisons
-    # Replicates are added until a gap is clear, and those looks take the other half.
+    gaps = one.outcome.scores[:shared] - other.outcome.scores[:shared]
+    alpha = ALPHA / comparisons
+    # Replicates are added until a gap is clear, so the simulation's level is halved for those further looks.
     margins = _margins(one.protocol, gaps, one.influence - other.influence, alpha / 2, alpha)
-    gap, margin, bias = float(gaps.mean()), math.hypot(*margins), one.shortfall - other.shortfall
+    gap, margin = float(gaps.mean()), math.hypot(*margins)
+    # A bias that both cells share cancels.
+    too_low = one.bias.too_low - other.bias.too_low
+    too_high = one.bias.too_high - other.bias.too_high
+    low = gap - margin + min(too_low, 0.0) - max(too_high, 0.0)
+    high = gap + margin + max(too_low, 0.0) - min(too_high, 0.0)
     most = one.protocol.units.scale
-    return Interval(gap, max(gap - margin + min(bias, 0.0), -most), min(gap + margin + max(bias, 0.0), most)), margins
+    return Interval(gap, max(low, -most), min(high, most)), margins
 
 
-def lift(protocol: Protocol, outcome: Outcome, is_today: bool = False, comparisons: int = 1) -> Interval:
-    """Over the log's own mean reward, or over that of the part that stands for today."""
-    rival, alpha = protocol.rival(outcome, is_today), ALPHA / comparisons
-    if not (mean := float(rival.scores.mean())):
+def lift(protocol: Protocol, outcome: Outcome, alpha: float = ALPHA) -> Interval:
+    """Return the outcome's CTR over production's, less 1. The two are paired by posterior draw."""
+    production = float(outcome.measures["production"].mean())
+    if not production:
         return Interval(math.nan, math.nan, math.nan)
-    ratio = float(outcome.scores.mean()) / mean
-    gaps, influence = outcome.scores - ratio * rival.scores, protocol.influence(outcome) - ratio * rival.influence
-    margins = _margins(protocol, gaps, influence, ALPHA, alpha)
-    shared = ndtri(1 - alpha / 2) * ratio * rival.error
-    margin = math.hypot(*margins, shared) / mean
-    highest = protocol.units.scale / mean
-    return Interval(
-        ratio - 1,
-        max(ratio - _below(protocol, gaps, margin * mean, shared) / mean, 0) - 1,
-        min(ratio + _above(protocol, outcome, margin * mean) / mean, max(highest, ratio)) - 1,
-    )
+    ratio, bias = float(outcome.scores.mean()) / production, protocol.bias(outcome)
+    low, high = _log_interval(_ratios_by_draw(protocol, outcome), alpha)
+    most = max(protocol.units.scale / production, ratio)
+    low = np.clip(low - bias.too_high / production, 0, ratio)
+    high = np.clip(high + bias.too_low / production, ratio, most)
+    return Interval(ratio - 1, float(low) - 1, float(high) - 1)
 
 
-def _below(protocol: Protocol, scores: np.ndarray, margin: float, other: float = 0.0) -> float:
-    """With amounts, a few worlds with a rich item make most of the variance. Then the lowest of many says more."""
-    if not protocol.units.name or not _MANY_WORLDS <= protocol.worlds <= len(scores):
-        return margin
-    world = np.arange(len(scores)) % protocol.worlds
-    lowest = np.min(np.bincount(world, scores) / np.bincount(world))
-    return min(margin, math.hypot(PRIOR_DOUBT * (scores.mean() - lowest), other))
+def simultaneous_alpha(protocol: Protocol, contenders: Sequence[Outcome]) -> float:
+    """Return the level at which the lifts of all the `contenders` are covered together with probability 1 - `ALPHA`.
+
+    This is the max-t adjustment (Hothorn, Bretz and Westfall, 2008): contenders whose lifts move together between the
+    draws cost little, and independent ones as much as under Šidák's correction.
+    """
+    logs = np.log(np.maximum([_ratios_by_draw(protocol, outcome) for outcome in contenders], TINY))
+    centred = logs - logs.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(centred, axis=1)
+    directions = centred[lengths > 0] / lengths[lengths > 0, None]
+    if len(directions) < 2:
+        return ALPHA
+    normals = np.random.default_rng(0).standard_normal((_NORMAL_SAMPLES, directions.shape[1])) @ directions.T
+    return min(2 * float(ndtr(-np.quantile(np.abs(normals).max(axis=1), 1 - ALPHA))), ALPHA)
 
 
-def _above(protocol: Protocol, outcome: Outcome, margin: float) -> float:
-    """A posterior has a long upper tail, and replay errs low."""
-    ctr = float(outcome.scores.mean())
-    return margin * (1 + min(margin / ctr, 1) / 2) if protocol.worlds and ctr else margin + protocol.shortfall(outcome)
+def _ratios_by_draw(protocol: Protocol, outcome: Outcome) -> Floats:
+    return _draw_means(outcome.scores / np.maximum(outcome.measures["production"], TINY), protocol.draw_count)
 
 
-def _margins(protocol: Protocol, scores: np.ndarray, influence: np.ndarray, alpha: float, data_alpha: float) -> Margins:
-    if len(scores) < 2:
+def _draw_means(values: Floats, draw_count: int) -> Floats:
+    """Return the mean of each posterior draw's replicates."""
+    draw = np.arange(len(values)) % draw_count
+    return np.bincount(draw, values) / np.bincount(draw)
+
+
+def _log_interval(draws: Floats, alpha: float) -> tuple[float, float]:
+    """Return Student's prediction interval for one more of these positive draws, worked out on their logarithms.
+
+    exp(mean(ln v) ± t(1 - alpha / 2, n - 1) sd(ln v) sqrt(1 + 1 / n))
+    """
+    if len(draws) < 2 or draws.min() <= 0:
+        return 0.0, math.inf
+    logs = np.log(draws)
+    margin = stdtrit(len(logs) - 1, 1 - alpha / 2) * logs.std(ddof=1) * math.sqrt(1 + 1 / len(logs))
+    return math.exp(logs.mean() - margin), math.exp(min(logs.mean() + margin, 700))
+
+
+def _margins(protocol: Protocol, scores: Floats, influence: Floats, alpha: float, data_alpha: float) -> Margins:
+    """Return the margins of the mean of `scores`: the simulation's at level `alpha`, and the data's at `data_alpha`."""
+    if len(scores) < 2 or protocol.draw_count == 1:
         return Margins(math.inf, 0.0)
-    if protocol.worlds:
-        return _margins_over_worlds(scores, protocol.worlds, data_alpha)
+    if protocol.draw_count:
+        return _margins_over_draws(scores, protocol.draw_count, data_alpha)
     simulation = stdtrit(len(scores) - 1, 1 - alpha / 2) * scores.std(ddof=1) / math.sqrt(len(scores))
     data = stdtrit(min(protocol.sample_size - 1, 1e9), 1 - data_alpha / 2) * math.sqrt(np.square(influence).sum())
     return Margins(simulation, data)
 
 
-def _margins_over_worlds(scores: np.ndarray, worlds: int, alpha: float) -> Margins:
-    """Runs in one world differ by luck, and the worlds by what the data leaves open."""
-    world = np.arange(len(scores)) % worlds
-    runs = np.bincount(world)
-    means, quantile = np.bincount(world, scores) / runs, PRIOR_DOUBT * stdtrit(len(runs) - 1, 1 - alpha / 2)
-    if len(scores) < 2 * worlds:  # too few to tell the two apart
-        return Margins(quantile * means.std(ddof=1), 0.0)
-    luck = np.sum((scores - means[world]) ** 2) / (len(scores) - worlds) * np.mean(1 / runs)
-    between = max(means.var(ddof=1) - luck, 0.0) * (1 + 1 / worlds)
-    # Luck also blurs the estimate of the worlds' variance, so that gets its standard error added.
-    blur = math.hypot(between, luck * math.sqrt(2 / (worlds - 1))) - between
-    return Margins(quantile * math.sqrt(luck / worlds + blur), quantile * math.sqrt(between))
+def _margins_over_draws(scores: Floats, draw_count: int, alpha: float) -> Margins:
+    """Split the prediction interval over the draws' means into Monte Carlo error and posterior uncertainty."""
+    means = _draw_means(scores, draw_count)
+    total = monte_carlo = means.var(ddof=1)
+    if len(scores) >= 2 * draw_count:  # else the two cannot be told apart
+        within = np.sum((scores - means[np.arange(len(scores)) % draw_count]) ** 2) / (len(scores) - draw_count)
+        monte_carlo = min(within * draw_count / len(scores), total)
+    quantile = stdtrit(draw_count - 1, 1 - alpha / 2) * math.sqrt(1 + 1 / draw_count)
+    return Margins(quantile * math.sqrt(monte_carlo), quantile * math.sqrt(total - monte_carlo))
 
 
 def selection_bias(contenders: list[Played]) -> float:
-    """How much luck in the data would add to the best of these cells, were they truly equal."""
+    """Return how much sampling error in the data would add to the best of these cells' CTRs, were they truly equal."""
     influences = np.array([contender.influence for contender in contenders])
     variances, directions = np.linalg.eigh(np.einsum("ik,jk->ij", influences, influences))
-    draws = np.random.default_rng(0).standard_normal((2_000, len(contenders)))
-    luck = draws @ (directions * np.sqrt(np.maximum(variances, 0))).T
-    return float((luck.max(axis=1) - luck.mean(axis=1)).mean())
+    normals = np.random.default_rng(0).standard_normal((2_000, len(contenders)))
+    errors = normals @ (directions * np.sqrt(np.maximum(variances, 0))).T
+    return float((errors.max(axis=1) - errors.mean(axis=1)).mean())
+
+
+def mean_interval(values: Floats) -> tuple[Floats, Floats]:
+    """Return the ends of Student's 95% interval for the mean over the first axis; NaN with a single value."""
+    count, mean = len(values), values.mean(axis=0)
+    margin = stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else np.nan
+    return mean - margin, mean + margin

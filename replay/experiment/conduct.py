@@ -11,9 +11,10 @@ from typing import Any
 
 from tlbandit.errors import InputError
 
-from ..decide.findings import Findings, versions
 from ..decide.launch import decide
-from ..decide.verdict import judge
+from ..decide.verdict import Verdict, judge
+from ..protocols.log import Log
+from ..report.findings import Findings, versions
 from ..settings import FILE_KEYS, READING_KEYS, Settings
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
@@ -22,11 +23,11 @@ from .handover import describe_catalogue
 from .plan import Plan, make_plan
 from .runner import Progress, Runner
 from .tracing import check_trace, trace
-from .workers import LocalWorkers, Study, code_version
+from .workers import LocalWorkers, Study, Workers, code_version
 
 
 def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path | None = None) -> Findings:
-    """Without `settings.out`, results go to a folder of their own under `home`, or else nowhere."""
+    """Carry out a run. Without `settings.out`, its results go to a new folder under `home`, or else nowhere."""
     progress("Reading and clustering", 0, 0)
     check_trace(plan := make_plan(settings))
     settings, stored = plan.settings, plan.stored_settings()
@@ -34,8 +35,8 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
     shared = {key: value for key, value in stored.items() if key not in (*FILE_KEYS, *READING_KEYS)}
     shared |= {"data": shared.pop("fingerprint"), "code": _digest([code_version(), versions()])}
     identity = shared | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
-    if own := [entry for entry in stored["clusters"] if not isinstance(entry, str)]:  # too long to keep whole
-        identity["clusters"] = [*(settings.clusters or ()), _digest(own)]
+    if mappings := [entry for entry in stored["clusters"] if not isinstance(entry, str)]:  # too long to keep whole
+        identity["clusters"] = [*(settings.clusters or ()), _digest(mappings)]
     context = _digest({key: value for key, value in shared.items() if key not in ("policies", "clusters")})
     slug = re.sub(r"\W+", "-", re.split("[.:]", plan.dataset.name)[0])[:40]
     path = settings.out or (home and home / f"{slug}-{_digest(identity)[:8]}")
@@ -52,7 +53,7 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
 
             progress("Writing the report", 0, 0)
             folder.finish(render(findings) | {CATALOGUE: json.dumps(describe_catalogue(findings))}, _details(findings))
-    plan.protocol.stop[0] = 0  # nothing is under way, and a figure that is drawn later may need a replicate
+    plan.protocol.horizon.stop[0] = 0  # nothing is under way, and a figure that is drawn later may need a replicate
     return findings
 
 
@@ -60,7 +61,7 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
 
 
-def _start_workers(study: Study, settings: Settings) -> Any:
+def _start_workers(study: Study, settings: Settings) -> Workers:
     if not settings.dask:
         return LocalWorkers(study, settings.jobs or 1)
     try:
@@ -71,52 +72,58 @@ def _start_workers(study: Study, settings: Settings) -> Any:
 
 
 def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
-    count = plan.protocol.fixed_replicates or plan.settings.replicates
+    """Simulate the plan's cells, rank those that the data can speak for, and decide on a launch."""
+    protocol = plan.protocol
+    count = protocol.fixed_replicates or plan.settings.replicates
 
     def play(cells: Sequence[Cell], replicates: range) -> list[Outcome]:
         return runner.outcomes(cells, replicates, "Confirming" if replicates.start else "Replaying")
 
-    played = zip(plan.cells, play(plan.cells, range(count)), strict=True)
-    ranked = sorted(played, key=lambda pair: (-pair[1].scores.mean(), pair[0].segments, pair[0].label))
-    if plan.protocol.obstacle:  # a ranking would be a figure too, so the cell that needs no tuning goes first
-        ranked.sort(key=lambda pair: (pair[0].policy_name != "hierarchical", plan.cells.index(pair[0])))
-    cells, outcomes = [cell for cell, _ in ranked], [outcome for _, outcome in ranked]
-    notes = (
-        plan.dataset.notes
-        + plan.protocol.notes
-        + list(dict.fromkeys(outcome.note for outcome in outcomes if outcome.note))
-    )
+    estimated: list[tuple[Cell, Outcome]] = []
+    withheld: list[tuple[Cell, Outcome]] = []
+    for cell, outcome in zip(plan.cells, play(plan.cells, range(count)), strict=True):
+        is_withheld = isinstance(protocol, Log) and protocol.withholds(outcome)
+        (withheld if is_withheld else estimated).append((cell, outcome))
     resumed = runner.reused
-    verdict = judge(plan.protocol, cells, outcomes, play, count)
-    leader = cells.index(verdict.best)  # further replicates may have changed it
-    cells.insert(0, cells.pop(leader))
-    outcomes.insert(0, outcomes.pop(leader))
+    estimated.sort(key=lambda pair: (-pair[1].scores.mean(), pair[0].segments, pair[0].label))
+    # Ranking the withheld cells would give their estimates away, so the one that needs no tuning goes first.
+    withheld.sort(key=lambda pair: pair[0].policy_name != "hierarchical")
+    if estimated:
+        verdict = judge(protocol, [cell for cell, _ in estimated], [outcome for _, outcome in estimated], play, count)
+        estimated.sort(key=lambda pair: pair[0] is not verdict.best)  # further replicates may have changed the leader
+    else:
+        verdict = Verdict(withheld[0][0], [cell for cell, _ in withheld[1:]])
+    contenders = [outcome for cell, outcome in estimated if cell is verdict.best or cell in verdict.tied]
     return Findings(
         plan.settings,
         plan.dataset,
-        plan.protocol,
+        protocol,
         plan.clusterings,
-        cells,
-        outcomes,
+        [cell for cell, _ in estimated + withheld],
+        [outcome for _, outcome in estimated + withheld],
+        len(estimated),
         verdict,
-        decide(plan.protocol, verdict, outcomes[0], len(cells)),
-        notes,
+        decide(protocol, verdict, contenders) if isinstance(protocol, Log) else None,
         path,
         resumed,
-        trace(plan),
+        trace(plan, [cell for cell in plan.cells if any(cell is other for other, _ in estimated)]),
     )
 
 
 def _details(findings: Findings) -> dict[str, Any]:
-    verdict = findings.verdict
-    return {
-        **({"decision": launch.decision, "launch": asdict(launch)} if (launch := findings.launch) else {}),
-        "origins": findings.protocol.origins,
+    """Return what `run.json` says about the finished run."""
+    verdict, details = findings.verdict, dict[str, Any]()
+    if launch := findings.launch:
+        details |= {"decision": launch.decision, "launch": asdict(launch)}
+    if findings.evidence:
+        details["evidence"] = findings.evidence
+    return details | {
+        "origins": findings.origins,
         "verdict": {
             "best": verdict.best.label,
             "tied": [cell.label for cell in verdict.tied],
             "confirmed": verdict.confirmed and asdict(verdict.confirmed),
             "gains": {role: asdict(gain) for role, gain in verdict.gains.items()},
-            "sentences": verdict.sentences,
+            "sentences": findings.verdict_sentences,
         },
     }

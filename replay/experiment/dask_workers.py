@@ -29,7 +29,7 @@ class _StudyPlugin(WorkerPlugin):
 
     def teardown(self, worker: Worker) -> None:
         """Tell the replicates that are still running on this worker to stop."""
-        self.study.protocol.stop[0] = 1
+        self.study.protocol.horizon.stop[0] = 1
 
 
 def _play(plugin_name: str, number: int, cell: Cell, replicates: range) -> tuple[int, Outcome]:

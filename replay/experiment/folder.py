@@ -14,7 +14,7 @@ import tomli_w
 from bandits.storage.files import write_text
 from tlbandit.errors import InputError
 
-from ..decide.findings import versions
+from ..report.findings import versions
 from ..report.spreadsheets import protect_inputs
 from ..simulate.outcome import Outcome
 

@@ -14,11 +14,11 @@ from clustering import Clusters, Method, parse_clustering
 from clustering.categories import categories_of
 from tlbandit.errors import InputError
 
-from ..contextual.inputs import Inputs
 from ..protocols import candidates, make_protocol
 from ..schema.attributes import typed_values
 from ..schema.dataset import LOG, Dataset
 from ..schema.events import Needs
+from ..schema.features import Inputs
 from ..settings import FILE_KEYS, HOW_KEYS, Settings
 from ..simulate.cells import Cell, make_cells
 from ..simulate.protocol import Protocol
@@ -102,9 +102,8 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
         inputs = protocol.inputs or Inputs(dataset.items, {})
         described = Described(inputs.ids, None, list(map(typed_values, inputs.features)))
         cells = [replace(cell, described=described) if cell.asks else cell for cell in cells]
-    if protocol.inputs and (asking := [cell.policy_name for cell in cells if cell.asks or cell.is_contextual]):
-        protocol.notes.append(protocol.inputs.sentence(asking[0] if len(set(asking)) == 1 else "Each policy that asks"))
-    elif settings.attributes is not None or settings.features is not None:
+    uses_inputs = protocol.inputs and any(cell.asks or cell.is_contextual for cell in cells)
+    if not uses_inputs and (settings.attributes is not None or settings.features is not None):
         raise InputError("--attribute and --feature are for the policy contextual, which this run lacks")
     clusterings = fit_all((cell.method for cell in cells if not cell.is_flat), dataset.items, settings.seed, own, jobs)
     filled = {
@@ -123,7 +122,7 @@ def _contextual_if_apt(protocol: Protocol, settings: Settings) -> list[str]:
     inputs, is_asked = protocol.inputs, settings.attributes is not None or settings.features is not None
     if inputs is None or (settings.clusters and all(parse_clustering(name).shuffled for name in settings.clusters)):
         return []
-    impressions = protocol.rounds * protocol.schedule.slate * settings.replicates
+    impressions = protocol.horizon.impressions * settings.replicates
     if not is_asked and (len(inputs.ids) > _MOST_ITEMS or impressions > _MOST_IMPRESSIONS):
         protocol.notes.append("At this size contextual is slow, and so is left out; --policy contextual runs it.")
         return []

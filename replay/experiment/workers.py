@@ -111,7 +111,7 @@ class LocalWorkers:
 
     def close(self) -> None:
         """Tell the running replicates to stop, and shut down the threads and any worker processes."""
-        self._study.protocol.stop[0] = 1
+        self._study.protocol.horizon.stop[0] = 1
         self._threads.terminate()
         if self._processes:
             self._processes.shutdown(kill_workers=True)

@@ -38,7 +38,7 @@ USUAL_NAMES = {
 }
 USUAL_NAMES["click"] += ["clickcount", "numclicks", "totalclicks"]
 # These are the roles that `--column` accepts. A reward is a click that may be a fraction.
-ROLES = [*USUAL_NAMES, "reward", "start", "end"]
+ROLES = [*USUAL_NAMES, "reward", "start", "end", "candidates"]
 SESSIONS = ["session", "sessionid"]
 # A decision log names each column after its role, except for these roles. "" means that it has no such column.
 _IN_DECISION_LOG = {"click": "reward", "rating": "", "impressions": "", "event": ""}

@@ -1,9 +1,9 @@
-"""What a target would have shown each of a log's visitors, in each position."""
+"""The kinds of target policy, and what each would have shown a log's visitors in each position."""
 
 import zipfile
-from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,53 +15,53 @@ from bandits.contextual.learner import ContextualLearner
 from bandits.learner import Learner
 from tlbandit.errors import InputError, counted
 
+from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..datasets.loading import Loader
+from ..identify.logging_policy import LoggingPolicy
 from ..io.columns import MissingColumn, plain
-from ..io.table import Table
-from ..logs.diagnosis import Diagnosis
-from ..logs.visitors import combine
+from ..io.reading import Source
+from ..io.table import Ids, Table
 from ..schema.dataset import Dataset
-from .chances import Chances, Target, moments_of
-from .personal import Personal
+from .chances import Offers, Target, TargetProbabilities
+from .contextual_target import ContextualTarget
 
-_FEWEST_DRAWS = 50
+MOST_GROUPS = 50  # of visitors whom a target treats differently, for those groups to serve as a context column
+_FEWEST_PAGES = 50  # that are sampled from a bandit, for each kind of visit
+_ROUNDING = 0.011  # by which probabilities may miss a total of 1
+_TARGET_GROUP = "the target's choice"
 
-
-class _Fixed(Target):
-    """It goes by no more than a visitor's group, the position and the items on offer."""
-
-    def groups(self, found: Diagnosis) -> np.ndarray | None:
-        return None
-
-    @abstractmethod
-    def page(self, found: Diagnosis, group: int, on_offer: np.ndarray, share_of_rows: float) -> np.ndarray:
-        """[position, item], or one row for all positions."""
-
-    def chances(self, found: Diagnosis) -> Chances:
-        count, (changes, moment) = len(found.events["item"]), moments_of(found)
-        if (groups := self.groups(found)) is not None:
-            moment = moment + groups * len(changes)
-        sizes, pages = np.bincount(moment), []
-        for group, change in zip(*np.divmod(np.flatnonzero(sizes), len(changes)), strict=True):
-            on_offer = found.lives.at(changes[change]) if found.lives else np.ones(len(found.shown), bool)
-            pages.append(
-                sparse.csr_array(self.page(found, group, on_offer, sizes[group * len(changes) + change] / count))
-            )
-        slots = pages[0].shape[0]
-        kind = (np.cumsum(sizes > 0, dtype=np.int32) - 1)[moment] if len(sizes) > 1 else moment
-        kind = kind * slots + found.events["position"] if slots > 1 else kind
-        return Chances(kind, sparse.vstack(pages, "csr"), np.repeat(np.flatnonzero(sizes) // len(changes), slots))
+# Given a group of visitors, the items on offer and the share of the rows that have both, it returns the target's
+# probabilities with shape (positions, items), or with one row for all positions.
+_Page = Callable[[int, Flags, float], Floats]
 
 
-class Uniform(_Fixed):
-    ids = []  # noqa: RUF012
+def _by_offer(policy: LoggingPolicy, page: _Page, group: Ints | None = None) -> TargetProbabilities:
+    """Return the probabilities of a target that depends only on the items on offer and on each row's `group`."""
+    data, offers = policy.data, Offers.of(policy)
+    group = np.zeros(len(data), np.int8) if group is None else group
+    kind = group_rows(group, offers.of_row)
+    pages = [
+        page(group[row], offers.items(offers.of_row[row]), rows / len(data))
+        for row, rows in zip(first_rows(kind), np.bincount(kind), strict=True)
+    ]
+    positions = len(pages[0])
+    blocks = [sparse.csr_array(np.vstack(pages[start : start + 100])) for start in range(0, len(pages), 100)]
+    kind = kind.astype(np.int64) * positions + data.position if positions > 1 else kind
+    return TargetProbabilities(kind, sparse.vstack(blocks, "csr"))
 
-    def page(self, found: Diagnosis, group: int, on_offer: np.ndarray, share_of_rows: float) -> np.ndarray:
-        return on_offer[None] / on_offer.sum()
+
+class Uniform(Target):
+    """Picks any eligible item with equal probability."""
+
+    def __init__(self) -> None:
+        self.ids = []
+
+    def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
+        return _by_offer(policy, lambda group, is_offered, share: is_offered[None] / max(is_offered.sum(), 1))
 
 
-class Shares(_Fixed):
-    """A table of `item` and `probability`, perhaps for each `position`."""
+class Shares(Target):
+    """Picks by a table of `item` and `probability`, perhaps for each `position`, among the eligible items."""
 
     def __init__(self, table: Table) -> None:
         table.ids("item")
@@ -69,19 +69,17 @@ class Shares(_Fixed):
         rows["position"] = table.text("position") if "position" in table else ""
         table.require("probability", rows["share"].between(0, 1), "is not between 0 and 1")
         table.require("item", ~rows.duplicated(["item", "position"]), "is listed twice")
-        self._shares, self._source = (
-            rows.pivot(index="position", columns="item", values="share").fillna(0),
-            table.source,
-        )
+        self._shares = rows.pivot(index="position", columns="item", values="share").fillna(0)
+        self._source = table.source
         for position, total in self._shares.sum(axis=1).items():
-            if abs(total - 1) > 0.011:  # room for rounding
-                where = f" of position {position}" * bool(position)
+            if abs(total - 1) > _ROUNDING:
+                where = f" of position {position}" if position else ""
                 raise InputError(f"{table.source}: the probabilities{where} add up to {total:.4g}, not 1")
         totals = self._shares.sum().sort_values(ascending=False, kind="stable")
-        self.ids, self._aligned = totals.index[totals > 0].tolist(), np.empty(0)
+        self.ids = totals.index[totals > 0].tolist()
 
-    def check(self, dataset: Dataset) -> None:
-        super().check(dataset)
+    def bind(self, dataset: Dataset) -> Dataset:
+        extended = super().bind(dataset)
         if list(self._shares.index) != [""]:
             logged = list(dataset.circumstances.positions) or ["1"]
             if set(logged) != set(self._shares.index):
@@ -90,119 +88,137 @@ class Shares(_Fixed):
                     f"{', '.join(logged[:12])}; they must be the same"
                 )
             self._shares = self._shares.loc[logged]
+        return extended
 
-    def chances(self, found: Diagnosis) -> Chances:
-        self._aligned = self._shares.reindex(columns=found.ids, fill_value=0.0).to_numpy()
-        return super().chances(found)
+    def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
+        aligned = self._shares.reindex(columns=policy.data.item_ids, fill_value=0.0).to_numpy()
 
-    def page(self, found: Diagnosis, group: int, on_offer: np.ndarray, share_of_rows: float) -> np.ndarray:
-        shares = self._aligned * on_offer
-        return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+        def page(group: int, is_offered: Flags, share_of_rows: float) -> Floats:
+            shares = aligned * is_offered
+            return shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
+
+        return _by_offer(policy, page)
 
 
-class Saved(_Fixed):
-    """A bandit as it stands, filling pages as long as the log's."""
+class Saved(Target):
+    """A bandit that ignores the context, or one such for each segment, filling pages as long as the log's."""
 
     def __init__(self, bandit: Bandit, learners: list[Learner]) -> None:
-        self.bandit, self.ids = bandit, list(map(str, bandit.items))
+        self.bandit, self._learners = bandit, learners
+        self.ids = list(map(str, bandit.items))
         self._segments = bandit.segments if isinstance(bandit, SegmentedBandit) else []
-        self.attributes = tuple({own["column"]: None for segment in self._segments for own in segment.conditions})
-        self._learners = learners
-        self._places: list[np.ndarray] = []
+        self.attributes = tuple({rule["column"]: None for segment in self._segments for rule in segment.conditions})
+        self._segment_of: Ints | None = None
 
-    def check(self, dataset: Dataset) -> None:
-        super().check(dataset)
+    def bind(self, dataset: Dataset) -> Dataset:
+        extended = super().bind(dataset)
+        by_name = {plain(name): values for name, values in dataset.circumstances.attributes.items()}
         for name in self.attributes:
-            if plain(name) not in map(plain, dataset.circumstances.attributes):
+            if plain(name) not in by_name:
                 raise InputError(f"the target's segments go by {name!r}, and {dataset.name} has no such column")
+        if self.attributes:
+            columns = {name: by_name[plain(name)] for name in self.attributes}
+            kind = group_rows(*(values.codes for values in columns.values()))
+            visitors = (
+                {name: values.names[values.codes[row]] for name, values in columns.items()} for row in first_rows(kind)
+            )
+            segments = [[segment.holds(visitor) for segment in self._segments].index(True) for visitor in visitors]
+            self._segment_of = np.array(segments)[kind]
+        return extended
 
-    def groups(self, found: Diagnosis) -> np.ndarray | None:
-        if not self.attributes:
-            return None
-        by_name = {plain(name): values for name, values in found.log.attributes.items()}
-        columns = {name: by_name[plain(name)] for name in self.attributes}
-        _, examples, kind = np.unique(
-            combine([own.codes for own in columns.values()]), return_index=True, return_inverse=True
-        )
-        visitors = ({name: own.names[own.codes[row]] for name, own in columns.items()} for row in examples)
-        return np.array([[own.holds(visitor) for own in self._segments].index(True) for visitor in visitors])[kind]
-
-    def chances(self, found: Diagnosis) -> Chances:
-        self._places = [pd.Index(found.ids).get_indexer(list(map(str, own.items))) for own in self._learners]
+    def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
+        data, positions = policy.data, policy.data.position_count
+        items_of = [pd.Index(data.item_ids).get_indexer(list(map(str, learner.items))) for learner in self._learners]
         for learner in self._learners:
             learner.reseed(0)
-        return super().chances(found)
 
-    def page(self, found: Diagnosis, group: int, on_offer: np.ndarray, share_of_rows: float) -> np.ndarray:
-        slots, places = max(len(found.log.positions), 1), self._places[group]
-        page, draws = np.zeros((slots, len(on_offer))), max(int(DRAWS * share_of_rows / slots), _FEWEST_DRAWS)
-        if on_offer[places].any():
-            page[:, places] = self._learners[group].probabilities(slots, on_offer[places], None, draws)
-        return page
+        def page(segment: int, is_offered: Flags, share_of_rows: float) -> Floats:
+            probabilities, items = np.zeros((positions, data.item_count)), items_of[segment]
+            page_count = max(int(DRAWS * share_of_rows / positions), _FEWEST_PAGES)
+            if is_offered[items].any():
+                sampled = self._learners[segment].probabilities(positions, is_offered[items], None, page_count)
+                probabilities[:, items] = sampled
+            return probabilities
+
+        return _by_offer(policy, page, None if self._segment_of is None else self._segment_of[data.source_row])
 
 
 class ByRow(Target):
-    """A row for each impression: a column for each item, or one `probability`, of the item that was shown."""
+    """A table with a row for each impression: a column for each item, or one `probability`, of the item shown."""
 
     def __init__(self, table: Table) -> None:
-        keys = ["probability"] if "probability" in table else table.others
         self._source, self._is_whole = table.source, "probability" not in table
-        self._chances = np.column_stack([table.numbers(key) for key in keys])
-        for key, column in zip(keys, self._chances.T, strict=True):
+        keys = table.others if self._is_whole else ["probability"]
+        self._probabilities = np.column_stack([table.numbers(key) for key in keys])
+        for key, column in zip(keys, self._probabilities.T, strict=True):
             table.require(key, (column >= 0) & (column <= 1), "is not between 0 and 1")
         self.ids = [table.headers[key].strip() for key in keys] if self._is_whole else []
-        totals = self._chances.sum(axis=1)
-        if self._is_whole and (wrong := np.abs(totals - 1) > 0.011).any():
-            raise InputError(
-                f"{table.place(int(wrong.argmax()))}: the probabilities add up to {totals[wrong][0]:.4g}, not 1"
-            )
+        totals = self._probabilities.sum(axis=1)
+        if self._is_whole and (is_wrong := np.abs(totals - 1) > _ROUNDING).any():
+            place = table.place(int(is_wrong.argmax()))
+            raise InputError(f"{place}: the probabilities add up to {totals[is_wrong][0]:.4g}, not 1")
 
-    def check(self, dataset: Dataset) -> None:
-        if "count" in dataset.events or len(self._chances) != len(dataset.events["item"]):
+    def bind(self, dataset: Dataset) -> Dataset:
+        """If it treats only a few groups of visitors differently, its group also becomes a context column."""
+        if "count" in dataset.events or len(self._probabilities) != len(dataset.events["item"]):
             raise InputError(
                 f"{self._source} has no 'item' column, so it needs a row for each impression of {dataset.name}, which "
-                f"must not be summed. It has {counted(len(self._chances), 'row')} for "
+                f"must not be summed. It has {counted(len(self._probabilities), 'row')} for "
                 f"{counted(dataset.popularity.sum(), 'impression')}"
             )
-        super().check(dataset)
+        dataset = super().bind(dataset)
+        if not self._is_whole:
+            return dataset
+        self._kind = group_rows(*(pd.factorize(column, sort=True)[0] for column in self._probabilities.T))
+        log, kinds = dataset.circumstances, self._kind.max() + 1
+        is_known = any(
+            len(values.names) <= MOST_GROUPS and group_rows(values.codes, self._kind).max() < len(values.names)
+            for values in log.attributes.values()
+        )
+        if is_known or not 1 < kinds <= MOST_GROUPS:
+            return dataset
+        attributes = log.attributes | {_TARGET_GROUP: Ids.of(np.char.add("group ", self._kind.astype(str)))}
+        log = replace(log, attributes=attributes, of_visitors={*log.of_visitors, _TARGET_GROUP})
+        return replace(dataset, circumstances=log)
 
-    def chances(self, found: Diagnosis) -> Chances:
-        if self._is_whole:
-            distinct, kind = np.unique(self._chances, axis=0, return_inverse=True)
-            row, column = np.nonzero(distinct)
-            cells = (
-                distinct[row, column] / distinct.sum(axis=1)[row],
-                (row, pd.Index(found.ids).get_indexer(self.ids)[column]),
-            )
-            return Chances(kind, sparse.csr_array(cells, (len(distinct), len(found.ids))), np.arange(len(distinct)))
-        kind = np.arange(len(self._chances))
-        table = sparse.csr_array((self._chances[:, 0], (kind, found.events["item"])), (len(kind), len(found.ids)))
-        return Chances(kind, table, 0 * kind, is_whole=False)
+    def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
+        data = policy.data
+        if not self._is_whole:
+            rows = np.arange(len(data))
+            shown = self._probabilities[data.source_row, 0]
+            table = sparse.csr_array((shown, (rows, data.item)), (len(data), data.item_count))
+            return TargetProbabilities(rows, table, is_whole=False, follows_context=False)
+        distinct = self._probabilities[first_rows(self._kind)]
+        kind, column = np.nonzero(distinct)
+        item = pd.Index(data.item_ids).get_indexer(self.ids)[column]
+        shares = distinct[kind, column] / distinct.sum(axis=1)[kind]
+        table = sparse.csr_array((shares, (kind, item)), (len(distinct), data.item_count))
+        return TargetProbabilities(self._kind[data.source_row], table, follows_context=len(distinct) <= MOST_GROUPS)
 
 
-def read_target(target: Any, loader: Loader) -> Target:
+def read_target(target: Source | Bandit, loader: Loader) -> Target:
+    """Return the target that a name, a bandit, a saved bandit or a table of probabilities stands for."""
     if isinstance(target, str) and target.lower() == "uniform":
         return Uniform()
-    if (
-        isinstance(target, str | Path)
-        and zipfile.is_zipfile(target)
-        and Path(target).suffix.lower() not in (".xlsx", ".xlsm")
-    ):
+    if isinstance(target, str | Path) and _is_saved_bandit(Path(target)):
         loader.files.append(Path(target))
         target = Bandit.load(target, seed=0)
     if isinstance(target, Bandit):
         learners = list(Learner.restore(target.__getstate__().learner).accounts().values())
-        if not any(isinstance(own, ContextualLearner) for own in learners):
+        if not any(isinstance(learner, ContextualLearner) for learner in learners):
             return Saved(target, learners)
         if len(learners) > 1 or not isinstance(learners[0], ContextualLearner):
             raise InputError("a target with contextual bandits in segments must be given as its probabilities by row")
-        return Personal(target, learners[0])
+        return ContextualTarget(target, learners[0])
     try:
-        return Shares(
-            loader.read(target, loader.wanted(["item", "probability"], ["position"], keyed=True), "the target")
-        )
+        wanted = loader.wanted(["item", "probability"], ["position"], keyed=True)
+        return Shares(loader.read(target, wanted, "the target"))
     except MissingColumn:
         table = loader.read(target, loader.wanted([], ["item", "probability"], others=True), "the target")
         if "item" in table:
             raise
         return ByRow(table)
+
+
+def _is_saved_bandit(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and path.suffix.lower() not in (".xlsx", ".xlsm")

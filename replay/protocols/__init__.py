@@ -1,4 +1,4 @@
-"""Ways to judge a policy on data: a file for each, and their one registry."""
+"""Ways to evaluate a policy on data: a file for each, and their one registry."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ PROTOCOLS = (Interactions, Log, Online, Personal, TopN, SinglePass, PublishedInt
 
 
 def candidates(name: str | None) -> list[type[Protocol]]:
-    """The protocols that a run could get, at most one for each kind of data."""
+    """Return the protocols that a run with this `--protocol` could get, at most one for each kind of data."""
     by_kind = {kind.reads: kind for kind in reversed(PROTOCOLS) if name in (None, kind.name)}
     if not by_kind:
         raise InputError(f"unknown protocol {name!r}: {suggest(name or '', _names(PROTOCOLS), 'protocols')}")
@@ -28,6 +28,7 @@ def candidates(name: str | None) -> list[type[Protocol]]:
 
 
 def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
+    """Return the protocol for this data, having checked that it takes every setting that was given."""
     kind = next((kind for kind in candidates(settings.protocol) if kind.reads == dataset.kind), None)
     if kind is None:
         raise InputError(
@@ -40,11 +41,7 @@ def make_protocol(dataset: Dataset, settings: Settings) -> Protocol:
             raise InputError(
                 f"--{flag} does not apply to {dataset.name} under --protocol {kind.name}; it is for {takers}"
             )
-    if not settings.segments:
-        return kind.create(dataset, settings)
-    from .segmented import Segmented  # scipy.stats is slow to import
-
-    return Segmented(kind.create(dataset, settings), dataset, settings)
+    return kind(dataset, settings)
 
 
 def _names(kinds: Sequence[type[Protocol]]) -> list[str]:

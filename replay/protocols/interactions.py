@@ -1,25 +1,35 @@
 """Ratings, plays or purchases: a round is a click if a random user has an interaction with the item."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tlbandit.errors import counted
+from bandits.contextual.model import Model
+from tlbandit.errors import InputError, counted
 
-from ..contextual.inputs import Inputs
-from ..contextual.simulator import ChoiceSimulator, ModelSimulator
-from ..contextual.trials import Trial
-from ..resampling.bootstrap import Bootstrap, cut_windows
-from ..resampling.users import Users
+from ..arrays import Floats, Ints, renumber
 from ..schema.dataset import INTERACTIONS, Dataset
+from ..schema.features import Inputs
+from ..schema.windows import cut_windows
 from ..settings import Settings
+from ..simulate.bootstrap import CACHE_BYTES, Replay, sensitivity_of
 from ..simulate.cells import Cell
+from ..simulate.contextual import RealUsers
 from ..simulate.outcome import Outcome
-from ..simulate.protocol import CONTEXT, SCHEDULE
+from ..simulate.protocol import CONTEXT, SCHEDULE, Bias, Protocol
+from ..simulate.seeds import RESAMPLING, SEGMENTING
+from ..simulate.segments import Segmentation, arrivals
+from ..simulate.simulator import Simulator
+from ..simulate.trials import Trial
+from ..simulate.users import Users
+
+_INFLUENCE_SCALE = 2.0**40  # influences are summed as whole numbers, so that how the work was split does not matter
 
 
-class Interactions(Bootstrap):
+class Interactions(Protocol):
+    """Bootstrapped replay over the users."""
+
     name = "interactions"
     reads = INTERACTIONS
     rows_are_choices = True
@@ -32,56 +42,123 @@ class Interactions(Bootstrap):
     )
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
-        min_rating = settings.min_rating
-        events, hit = dataset.events, dataset.is_hit(min_rating)
-        cuts = cut_windows(events, settings.windows, dataset.name)
-        windows = [Users(events["user"][rows], events["item"][rows], hit[rows], dataset.lists_items) for rows in cuts]
-        super().__init__(dataset, settings, windows)
-        self.inputs = Inputs.of(dataset, settings) if "attributes" in self.options and len(windows) == 1 else None
+        super().__init__(dataset, settings)
+        events, is_hit, horizon = dataset.events, dataset.is_hit(settings.min_rating), self.horizon
+        self.windows = [
+            Users(events["user"][rows], events["item"][rows], is_hit[rows], dataset.lists_items)
+            for rows in cut_windows(events, settings.windows, dataset.name)
+        ]
+        self.check_slate(min(len(window.items) for window in self.windows))
+        self._replay = Replay(horizon, [window.items for window in self.windows], self.draw_rates)
+        self.baseline = float(np.mean([window.rates.mean() for window in self.windows]) * self._replay.unit_value)
+        self.best_curve = horizon.stops * np.mean([horizon.best_page(window.rates) for window in self.windows])
         self.sample_size = len(dataset.user_ids)
-        chosen = sum(window.chosen for window in windows)
-        rated = "" if min_rating is None else f" rated {min_rating:g} or more"
+        if "attributes" in self.options and len(self.windows) == 1:
+            self.inputs = Inputs(
+                dataset.items, dataset.circumstances.attributes, settings.attributes, settings.features
+            )
+        if settings.segments:
+            if len(self.windows) > 1:
+                raise InputError("--segments needs all the data in one window, so leave out --windows")
+            users = self.windows[0]
+            self.segmentation = Segmentation(
+                settings.segments, dataset.visitors, users.origin, users.hits, horizon.seed
+            )
+        self._segment_rates: dict[int, tuple[Ints, Floats]] = {}
+
+        chosen = sum(window.chosen for window in self.windows)
+        rated = "" if settings.min_rating is None else f" rated {settings.min_rating:g} or more"
         self.summary = (
-            f"{counted(self.sample_size, 'user')}, {counted(self.item_count, 'item')}, "
+            f"{counted(self.sample_size, 'user')}, {counted(len(dataset.items), 'item')}, "
             f"{counted(chosen, 'interaction')}{rated}"
         )
 
-    def make_trial(self, cell: Cell, labels: np.ndarray | None) -> Trial:
-        return _RatingsTrial(self, self.inputs, cell, labels)
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_segment_rates": {}}
 
-    def influence(self, outcome: Outcome) -> np.ndarray:
+    def resample(self, replicate: int, window: int = 0) -> Ints:
+        """Return how many times each of the window's users is in the replicate's resample."""
+        return self.windows[window].resample(np.random.default_rng([self.horizon.seed, RESAMPLING, replicate, window]))
+
+    def draw_rates(self, replicate: int, window: int) -> Floats:
+        """Return the items' rates inside and outside the replicate's resample, with shape (2, items)."""
+        return self.windows[window].rates_in(self.resample(replicate, window))
+
+    def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:
+        if cell.meets_visitors:
+            return self._play_trial(self.trial(cell, labels), replicates)[0]
+        if cell.segments:
+            simulator = self._replay.simulator(cell, labels)
+            return Outcome.join([self._play_segments(simulator, replicate) for replicate in replicates])
+        return self._replay.play(cell, labels, replicates)
+
+    def trained(self, trial: Trial) -> Model:
+        return self._play_trial(trial, range(1))[1]
+
+    def _play_trial(self, trial: Trial, replicates: range) -> tuple[Outcome, Model]:
+        """Return the outcome of a cell that uses the context, and its model at the end of the last replicate."""
+        users = self.windows[0]
+        environment = RealUsers(users.hits) if trial.inputs.attributes else None
+        simulator = trial.simulator(trial.inputs.pool(users.origin), environment)
+
+        def set_up(replicate: int) -> Floats:
+            if environment:
+                environment.set_resample(self.resample(replicate))
+            return self._replay.rates(replicate)
+
+        outcome = self._replay.play_stages([(simulator, set_up)], replicates)
+        if environment:
+            outcome = replace(outcome, totals={"user_tallies": environment.tallies})
+        return outcome, simulator.model
+
+    def _play_segments(self, simulator: Simulator, replicate: int) -> Outcome:
+        """Return the outcome of one replicate in which each segment has its own bandit."""
+        segment_of, rates = self._segments_of(replicate)
+        shares = np.bincount(segment_of) / len(segment_of)
+        runs = []
+        for segment, stretches in enumerate(arrivals(shares, self.horizon.stretches, self.horizon.seed, replicate)):
+            simulator.start(self.horizon.seed, replicate, segment)
+            runs.append(self._replay.run(simulator, rates[segment], stretches))
+        earned, picks, totals = (np.array(part) for part in zip(*runs, strict=True))
+        influence = self.windows[0].influence(np.array(list(map(sensitivity_of, picks))), segment_of)
+        outcome = self._replay.outcome(earned.sum(axis=0)[None], picks.sum(axis=0), totals.sum(axis=0)[None])
+        return replace(outcome, totals={"user_influence": np.rint(influence * _INFLUENCE_SCALE).astype(np.int64)})
+
+    def _segments_of(self, replicate: int) -> tuple[Ints, Floats]:
+        """Return each user's segment, found from the replicate's resample alone, and each segment's rates."""
+        if (cached := self._segment_rates.get(replicate)) is not None:
+            return cached
+        assert self.segmentation is not None
+        users, multiplicity = self.windows[0], self.resample(replicate)
+        rng = np.random.default_rng([self.horizon.seed, SEGMENTING, replicate + 1])
+        segments, segment_of = renumber(self.segmentation.labels_from(np.flatnonzero(multiplicity), rng))
+        overall = users.rates_in(multiplicity)
+        by_segment = [users.rates_in(multiplicity, segment_of == number, overall) for number in range(len(segments))]
+        rates = np.array(by_segment, np.float32)
+        if len(self._segment_rates) * (segment_of.nbytes + rates.nbytes) < CACHE_BYTES:
+            self._segment_rates[replicate] = segment_of, rates
+        return segment_of, rates
+
+    def influence(self, outcome: Outcome) -> Floats:
         by_user, unseen = np.zeros(int(self.sample_size)), []
-        for window, sensitivity in zip(self.windows, self.sensitivities(outcome), strict=True):
-            by_user[window.origin] += window.segment_influence(np.zeros(len(window.origin), np.int8), sensitivity[None])
-            unseen.append(window.other_influence(sensitivity))
-        if len(outcome.traces):  # each user got pages of their own, so what those earned replaces the picks' part
-            (window,), (pages, hits) = self.windows, outcome.traces.reshape(-1, 2).T
-            shares = self.exposure(outcome)[None] * self.unit_value
-            by_user[window.origin] -= window.segment_influence(np.zeros(len(window.origin), np.int8), shares)
-            by_user[window.origin] += (hits - pages * (hits.sum() / pages.sum())) / (
-                1e6 * pages.sum() * self.schedule.slate
-            )
+        for window, sensitivity in zip(self.windows, self._replay.sensitivities(outcome), strict=True):
+            by_user[window.origin] += window.influence(sensitivity[None])
+            unseen.append(window.unseen_influence(sensitivity))
+        users, unit_value = self.windows[0], self._replay.unit_value
+        if "user_influence" in outcome.totals:
+            mean_influence = outcome.totals["user_influence"] / (_INFLUENCE_SCALE * len(outcome.scores))
+            by_user[users.origin] = mean_influence * unit_value
+        if "user_tallies" in outcome.totals:  # each user got their own pages, so what those earned replaces the shares
+            pages, hits = outcome.totals["user_tallies"].T
+            by_user[users.origin] -= users.influence(self.exposure(outcome)[None, users.items] * unit_value)
+            surplus = hits - pages * (hits.sum() / pages.sum())
+            by_user[users.origin] += surplus / (1e6 * pages.sum() * self.horizon.schedule.slate)
         return np.concatenate([by_user, *unseen])
 
+    def bias(self, outcome: Outcome) -> Bias:
+        # A policy that learns from a noisy resample does worse than it would online, and its score on that
+        # resample is too good. The truth lies about midway at most.
+        return Bias(too_low=max(float(outcome.measures["optimism"].mean()), 0.0) / 2)
 
-class _RatingsTrial(Trial):
-    def __init__(self, protocol: Interactions, inputs: Inputs, cell: Cell, labels: np.ndarray | None) -> None:
-        super().__init__(protocol, inputs, cell, labels)
-        self._protocol, (self._users,) = protocol, protocol.windows
-
-    def simulator(self) -> ModelSimulator:
-        model, pool = self.learner.model, self.inputs.pool(self._users.origin)
-        if not self.inputs.attributes:
-            return ModelSimulator(self._cell, model, len(self.on_offer), self._protocol, pool)
-        return ChoiceSimulator(self._cell, model, self._protocol, pool, self._users.hits)
-
-    def play_on(self, simulator: ModelSimulator, replicates: range) -> Outcome:
-        protocol = self._protocol
-
-        def start(replicate: int) -> np.ndarray:
-            if isinstance(simulator, ChoiceSimulator):
-                simulator.set_resample(protocol.resample(replicate))
-            return protocol.rates_for(replicate, 0, None)
-
-        outcome = protocol.play_on([(simulator, start)], replicates, lambda replicate: {})
-        return replace(outcome, traces=simulator.tallies.ravel()) if isinstance(simulator, ChoiceSimulator) else outcome
+    def exposure(self, outcome: Outcome) -> Floats:
+        return self._replay.exposure(outcome, len(self.played_items))

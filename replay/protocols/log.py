@@ -1,39 +1,184 @@
-"""Impressions with a click column, judged by the method that is right for the log and the question."""
+"""Impressions with a reward: policies run online in posterior draws of the log's reward model."""
+
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from tlbandit.errors import InputError
 
-from ..logs.diagnosis import Diagnosis
+from ..arrays import Floats, Ints
+from ..identify.identification import Identified, NotIdentified, Reason, has_fixed_positions
+from ..identify.logging_policy import MOST_UNSUPPORTED
+from ..models.analysis import DRAWS, LogAnalysis
+from ..models.production import Production
+from ..schema.context import Role
+from ..schema.dataset import LOG, Dataset
+from ..schema.features import Inputs
 from ..settings import Settings
-from .forecast import Forecast
-from .modelled import ModelledLog
-from .replayed import ReplayedLog
+from ..simulate.cells import Cell
+from ..simulate.model_based import ModelEnvironment, page_factors
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import CONTEXT, SCHEDULE, Bias, Protocol
+from ..simulate.seeds import RESAMPLING
+from ..simulate.segments import Segmentation
+from ..simulate.trials import Trial
 
-# For the median item at the mean rate, times the log of their number: the more items, the luckier the luckiest.
-_CLICKS_TO_REPLAY = 1.25
+# The most by which a forecast falls short, as a share of the logarithm of its gain over the best single item. It was
+# fitted on classification data, and only ever raises the top of an interval. docs/model.md has the figures.
+UNSEEN_GAIN = 0.03
 
 
-class Log(ReplayedLog):
-    @classmethod
-    def _method_for(cls, settings: Settings, parts: list[Diagnosis]) -> type[ReplayedLog]:
-        if settings.start == "warm" and settings.windows > 1:
+class Log(Protocol):
+    name = "log"
+    reads = LOG
+    options: ClassVar[tuple[str, ...]] = (
+        *("windows", "segments", "start", "reward", "assume_unconfounded"),
+        *SCHEDULE,
+        *CONTEXT,
+    )
+    method = (
+        "A model of the logging policy checks that the log can speak for other picks. A model of the rewards then "
+        "gives posterior draws of what each item would earn from each visit, which discount the luck in the log. Every "
+        "policy runs online in the same draws, and each impression is scored by its expected reward there. A warm "
+        "policy starts with the log's counts, as its export would; a cold one starts from nothing."
+    )
+
+    def __init__(self, dataset: Dataset, settings: Settings) -> None:
+        super().__init__(dataset, settings)
+        if settings.windows > 1 and settings.start == "warm":
             raise InputError("--windows starts a bandit from nothing in each, so leave out --start warm")
-        if settings.start != "cold" and settings.windows == 1:
-            return Forecast
-        return ReplayedLog if all(map(_suits_replay, parts)) else ModelledLog
+        if settings.windows > 1 and settings.segments:
+            raise InputError("--segments needs all the data in one window, so leave out --windows")
+        self.is_warm = settings.start != "cold" and settings.windows == 1
+        self.draw_count = min(DRAWS, settings.replicates)
+        seed = (settings.seed, RESAMPLING)
+        self.log: LogAnalysis = LogAnalysis.of(dataset, settings.assume_unconfounded, self.draw_count, seed)
+        windows = self.log.in_windows(dataset, settings.windows)
+        self.identification = self._identify()
+        self._set_slate(settings.slate, windows)
+        self.conditions = {"slate": self.horizon.schedule.slate, "start": "warm" if self.is_warm else "cold"}
 
+        self._environments = [ModelEnvironment(window, self.horizon, self.is_warm) for window in windows]
+        uniform, best = zip(*(environment.uniform_and_best() for environment in self._environments), strict=True)
+        self.baseline = float(np.mean(uniform)) * self.units.scale
+        self.best_curve = np.mean(best, axis=0) * self.units.scale
+        if self._environments[0].changes_over_time:
+            self.best_name = "the best that was on offer at each time"
+        productions = [Production.of(window, self.horizon.rounds, self.is_warm) for window in windows]
+        self.production = replace(productions[0], values=np.mean([each.values for each in productions], axis=0))
 
-def _suits_replay(found: Diagnosis) -> bool:
-    """A resample is a fair stand-in for the truth only if nothing changed, and every item's rate is roughly known."""
-    if (
-        found.modelled is not None
-        or found.adapted
-        or found.has_turnover
-        or len(found.periods) > 1
-        or found.kept_from.any()
-    ):
-        return False
-    (shown,), (clicks,) = found.impressions.evidence()
-    expected = shown * clicks.sum() / shown.sum()
-    return bool(expected.min() >= 1 and np.median(expected) >= _CLICKS_TO_REPLAY * np.log(len(shown) + 1))
+        if len(windows) == 1:
+            self.inputs = self.log.inputs
+            if settings.attributes is not None or settings.features is not None:
+                attributes = dataset.circumstances.attributes
+                self.inputs = Inputs(dataset.items, attributes, settings.attributes, settings.features, self.log.roles)
+        if settings.segments:
+            not_context = [name for name, role in self.log.roles.items() if role is not Role.CONTEXT]
+            self.segmentation = Segmentation(
+                settings.segments,
+                dataset.visitors,
+                self.log.data.source_row,
+                self._choices(),
+                settings.seed,
+                not_context,
+            )
+
+    def _identify(self) -> Identified | NotIdentified:
+        """Return what the log can identify about a policy that may show any item in any position."""
+        found, policy = self.log.identification, self.log.policy
+        if isinstance(found, Identified) and has_fixed_positions(policy):
+            return NotIdentified(found.evidence, Reason.FIXED_POSITIONS)
+        if isinstance(found, Identified) and policy.misses_most_items and not self.is_warm:
+            return NotIdentified(found.evidence, Reason.UNSHOWN_ITEMS)
+        return found
+
+    def _set_slate(self, wanted: int | None, windows: list[LogAnalysis]) -> None:
+        """Make pages as long as `wanted`, or else as the log's, with the log's position factors."""
+        if self.is_warm:
+            fewest_items = int(self.log.policy.servable.sum())
+        else:
+            counts = (each.policy.timeline.count_on_offer(np.ones(len(each.items))) for each in windows)
+            fewest_items = round(min(map(np.min, counts)))
+        slate = wanted or min(self.log.traffic.slate, fewest_items)
+        factors = page_factors(self.log, self.log.model.counts.factors.mean, slate)[1]
+        self.horizon = replace(self.horizon, schedule=replace(self.horizon.schedule, slate=slate), factors=factors)
+        self.check_slate(fewest_items)
+
+    def _choices(self) -> sparse.csr_array:
+        """Return the rewards with shape (rows, items), weighted so that the logging policy's leanings do not show."""
+        data, policy = self.log.data, self.log.policy
+        rows = np.flatnonzero(data.reward)
+        weights = data.reward[rows] * np.exp(-policy.log_odds(rows, data.item[rows]))
+        if policy.weights is not None:
+            weights *= policy.weights[rows]
+        return sparse.csr_array((weights, (rows, data.item[rows])), (len(data), data.item_count))
+
+    def make_trial(self, cell: Cell, labels: Ints | None) -> Trial:
+        trial, model = super().make_trial(cell, labels), self.log.model
+        if cell.is_contextual:
+            fit = model.linear_fit
+            first_bin = max(model.context_since, model.counts.periods.stable_since)
+            if trial.inputs is not model.inputs or labels is not None or first_bin > model.context_since:
+                fit = model.fit_linear(trial.inputs, labels, first_bin)
+            trial.learn_log(fit.learner, self.log.policy.servable, self.is_warm)
+        return trial
+
+    def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:
+        horizon, scale = self.horizon, self.units.scale
+        earned = np.zeros((len(replicates), len(horizon.stops)))
+        picks = np.zeros((2, self.log.data.item_count), np.int64)
+        unsupported = np.zeros((len(replicates), 2))
+        if isinstance(self.identification, NotIdentified):  # nothing that a simulation gave could be reported
+            unsupported[:] = np.nan
+        else:
+            trial = self.trial(cell, labels) if cell.meets_visitors else None
+            segment_of = self.segmentation.labels if cell.segments and self.segmentation else None
+            for window, environment in enumerate(self._environments):
+                items = environment.log.items
+                clusters = None if labels is None else labels[items]
+                runs = environment.play(cell, clusters, replicates, window, trial, segment_of)
+                earned += runs.earned / len(self._environments)
+                unsupported += runs.unsupported / len(self._environments)
+                picks[1, items] += runs.picks
+        curves = earned.cumsum(axis=1) * scale
+        measures = {
+            "production": self.production.values[np.array(replicates) % self.draw_count],
+            "unsupported": np.minimum(unsupported[:, 0] / horizon.impressions, 1),
+            "unsupported_reward": unsupported[:, 1] / horizon.impressions * scale,
+        }
+        return Outcome(curves, curves[:, -1] / horizon.impressions, picks, measures)
+
+    def withholds(self, outcome: Outcome) -> bool:
+        """Return whether the outcome's estimates are withheld, for confounding or for too little overlap."""
+        lacks_overlap = outcome.measures["unsupported"].mean() > MOST_UNSUPPORTED
+        return isinstance(self.identification, NotIdentified) or bool(lacks_overlap)
+
+    def bias(self, outcome: Outcome) -> Bias:
+        """Return how far the outcome's score may be off, for reasons that the posterior draws do not show.
+
+        Unsupported picks may have earned nothing, or as much as the best item does (Manski, 1990). And a policy that
+        uses the context can go on to find patterns that the log was too small to show, which no draw contains.
+        """
+        score, modelled = float(outcome.scores.mean()), float(outcome.measures["unsupported_reward"].mean())
+        best_rate = max(environment.best_rate for environment in self._environments) * self.units.scale
+        at_best = float(outcome.measures["unsupported"].mean()) * best_rate
+        unseen = UNSEEN_GAIN * score * np.log(score / best_rate) if score > best_rate > 0 else 0.0
+        return Bias(too_high=modelled, too_low=max(at_best - modelled, 0.0) + unseen)
+
+    def columns(self, outcome: Outcome) -> dict[str, float]:
+        return self.log.support.columns(float(outcome.measures["unsupported"].mean()))
+
+    def position_counts(self) -> Floats:
+        """Return for each position the impressions and reward of one typical item that would say as much as the log.
+
+        A served bandit starts its estimate of the positions' worth from them. The shape is (positions, 2), with no
+        rows if the log cannot tell.
+        """
+        data, factors = self.log.data, self.log.model.counts.factors
+        if data.position_count < 2 or has_fixed_positions(self.log.policy):
+            return np.empty((0, 2))
+        worths = page_factors(self.log, factors.mean, data.position_count)[1]
+        impressions = 0.5 / factors.position_error**2
+        return np.column_stack([np.full(len(worths), impressions), impressions * worths / worths.mean()])

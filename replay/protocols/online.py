@@ -6,24 +6,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, rel_entr
 
+from bandits.contextual.model import Model
 from tlbandit.errors import counted
 
-from ..contextual.inputs import Inputs
-from ..contextual.simulator import ModelSimulator, TasteSimulator
-from ..contextual.trials import Trial
 from ..schema.dataset import WORLD, Dataset
+from ..schema.features import Inputs
 from ..settings import Settings
+from ..simulate.bootstrap import CACHE_BYTES
 from ..simulate.cells import Cell
+from ..simulate.contextual import LinearWorld, ModelSimulator
 from ..simulate.outcome import Outcome
 from ..simulate.protocol import CONTEXT, SCHEDULE, Protocol
 from ..simulate.simulator import Simulator
-
-_CACHE_BYTES = 400 * 2**20
+from ..simulate.trials import Trial
 
 
 class _Truth(NamedTuple):
-    rates: np.ndarray  # [stretch between drifts, item]
-    tastes: np.ndarray  # the same by trait, where visitors differ
+    rates: np.ndarray  # shape (stretches between drifts, items)
+    coefficients: np.ndarray  # shape (stretches, items, features), where visitors differ
     baseline: float
     best_curve: np.ndarray
     least_regret: float
@@ -37,22 +37,31 @@ class Online(Protocol):
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         super().__init__(dataset, settings)
-        world, rounds = dataset.world, self.rounds
+        world, rounds = dataset.world, self.horizon.rounds
         assert world is not None
-        self._world, self.inputs = world, Inputs.of(dataset, settings)
-        self.schedule = replace(self.schedule, delay=world.delay if settings.delay is None else settings.delay)
+        self._world = world
+        self.inputs = Inputs(dataset.items, dataset.circumstances.attributes, settings.attributes, settings.features)
+        delay = world.delay if settings.delay is None else settings.delay
+        self.horizon = replace(self.horizon, schedule=replace(self.horizon.schedule, delay=delay))
         self.check_slate(world.items)
-        self._starts = world.changes(rounds)
-        self._ends = np.append(self._starts[1:], rounds)
-        self._alive = [world.alive(start) for start in self._starts.tolist()]
-        items, times = np.arange(len(dataset.items)), np.append(self._starts, rounds)
+
+        # A phase is a stretch of rounds in which neither the rates nor the catalogue change.
+        self._phase_starts = world.changes(rounds)
+        self._phase_ends = np.append(self._phase_starts[1:], rounds)
+        self._alive = [world.alive(start) for start in self._phase_starts.tolist()]
+        items, edges = np.arange(len(dataset.items)), np.append(self._phase_starts, rounds)
         bounds = np.array([(alive.stop, alive.start) for alive in self._alive]).T
-        self._lives = [times[np.searchsorted(bound, items, "right")] for bound in bounds]
-        self.traits, self._truths = world.tastes(1)[0] if world.attributes else None, dict[int, _Truth]()
-        self._summaries = [self._truth(own)[2:] for own in range(settings.replicates if world.redraw else 1)]
-        baselines, curves, constants = zip(*self._summaries, strict=True)
-        self.baseline, self.best_curve = float(np.mean(baselines)), np.mean(curves, axis=0)
-        self.least_regret = float(np.mean(constants))
+        self._lives = [edges[np.searchsorted(bound, items, "right")] for bound in bounds]
+        self._contexts = world.tastes(1)[0] if world.attributes else None
+        self._truths: dict[int, _Truth] = {}
+
+        worlds = settings.replicates if world.redraw else 1
+        baselines, self._best_curves, least_regrets = zip(
+            *(self._truth(number)[2:] for number in range(worlds)), strict=True
+        )
+        self.baseline = float(np.mean(baselines))
+        self.best_curve = np.mean(self._best_curves, axis=0)
+        self.least_regret = float(np.mean(least_regrets))
         self.best_name = "the truly best item " + ("for each visitor" if world.attributes else "of each round")
         self.summary = counted(world.items, "item") + (
             " with stated rates" if world.means else f" in {counted(min(world.clusters, world.items), 'cluster')}"
@@ -73,86 +82,82 @@ class Online(Protocol):
         return super().__getstate__() | {"_truths": {}}
 
     def best_curves(self, count: int) -> np.ndarray:
-        return np.array([curve for _, curve, _ in self._summaries[:count]])
+        return np.array(self._best_curves[:count])
 
     def _truth(self, replicate: int) -> _Truth:
-        world, replicate = self._world, replicate * self._world.redraw
+        """Return the world that a replicate runs in, with what a uniform pick and the best page earn there."""
+        world, horizon = self._world, self.horizon
+        replicate = replicate if world.redraw else 0
         if (truth := self._truths.get(replicate)) is not None:
             return truth
-        rates = world.rates(self.rounds, replicate).astype(np.float32)
-        tastes = world.tastes(self.rounds, replicate)[1] if world.attributes else np.empty(0)
+        rates = world.rates(horizon.rounds, replicate).astype(np.float32)
+        coefficients = world.tastes(horizon.rounds, replicate)[1] if world.attributes else np.empty(0)
         means, best = [], []
-        for start, alive in zip(self._starts, self._alive, strict=True):
-            own = np.s_[self._epoch(start), alive.start : alive.stop]
-            means.append(rates[own].mean(dtype=float))
-            best.append(
-                float(
-                    np.mean(self.best_page(rates[own] if self.traits is None else expit(self.traits @ tastes[own].T)))
-                )
-            )
-        lengths = self._ends - self._starts
-        curve = np.interp(self.stops, [0, *self._ends], np.cumsum([0, *(lengths * best)]))
-        is_classic = len(self._starts) == 1 and self.traits is None and self.schedule.slate == 1
-        baseline = float(np.average(means, weights=lengths) * self.factors.mean())
-        truth = _Truth(rates, tastes, baseline, curve, _lai_robbins(rates[0].astype(float)) if is_classic else 0.0)
-        if len(self._truths) * (rates.nbytes + tastes.nbytes) < _CACHE_BYTES:
+        for start, alive in zip(self._phase_starts, self._alive, strict=True):
+            living = np.s_[self._epoch(start), alive.start : alive.stop]
+            means.append(rates[living].mean(dtype=float))
+            by_visitor = rates[living] if self._contexts is None else expit(self._contexts @ coefficients[living].T)
+            best.append(float(np.mean(horizon.best_page(by_visitor))))
+        lengths = self._phase_ends - self._phase_starts
+        curve = np.interp(horizon.stops, [0, *self._phase_ends], np.cumsum([0, *(lengths * best)]))
+        is_classic = len(lengths) == 1 and self._contexts is None and horizon.schedule.slate == 1
+        baseline = float(np.average(means, weights=lengths) * horizon.factors.mean())
+        least_regret = _lai_robbins(rates[0].astype(float)) if is_classic else 0.0
+        truth = _Truth(rates, coefficients, baseline, curve, least_regret)
+        if len(self._truths) * (rates.nbytes + coefficients.nbytes) < CACHE_BYTES:
             self._truths[replicate] = truth
         return truth
 
     def _epoch(self, at_round: int) -> int:
+        """Return how many times the rates have been drawn anew by this round."""
         return at_round // self._world.drift if self._world.drift else 0
-
-    def make_trial(self, cell: Cell, labels: np.ndarray | None) -> Trial:
-        return _WorldTrial(self, self.inputs, cell, labels)
 
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
         if cell.meets_visitors:
-            return self.trial(cell, labels).play(replicates)
-        simulator = Simulator(cell, labels, len(self.played_items), self.stop, self.schedule, self.factors)
-        return self.play_on(simulator, replicates)
+            return self._play(*self._contextual_simulator(self.trial(cell, labels)), replicates)
+        horizon = self.horizon
+        simulator = Simulator(cell, labels, len(self.played_items), horizon.stop, horizon.schedule, horizon.factors)
+        return self._play(simulator, None, replicates)
 
-    def play_on(self, simulator: Simulator, replicates: range) -> Outcome:
-        marks = np.union1d(self.stops, self._ends)
-        phases = np.split(np.diff(marks, prepend=0), np.searchsorted(marks, self._starts[1:], "right"))
+    def trained(self, trial: Trial) -> Model:
+        simulator, environment = self._contextual_simulator(trial)
+        self._play(simulator, environment, range(1))
+        return simulator.model
+
+    def _contextual_simulator(self, trial: Trial) -> tuple[ModelSimulator, LinearWorld | None]:
+        if self._contexts is None:
+            return trial.simulator(trial.inputs.pool(np.zeros(1, int))), None
+        environment = LinearWorld(self._contexts, len(self.played_items))
+        return trial.simulator(trial.inputs.pool(np.arange(len(self._contexts))), environment), environment
+
+    def _play(self, simulator: Simulator, environment: LinearWorld | None, replicates: range) -> Outcome:
+        horizon = self.horizon
+        marks = np.union1d(horizon.stops, self._phase_ends)
+        phases = np.split(np.diff(marks, prepend=0), np.searchsorted(marks, self._phase_starts[1:], "right"))
         curves, picks = [], np.zeros((2, len(self.played_items)), np.int64)
         for replicate in replicates:
-            simulator.start(self.seed, replicate)
+            simulator.start(horizon.seed, replicate)
             if self._world.lifetime:
                 simulator.set_lives(*self._lives)
             truth, earned = self._truth(replicate), []
-            for start, stretches in zip(self._starts, phases, strict=True):
-                rates = truth.rates[[epoch := self._epoch(start)] * 2]
-                if isinstance(simulator, TasteSimulator):
-                    simulator.set_tastes(truth.tastes[epoch])
+            for start, stretches in zip(self._phase_starts, phases, strict=True):
+                epoch = self._epoch(start)
+                rates = truth.rates[[epoch, epoch]]
+                if environment:
+                    environment.coefficients[:] = truth.coefficients[epoch]
                     rates = np.ones_like(rates)
                 simulator.set_rates(rates)
                 earned.append(simulator.advance(stretches))
                 picks[1] += simulator.take_picks()
-            curves.append(np.concatenate(earned).cumsum()[np.searchsorted(marks, self.stops)])
-        return Outcome(np.array(curves), np.array(curves)[:, -1] / (self.rounds * self.schedule.slate), picks, {})
+            curves.append(np.concatenate(earned).cumsum()[np.searchsorted(marks, horizon.stops)])
+        return Outcome(np.array(curves), np.array(curves)[:, -1] / horizon.impressions, picks, {})
 
 
 def _lai_robbins(rates: np.ndarray) -> float:
-    """No policy that does well on every problem has less regret, in the limit, than this times ln t (1985)."""
+    """Return the constant c of Lai and Robbins's (1985) lower bound on regret, c ln t, for these click rates.
+
+    c = sum over the worse items of (best - rate) / KL(rate, best)
+    """
     best = rates.max()
     worse = rates[rates < best]
     return float(np.sum((best - worse) / (rel_entr(worse, best) + rel_entr(1 - worse, 1 - best))))
-
-
-class _WorldTrial(Trial):
-    def __init__(self, protocol: Online, inputs: Inputs, cell: Cell, labels: np.ndarray | None) -> None:
-        super().__init__(protocol, inputs, cell, labels)
-        self._protocol = protocol
-
-    def simulator(self) -> ModelSimulator:
-        given, traits = (self._cell, self.learner.model, len(self.on_offer), self._protocol), self._protocol.traits
-        if traits is None:
-            return ModelSimulator(*given, self.inputs.pool(np.zeros(1, int)))
-        rows = np.full(
-            (len(traits), 1 + 2 * traits.shape[1]), traits.shape[1], np.float32
-        )  # as `contextual.layout` has them
-        rows[:, 1::2], rows[:, 2::2] = np.arange(traits.shape[1]), traits
-        return TasteSimulator(*given, self.inputs.pool(np.arange(len(traits))), rows)
-
-    def play_on(self, simulator: ModelSimulator, replicates: range) -> Outcome:
-        return self._protocol.play_on(simulator, replicates)

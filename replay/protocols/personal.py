@@ -10,7 +10,7 @@ from ..settings import Settings
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
 from ..simulate.per_user import PerUser, fit_model
-from ..simulate.protocol import RESAMPLING
+from ..simulate.seeds import RESAMPLING
 
 _FOLDS = 5
 
@@ -34,7 +34,7 @@ class Personal(PerUser):
                 f"--protocol personal needs at least {2 * _FOLDS} users, and {dataset.name} has {self.user_count}"
             )
         self._known = known = settings.known
-        self._folds = np.random.default_rng([self.seed, RESAMPLING]).permutation(self.user_count) % _FOLDS
+        self._folds = np.random.default_rng([self.horizon.seed, RESAMPLING]).permutation(self.user_count) % _FOLDS
         sizes = self.sizes[self._folds == 0]
         left = np.maximum(sizes - known, 0)
         if known and not left.any():
@@ -44,7 +44,7 @@ class Personal(PerUser):
                 f"With --known {known}, {np.mean(left == 0):.0%} of the test users have no item left to hit."
             )
         self.baseline = float(np.mean(left / np.maximum(self.item_count - (sizes - left), 1)))
-        self._best = np.minimum(left[:, None], self.stops)
+        self._best = np.minimum(left[:, None], self.horizon.stops)
         self.best_curve = self._best.mean(axis=0)
 
     def best_curves(self, count: int) -> np.ndarray:
@@ -53,21 +53,23 @@ class Personal(PerUser):
     def split(self, number: int) -> tuple[Training, np.ndarray]:
         """What the models see, and the test users."""
         fitted = np.flatnonzero(self._folds != number)
-        return self.histories.training(self.histories.hits[fitted], fitted, self.seed), np.flatnonzero(
+        return self.histories.training(self.histories.hits[fitted], fitted, self.horizon.seed), np.flatnonzero(
             self._folds == number
         )
 
     def test(self, cell: Cell, labels: np.ndarray | None, split: int) -> Outcome:
         training, users = self.split(split)
         model = fit_model(cell, labels, training)
-        hits, lists = np.zeros((len(users), self.rounds), bool), []
+        hits, lists = np.zeros((len(users), self.horizon.rounds), bool), []
         for row, user, visitor in self.meet(model, users):
             chosen = self.histories.of(user)
             if self._known:
-                for item in np.random.default_rng([self.seed, RESAMPLING, user, 1]).permutation(chosen)[: self._known]:
+                for item in np.random.default_rng([self.horizon.seed, RESAMPLING, user, 1]).permutation(chosen)[
+                    : self._known
+                ]:
                     visitor.observe(int(item), True)
             truth, shown = set(chosen.tolist()), []
-            for turn in range(min(self.rounds, self.item_count - len(visitor.history))):
+            for turn in range(min(self.horizon.rounds, self.item_count - len(visitor.history))):
                 shown.append(int(visitor.top(1)[0]))
                 hits[row, turn] = hit = shown[-1] in truth
                 visitor.observe(shown[-1], hit)

@@ -1,7 +1,7 @@
 """Li et al.'s replay, for comparison with papers: one pass through the log, keeping the rows that match."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,26 +9,15 @@ from bandits.engine.environments import Rows
 from bandits.kernels.structs import Record
 from tlbandit.errors import InputError, counted
 
-from ..logs.examining import examine
-from ..logs.sentences import describe
-from ..logs.support import Support, summarise
-from ..resampling.bootstrap import renumber, unseen_clicks
-from ..resampling.impressions import rates_or_pooled
+from ..arrays import renumber
+from ..models.analysis import LogAnalysis
 from ..schema.dataset import LOG, Dataset
 from ..settings import Settings
+from ..simulate.bootstrap import unseen_clicks
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
 from ..simulate.protocol import Protocol
 from ..simulate.simulator import Simulator
-
-
-class _LogReader(Simulator):
-    def __init__(self, cell: Cell, labels: np.ndarray | None, count: int, stop: np.ndarray, **log: np.ndarray) -> None:
-        self._log = log
-        super().__init__(cell, labels, count, stop)
-
-    def make_environment(self, **common: np.ndarray | int) -> Record:
-        return Record(Rows, **common, **self._log, order=self.order, rows=len(self._log["item"]))
 
 
 class SinglePass(Protocol):
@@ -47,69 +36,63 @@ class SinglePass(Protocol):
         return True
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
-        events, rounds = dataset.events, settings.rounds or self.default_rounds
+        super().__init__(dataset, settings)
+        events = dataset.events
         if "count" in events:
             raise InputError(
                 f"{dataset.name} holds sums, and --protocol {self.name} needs each impression in its order"
             )
+        self.log: LogAnalysis = LogAnalysis.of(dataset)
         order = np.argsort(events["time"], kind="stable") if "time" in events else slice(None)
-        self._items, self._item = renumber(events["item"][order])
-        self._click, self._item_count = events["click"][order], len(dataset.items)
+        self.played_items, self._item = renumber(events["item"][order])
+        self._click = events["click"][order]
         propensity = events["propensity"][order] if "propensity" in events else np.ones(len(self._item))
-        least = np.ones(len(self._items))
-        np.minimum.at(least, self._item, propensity)
-        self._keep = least[self._item] / propensity
-        lasts = max(len(self._item) // len(self._items), 1)
-        super().__init__(dataset, settings.model_copy(update={"rounds": min(rounds, lasts)}))
-        self.played_items = self._items
-        self._rates = rates_or_pooled(
-            np.bincount(self._item, self._click * self._keep), np.bincount(self._item, self._keep)
-        )
-        self.baseline, self.best_curve = float(self._rates.mean()), self.stops * self._rates.max()
-        found = examine(dataset)
-        self._support, self.origins = Support(found), describe(found)
-        self.summary, self.notes = summarise(dataset), list(self._support.notes)
-        if self.rounds < rounds:
+        least_propensity = np.ones(len(self.played_items))
+        np.minimum.at(least_propensity, self._item, propensity)
+        self._keep = least_propensity[self._item] / propensity  # the probability that a matching row is used
+        self._rates = np.bincount(self._item, self._click * self._keep) / np.bincount(self._item, self._keep)
+
+        most_rounds = max(len(self._item) // len(self.played_items), 1)
+        if most_rounds < self.horizon.rounds:
+            self.horizon = replace(self.horizon, rounds=most_rounds)
             self.notes.append(
-                f"One pass matches about one row in {len(self._items):,}, so it lasts "
-                f"{counted(self.rounds, 'round')} at most."
+                f"One pass matches about one row in {len(self.played_items):,}, so it lasts "
+                f"{counted(most_rounds, 'round')} at most."
             )
         if "position" in events:
             self.notes.append("This protocol ignores positions, as published; the default, log, does not.")
+        self.baseline = float(self._rates.mean())
+        self.best_curve = self.horizon.stops * self._rates.max()
+
+    def _environment(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+        log = {"item": self._item, "click": self._click, "keep": self._keep}
+        return Record(Rows, **common, **log, order=simulator.order, rows=len(self._item))
 
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
-        log = {"item": self._item, "click": self._click, "keep": self._keep}
-        simulator = _LogReader(
-            cell, None if labels is None else labels[self._items], len(self._items), self.stop, **log
-        )
-        curves, matches, picks = [], [], np.zeros((2, self._item_count), np.int64)
+        horizon, items = self.horizon, self.played_items
+        labels = None if labels is None else labels[items]
+        simulator = Simulator(cell, labels, len(items), horizon.stop, environment=self._environment)
+        curves, matches, picks = [], [], np.zeros((2, self.log.data.item_count), np.int64)
         for replicate in replicates:
-            simulator.start(self.seed, replicate)
+            simulator.start(horizon.seed, replicate)
             simulator.environment.fields["next_row"] = 0
-            clicks = simulator.advance(np.diff(self.stops, prepend=0)).cumsum()
-            picks[1, self._items] += (counts := simulator.take_picks())
-            matches.append(matched := int(counts.sum()))
-            curves.append(
-                clicks + np.maximum(self.stops - matched, 0) * (clicks[-1] / matched if matched else self.baseline)
-            )
-        return Outcome(np.array(curves), np.array(curves)[:, -1] / self.rounds, picks, {"matched": np.array(matches)})
+            clicks = simulator.advance(horizon.stretches).cumsum()
+            counts = simulator.take_picks()
+            picks[1, items] += counts
+            matched = int(counts.sum())
+            matches.append(matched)
+            ctr = clicks[-1] / matched if matched else self.baseline
+            curves.append(clicks + np.maximum(horizon.stops - matched, 0) * ctr)
+        return Outcome(
+            np.array(curves), np.array(curves)[:, -1] / horizon.rounds, picks, {"matched": np.array(matches)}
+        )
 
     def influence(self, outcome: Outcome) -> np.ndarray:
-        shares, matched = self.exposure(outcome)[self._items], max(outcome.measures["matched"].mean(), 1)
-        return np.append(
-            np.sqrt(shares * self._rates * (1 - self._rates) / matched), unseen_clicks(np.sqrt(shares) / matched)
-        )
+        shares = self.exposure(outcome)[self.played_items]
+        matched = max(outcome.measures["matched"].mean(), 1)
+        binomial = np.sqrt(shares * self._rates * (1 - self._rates) / matched)
+        return np.append(binomial, unseen_clicks(np.sqrt(shares) / matched))
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
         matched = float(outcome.measures["matched"].mean())
-        return {
-            "unsupported": 1 - matched / self.rounds,
-            "effective_sample_size": matched,
-            "items_never_logged": self._support.never_logged,
-        }
-
-    def handover(self) -> dict[str, Any]:
-        return self._support.handover
-
-    def objection(self, shows_gain: bool) -> str:
-        return self._support.objection(shows_gain)
+        return self.log.support.columns(1 - matched / self.horizon.rounds) | {"effective_sample_size": matched}

@@ -12,7 +12,7 @@ from ..settings import Settings
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
 from ..simulate.per_user import PerUser, fit_model
-from ..simulate.protocol import RESAMPLING
+from ..simulate.seeds import RESAMPLING
 
 
 class TopN(PerUser):
@@ -35,29 +35,31 @@ class TopN(PerUser):
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
         super().__init__(dataset, settings)
         self._users = np.flatnonzero(self.sizes)
-        self.baseline = float(np.mean(np.minimum(self.rounds / (self.item_count - self.sizes[self._users] + 1), 1)))
-        self.best_curve = np.ones(len(self.stops))
+        self.baseline = float(
+            np.mean(np.minimum(self.horizon.rounds / (self.item_count - self.sizes[self._users] + 1), 1))
+        )
+        self.best_curve = np.ones(len(self.horizon.stops))
 
     def split(self, number: int) -> tuple[Training, np.ndarray]:
         """What the models see, and the item hidden from each user who has any."""
         hits = self.histories.hits.copy()
-        entries = hits.indptr[self._users] + np.random.default_rng([self.seed, RESAMPLING, number]).integers(
+        entries = hits.indptr[self._users] + np.random.default_rng([self.horizon.seed, RESAMPLING, number]).integers(
             self.sizes[self._users]
         )
         hidden = hits.indices[entries]
         hits.data[entries] = 0
         hits.eliminate_zeros()
-        return self.histories.training(hits, slice(None), self.seed), hidden
+        return self.histories.training(hits, slice(None), self.horizon.seed), hidden
 
     def test(self, cell: Cell, labels: np.ndarray | None, split: int) -> Outcome:
         training, hidden = self.split(split)
         model = fit_model(cell, labels, training)
-        hits, lists = np.zeros((len(hidden), self.rounds), bool), []
+        hits, lists = np.zeros((len(hidden), self.horizon.rounds), bool), []
         history_of = self.histories.oldest_first if model.reads_order else self.histories.of
         for row, user, visitor in self.meet(model, self._users):
             history = history_of(user)
             visitor.recall(history[history != hidden[row]].tolist())
-            lists.append(visitor.top(self.rounds))
+            lists.append(visitor.top(self.horizon.rounds))
             hits[row, : len(lists[-1])] = lists[-1] == hidden[row]
-        gains = np.array([1 / math.log2(rank + 2) for rank in range(self.rounds)])
+        gains = np.array([1 / math.log2(rank + 2) for rank in range(self.horizon.rounds)])
         return self._outcome(model, lists, hits, hits.sum(axis=1, dtype=float), ndcg=(hits * gains).sum(axis=1))

@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import Figure
 
-from ..decide.findings import Findings, mean_interval
+from ..decide.statistics import mean_interval
 from . import regret
 from .drawing import COLOURS, GREY, capital, finished, line_styles, logarithmic, new_plot, styled, to_svg
+from .findings import Findings
 
 
 def draw_all(findings: Findings) -> dict[str, str]:
@@ -28,7 +29,9 @@ def draw(findings: Findings, name: str) -> Figure | None:
 
 
 def _axes(findings: Findings, name: str) -> Axes | None:
-    return None if findings.protocol.obstacle and name != "per-item" else DRAWERS[name](findings)
+    if findings.obstacle:
+        return DRAWERS[name](findings) if name == "per-item" else None
+    return DRAWERS[name](findings.estimated)
 
 
 def _lift(findings: Findings) -> Axes | None:
@@ -147,16 +150,16 @@ def _cluster_count(findings: Findings) -> Axes | None:
 
 def _over_time(findings: Findings, is_regret: bool) -> Axes | None:
     protocol, units = findings.protocol, findings.protocol.units
-    if len(protocol.stops) < 2 or (is_regret and not protocol.has_runs):
+    if len(protocol.horizon.stops) < 2 or (is_regret and not protocol.has_runs):
         return None
     total = capital(units.rate) if protocol.step == "Rank" else f"Cumulative {units.total}"
     axes = new_plot(protocol.step, "Cumulative regret" if is_regret else total)
     for style, rank in zip(line_styles(), findings.featured, strict=False):
         runs = findings.regrets[rank] if is_regret else findings.outcomes[rank].curves
-        axes.plot(protocol.stops, runs.mean(axis=0), **style, label=findings.cells[rank].label)
+        axes.plot(protocol.horizon.stops, runs.mean(axis=0), **style, label=findings.cells[rank].label)
         # A user's hits are a few or none, so there the band is of the mean.
         band = np.percentile(runs, [10, 90], axis=0) if protocol.has_runs else mean_interval(runs)
-        axes.fill_between(protocol.stops, *band, color=style["color"], alpha=0.12, linewidth=0)
+        axes.fill_between(protocol.horizon.stops, *band, color=style["color"], alpha=0.12, linewidth=0)
     axes.locator_params("x", integer=True)
     return axes
 
@@ -171,7 +174,7 @@ def horizon_ranks(findings: Findings) -> np.ndarray:
 
 
 def _horizon(findings: Findings) -> Axes | None:
-    ranks, stops = horizon_ranks(findings), findings.protocol.stops
+    ranks, stops = horizon_ranks(findings), findings.protocol.horizon.stops
     leaders = set(ranks.argmin(axis=0)[stops >= stops[-1] >> 6])
     if not findings.protocol.has_runs or (len(leaders) < 2 and not findings.is_chosen):
         return None

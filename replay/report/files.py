@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from ..decide.findings import Findings
 from . import tables
 from .figures import draw_all
+from .findings import Findings
 from .page import render_page
 from .spreadsheets import to_csv
 

@@ -9,8 +9,8 @@ import numpy as np
 from clustering import describe
 from clustering.clusters import column_text
 
-from ..decide.findings import Findings, versions
 from .figures import heat_grid, horizon_ranks
+from .findings import Findings, versions
 from .tables import readable
 
 _TEMPLATES = jinja2.Environment(
@@ -50,7 +50,7 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
         inks=inks,
         marks={(cell.heading, cell.clusters_name): "tied" for cell in verdict.tied}
         | {(verdict.best.heading, verdict.best.clusters_name): "best"},
-        leaders=_leaders(findings),
+        leaders=[] if findings.obstacle else _leaders(findings.estimated),
         most_shown=[(titles[item], shares[item]) for item in most_shown],
         contents=dict(zip(findings.clusterings, contents, strict=True)),
         titles=titles,
@@ -61,6 +61,6 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
 
 def _leaders(findings: Findings) -> list[tuple[int, str]]:
     """The leading cell at a few horizons."""
-    stops, leaders = findings.protocol.stops, horizon_ranks(findings).argmin(axis=0)
+    stops, leaders = findings.protocol.horizon.stops, horizon_ranks(findings).argmin(axis=0)
     chosen = np.unique(np.searchsorted(stops, stops[-1] >> np.array([6, 4, 2, 0])))
     return [(int(stops[stop]), findings.cells[leaders[stop]].label) for stop in chosen]

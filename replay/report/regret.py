@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..decide.findings import Findings
 from .drawing import GREY, capital, line_styles, logarithmic, new_plot
+from .findings import Findings
 
 _INK = "#1b1f24"
 _MIN_CURVE_POINTS = 3
@@ -22,7 +22,7 @@ def log_regret(findings: Findings) -> Axes | None:
     lower bound is added where it applies. Return None if true regret is unknown or the curves have under three points.
     """
     protocol = findings.protocol
-    if not protocol.knows_the_truth or len(protocol.stops) < _MIN_CURVE_POINTS:
+    if not protocol.knows_the_truth or len(protocol.horizon.stops) < _MIN_CURVE_POINTS:
         return None
     axes = new_plot("Round", "Cumulative regret")
     for style, rank in zip(line_styles(), findings.featured, strict=False):
@@ -33,8 +33,8 @@ def log_regret(findings: Findings) -> Axes | None:
         )
     _, top_without_bound = axes.get_ylim()
     if protocol.least_regret:
-        lower_bound = protocol.least_regret * np.log(protocol.stops)
-        axes.plot(protocol.stops, lower_bound, ":", color=_INK, label="Lai-Robbins")
+        lower_bound = protocol.least_regret * np.log(protocol.horizon.stops)
+        axes.plot(protocol.horizon.stops, lower_bound, ":", color=_INK, label="Lai-Robbins")
     _, top_with_bound = axes.get_ylim()
     axes.set_ylim(0, min(top_with_bound, _MAX_BOUND_STRETCH * top_without_bound))
     logarithmic(axes, "x")

@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from ..decide.findings import Findings
+from .findings import Findings
 
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
 _PROTOCOL_COLUMNS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
@@ -14,8 +14,9 @@ _PROTOCOL_COLUMNS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.
 def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
     """Formatted text. A rank with "=" cannot be told from the best."""
     table, verdict, units = findings.table, findings.verdict, findings.protocol.units
-    if findings.protocol.obstacle:
+    if findings.obstacle:
         return table[[name for name in _TEXT_COLUMNS if name in table]].assign(**{units.rate: "withheld"})
+    table, withheld = table[: findings.estimated_count], table[findings.estimated_count :]
     magnitude = math.floor(math.log10(table["ctr"].max() or 1))
     digits = max(3 - magnitude, 0) if units.name else max(4, 2 - magnitude)
 
@@ -24,7 +25,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
 
     tied = {cell.label for cell in [verdict.best, *verdict.tied]} if verdict.tied else set()
     columns = {
-        "rank": [f"{'=' * (cell.label in tied)}{rank}" for rank, cell in enumerate(findings.cells, 1)],
+        "rank": [f"{'=' * (cell.label in tied)}{rank}" for rank, cell in enumerate(findings.estimated.cells, 1)],
         "policy": table["policy"],
         "clusters": table["clusters"],
         **({"segments": table["segments"]} if "segments" in table else {}),
@@ -34,7 +35,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
     }
     if "lift" in table and table["lift"].notna().all():
         lifts = table[["lift", "lift_low", "lift_high"]].to_numpy()
-        columns["lift over the log"] = ["{:+z.1%} ({:+z.0%} to {:+z.0%})".format(*row) for row in lifts]
+        columns["lift over today"] = ["{:+z.1%} ({:+z.0%} to {:+z.0%})".format(*row) for row in lifts]
     columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_COLUMNS.items() if name in table}
     if findings.protocol.knows_the_truth:
         columns["regret"] = [
@@ -46,7 +47,11 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
         columns[f"total {units.name}" if units.name else "clicks"] = table[units.column].map("{:,.1f}".format)
         columns["regret"] = table["regret"].map("{:z,.1f}".format)
         columns["80% of runs"] = span("ctr_p10", "ctr_p90")
-    return pd.DataFrame(columns)
+    if withheld.empty:
+        return pd.DataFrame(columns)
+    names = withheld[[name for name in _TEXT_COLUMNS if name in withheld]]
+    shares = withheld["unsupported"].map(_PROTOCOL_COLUMNS["unsupported"].format)
+    return pd.concat([pd.DataFrame(columns), names.assign(**{units.rate: "withheld"}, unsupported=shares)]).fillna("")
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -51,14 +51,16 @@ def _common_value_levels(names: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.where(is_common[levels], levels, -1)
 
 
-def crossed(item: np.ndarray, level: np.ndarray, count: np.ndarray | None = None, items: int = 0) -> np.ndarray:
+def crossed(
+    item: np.ndarray, level: np.ndarray, count: np.ndarray | None = None, items: int = 0, levels: int = 0
+) -> np.ndarray:
     """Return the contingency table of two integer codes, as floats of shape (items, levels).
 
     `item`, `level` and `count` have shape (rows,). A cell holds the sum of `count` over its rows, or their number if
-    `count` is None. `items` sets the table's height, which by default is the highest item code plus 1.
+    `count` is None. `items` and `levels` set the table's shape, which by default is the highest codes plus 1.
     """
     items = items or int(item.max()) + 1
-    levels = int(level.max()) + 1
+    levels = levels or int(level.max()) + 1
     cell = item.astype(np.int64) * levels + level
     return np.bincount(cell, count, items * levels).reshape(items, levels).astype(float)
 

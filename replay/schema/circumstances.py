@@ -1,7 +1,6 @@
 """What a log says of each impression besides its item, position and reward: when it was, and who saw it."""
 
 import hashlib
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bandits.clicks import token_of
 from tlbandit.errors import InputError
 
 from ..io.cells import Column, as_numbers
@@ -20,10 +18,13 @@ from ..io.pieces import SAMPLE_ROWS
 from ..io.table import Ids, Table
 from .anonymous import is_placeholder, visitor_columns
 from .association import MOST_LEVELS, levels_of, p_of_independence
+from .candidates import ItemLists
 from .pages import LIKE_A_POSITION, page_column
 from .times import time_columns, with_time
 
-SEGMENT, CANDIDATES = "the bandit's segment", "the candidates"  # attributes that a decision log implies
+SEGMENT = "the bandit's segment"  # a column that the IDs of a decision log imply
+AMONG = "the candidates"  # the column that a decision log's `among` lists become
+CANDIDATE_NAMES = ["candidates", "candidateitems", "candidateids"]
 _VARIANTS = ["variant", "abvariant", "abgroup", "abtest", "testgroup", "experimentgroup", "treatment"]
 _CONTROLS = ["control", "today", "production", "baseline", "current", "holdout", "a", "0", "false"]
 _MOST_READ, _READ_ANYWAY = 30, 16
@@ -52,15 +53,14 @@ class Circumstances:
     of_visitors: Collection[str] = ()  # the attributes that are known to describe them, and not the item
     positions: Sequence[str] = ()  # their names
     pages: int = 0  # how many, if it has IDs for them and no positions
+    page: np.ndarray | None = None  # a number for each page ID
+    candidates: ItemLists | None = None
+    candidates_column: str | None = None  # the attribute that they were parsed from
+    excluded: ItemLists | None = None
     claims_certainty: bool = False  # every propensity was 1
     # Of a decision log.
     decision_ids: Column | None = None
     eligible: np.ndarray | None = None  # the items on offer; NaN where the choice was narrowed
-    saw_visitors: bool = False  # its bandit was contextual
-
-    @property
-    def has_numbered_positions(self) -> bool:
-        return all(re.fullmatch(r"\d+(\.0*)?", name) for name in self.positions)
 
     @property
     def test(self) -> Test | None:
@@ -72,11 +72,14 @@ class Circumstances:
         return None
 
     def at(self, rows: np.ndarray) -> "Circumstances":
-        arrays = {name: getattr(self, name) for name in ("time", "visitor", "decision_ids", "eligible")}
-        return replace(
-            self,
-            attributes={name: Ids(own.codes[rows], own.names) for name, own in self.attributes.items()},
-            **{name: values.take(rows) for name, values in arrays.items() if values is not None},
+        """Return the times, visitors and attributes of these rows alone."""
+        return Circumstances(
+            None if self.time is None else self.time[rows],
+            None if self.visitor is None else self.visitor[rows],
+            {name: Ids(values.codes[rows], values.names) for name, values in self.attributes.items()},
+            self.of_visitors,
+            self.positions,
+            claims_certainty=self.claims_certainty,
         )
 
     def with_users(self, users: pd.DataFrame, user: np.ndarray | slice) -> "Circumstances":
@@ -85,12 +88,6 @@ class Circumstances:
         listed = {name: Ids.of(pa.array(users[name], pa.string())) for name in users}
         attributes = {name: Ids(values.codes[user], values.names) for name, values in listed.items()} | own
         return replace(self, attributes=attributes, of_visitors={*self.of_visitors, *listed})
-
-    def tokens(self, rows: np.ndarray, items: Sequence[str]) -> list[str]:
-        """What a bandit would remember these rows' clicks by. Empty if the log cannot tell its rows apart."""
-        if self.decision_ids is not None:
-            return list(map(token_of, self.decision_ids.take(rows).to_pylist(), items))
-        return [] if self.time is None else list(map(token_of, map("{:.3f}".format, self.time[rows]), items))
 
     def fingerprint(self) -> str:
         arrays = [self.time, self.visitor, self.eligible, *(own.codes for own in self.attributes.values())]
@@ -110,6 +107,7 @@ def worth_reading(sample: Table, named: Collection[str], personal: bool) -> set[
         page_column(sample),
         sample.find(SESSIONS),
         sample.find(_VARIANTS),
+        sample.find(CANDIDATE_NAMES),
         *(sample.find([plain(name)]) for name in named),
     }
     if "position" not in sample:
@@ -153,6 +151,18 @@ def read_circumstances(
     return Circumstances(time, visitor, {table.headers[key]: table.values(key) for key in attributes})
 
 
+def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapping[str, str]) -> Circumstances:
+    """Return `found` with the lists of the table's `candidates` column, if it has one."""
+    is_named = "candidates" in renamed
+    key = table.find([plain(renamed["candidates"])] if is_named else CANDIDATE_NAMES)
+    if key is None or (not is_named and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py()):
+        return found  # a column of single values, such as a count of candidates, is an ordinary one
+    lists = ItemLists.read(table, key)
+    if lists and not pd.Index(lists.items.names).isin(item.names).any():
+        table.reject(key, int(np.argmax(lists.list_of >= 0)), "lists no item that the log shows")
+    return replace(found, candidates=lists, candidates_column=table.headers[key])
+
+
 def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Column]) -> Circumstances:
     """`pages` has a decision log's columns on what each page was picked from."""
     ids, attributes = table.cells("decision_id"), dict(found.attributes)
@@ -165,9 +175,24 @@ def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Colum
         eligible = np.where(is_first & ~np.any(narrowed, axis=0), as_numbers(pages["eligible"])[0], np.nan)
         if "among" in pages:  # it is on a page's first line alone
             page_start = np.maximum.accumulate(np.where(is_first, np.arange(len(table)), 0))
-            attributes[CANDIDATES] = Ids.of(pages["among"].take(page_start))
-    found = replace(found, saw_visitors=bool(pc.any(pc.match_substring(ids, "_")).as_py()))  # as its notes begin
-    return replace(found, attributes=attributes, of_visitors=set(attributes), decision_ids=ids, eligible=eligible)
+            attributes[AMONG] = Ids.of(pages["among"].take(page_start))
+    page = found.page
+    if "position" in table:  # another worker's lines never come between those of one page
+        page = np.maximum(np.cumsum(table.numbers("position") == 1) - 1, 0)
+    candidates, excluded = (
+        ItemLists.read(table, "item", pages[key]) if key in pages else None for key in ("among", "exclude")
+    )
+    return replace(
+        found,
+        attributes=attributes,
+        of_visitors=set(attributes),
+        decision_ids=ids,
+        eligible=eligible,
+        page=page,
+        candidates=candidates,
+        candidates_column=AMONG,
+        excluded=excluded,
+    )
 
 
 def read_lives(items: Table, renamed: Mapping[str, str], log_has_time: bool) -> pd.DataFrame | None:

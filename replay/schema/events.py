@@ -93,8 +93,11 @@ def read_events(name: str, table: Table, needs: Needs, renamed: Mapping[str, str
         if counts is not None and needs.visitors:
             (table, clicks), counts = sums.spread_out(table, clicks, counts), None
         raw, used = _read_log(name, table, clicks, counts, needs, attributes)
-        if requests and "position" not in table and counts is None and "" not in (ids := table.values(requests).names):
-            raw.circumstances = replace(raw.circumstances, pages=len(ids))
+        if requests and counts is None and "" not in (ids := table.values(requests)).names:
+            page_count = 0 if "position" in table else len(ids.names)
+            raw.circumstances = replace(raw.circumstances, pages=page_count, page=ids.codes)
+        if pages is None:
+            raw.circumstances = circumstances.with_candidates(raw.circumstances, table, raw.item, renamed)
         if pages is not None:
             raw.in_stores = counts_in_stores(table, raw.item, clicks)
             raw.circumstances = circumstances.with_decisions(raw.circumstances, table, pages)

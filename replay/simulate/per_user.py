@@ -22,7 +22,8 @@ from ..schema.units import Units
 from ..settings import Settings
 from .cells import Cell
 from .outcome import Outcome
-from .protocol import PLAYING, SHUFFLING, Protocol
+from .protocol import Protocol
+from .seeds import PLAYING, SHUFFLING
 from .simulator import blaming_own_code
 
 
@@ -96,9 +97,9 @@ class PerUser(Protocol):
         self.histories = Histories(dataset, settings.min_rating)
         self.user_count, self.item_count = self.histories.hits.shape
         self.sizes = np.diff(self.histories.hits.indptr)
-        if self.rounds > self.item_count:
+        if self.horizon.rounds > self.item_count:
             raise InputError(
-                f"{self.rounds:,} recommendations without repeats need that many items, and there are "
+                f"{self.horizon.rounds:,} recommendations without repeats need that many items, and there are "
                 f"{self.item_count:,}; lower --rounds"
             )
         self.summary = (
@@ -116,7 +117,7 @@ class PerUser(Protocol):
 
     def play(self, cell: Cell, labels: np.ndarray | None, replicates: range) -> Outcome:
         if labels is not None and cell.method.shuffled:
-            labels = np.random.default_rng([self.seed, SHUFFLING, replicates.start]).permutation(labels)
+            labels = np.random.default_rng([self.horizon.seed, SHUFFLING, replicates.start]).permutation(labels)
         with blaming_own_code(cell):
             return self.test(cell, labels, replicates.start)
 
@@ -126,13 +127,14 @@ class PerUser(Protocol):
     def meet(self, model: Model, users: np.ndarray) -> Iterator[tuple[int, int, Visitor]]:
         """Each test user's row in the outcome and in the data, and what the model knows of them."""
         for row, (user, attributes) in enumerate(zip(users.tolist(), self.histories.attributes_of(users), strict=True)):
-            if self.stop[0]:
+            if self.horizon.stop[0]:
                 raise Stopped
             yield (
                 row,
                 user,
                 model.meet(
-                    typed_values(attributes) if "described" in model.parts else attributes, (self.seed, PLAYING, user)
+                    typed_values(attributes) if "described" in model.parts else attributes,
+                    (self.horizon.seed, PLAYING, user),
                 ),
             )
 
@@ -141,7 +143,9 @@ class PerUser(Protocol):
     ) -> Outcome:
         picks = np.zeros((2, self.item_count), np.int64)
         picks[1] = np.bincount(np.concatenate(lists), minlength=self.item_count)
-        return Outcome(hits.cumsum(axis=1)[:, self.stops - 1].astype(float), scores, picks, measures, note=model.caveat)
+        return Outcome(
+            hits.cumsum(axis=1)[:, self.horizon.stops - 1].astype(float), scores, picks, measures, note=model.caveat
+        )
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
         means = {name: float(values.mean()) for name, values in outcome.measures.items()}

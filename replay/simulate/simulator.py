@@ -1,7 +1,7 @@
 """Plays one cell's policy on the compiled engine, a replicate at a time."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -18,7 +18,7 @@ from bandits.kernels.structs import Record, dtype_of
 from tlbandit.errors import InputError
 
 from .cells import Cell
-from .protocol import PLAYING, SHUFFLING
+from .seeds import PLAYING, SHUFFLING
 
 # Every cell uses the same ones, and making them holds the GIL.
 _streams = lru_cache(10_000)(random_streams)
@@ -27,7 +27,7 @@ _recorded = ContextVar[list[np.ndarray] | None]("recorded", default=None)
 
 @contextmanager
 def recording() -> Iterator[list[np.ndarray]]:
-    """Gathers what this thread's simulators pick: rows of item, reward and score."""
+    """Collect every pick that this thread's simulators make, as arrays whose rows are (item, reward, score)."""
     token = _recorded.set(parts := list[np.ndarray]())
     try:
         yield parts
@@ -35,11 +35,12 @@ def recording() -> Iterator[list[np.ndarray]]:
         _recorded.reset(token)
 
 
-class Simulator:
-    """In an environment of rates that `factors` multiply, one for each position of the slate.
+# Makes an environment's record for a simulator, given the fields that every environment has.
+EnvironmentFactory = Callable[["Simulator", dict[str, np.ndarray | int]], Record]
 
-    `stop` is as in `Simulation`.
-    """
+
+class Simulator:
+    """Runs one cell's policy. By default each item has a click rate, which its position's factor multiplies."""
 
     order: np.ndarray  # the item in each slot
 
@@ -51,23 +52,28 @@ class Simulator:
         stop: np.ndarray | None = None,
         schedule: Schedule | None = None,
         factors: Sequence[float] | np.ndarray | None = None,
+        environment: EnvironmentFactory | None = None,
     ) -> None:
-        self._cell, self._labels, self._schedule = cell, labels, schedule or Schedule()
+        """`labels` are the items' clusters. Another thread can end a run by setting the one byte of `stop`."""
+        self._cell = cell
+        self._labels = labels
+        self._schedule = schedule or Schedule()
         self._stop = np.zeros(1, np.uint8) if stop is None else stop
-        self._factors = np.ones(self._schedule.slate) if factors is None else np.array(factors, float)
-        if not len(self._factors) == self._schedule.slate <= item_count:
+        self._make_environment = environment or _rates_environment
+        self.factors = np.ones(self._schedule.slate) if factors is None else np.array(factors, float)
+        if not len(self.factors) == self._schedule.slate <= item_count:
             raise InputError(f"a slate of {self._schedule.slate:,} needs as many items, and a factor for each position")
+        # As in a served bandit, an impression counts by its position's worth, and the average position for 1.
+        self._worths = self.factors / self.factors.mean()
         self._arrange(labels, item_count)
 
     def _arrange(self, labels: np.ndarray | None, item_count: int) -> None:
         learner, rngs = self.make_learner(labels, item_count)
-        self.environment = self.make_environment(items=self.items, slots=item_count, rngs=rngs)
-        # As in a served bandit, the average position counts for 1.
-        worths = self._factors / self._factors.mean()
-        self._simulation = Simulation(learner, self.environment, self._schedule, self._stop, worths)
+        self.environment = self._make_environment(self, {"items": self.items, "slots": item_count, "rngs": rngs})
+        self._simulation = Simulation(learner, self.environment, self._schedule, self._stop, self._worths)
 
     def make_learner(self, labels: np.ndarray | None, item_count: int) -> tuple[Record, np.ndarray]:
-        """And its random streams. It sets `order` and `items`."""
+        """Return the learner's record and its random streams, and set `order` and `items`."""
         self.order, sizes = (np.arange(item_count), item_count) if labels is None else sort_by_cluster(labels)
         self.engine = Engine(self._cell.running_policy, sizes)
         if described := self._cell.described:
@@ -77,11 +83,11 @@ class Simulator:
         self.items = self.engine.totals.view(dtype_of(Item))
         return self.engine.record, self.engine.rngs
 
-    def make_environment(self, **common: np.ndarray | int) -> Record:
-        return Record(Rates, **common, factors=self._factors, positions=self._schedule.slate)
-
     def start(self, seed: int, *replicate: int, counts: np.ndarray | None = None) -> None:
-        """`counts` are a warm start's: [item, times shown or total reward]. Plain Python can take none."""
+        """Begin a replicate. A warm start's `counts` have shape (items, 2): impressions and total reward.
+
+        A plain-Python policy cannot take counts, so it always starts cold.
+        """
         if self._labels is not None and self._cell.method.shuffled:
             dealt = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
             self._arrange(dealt, len(dealt))
@@ -95,7 +101,7 @@ class Simulator:
             serve.warm_start(self.engine, np.arange(len(counts)), *[counts[self.order]] * 2)
 
     def set_lives(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        """By item: it is on offer from the round `starts`, and no more from `ends`. Some item always must be."""
+        """Put each item on offer from its round in `starts` until its round in `ends`. Some item must always be."""
         starts, ends, slots = starts[self.order], ends[self.order], np.arange(len(self.order))
         is_late = (starts > 0) | (starts >= ends)
         steps = [
@@ -109,7 +115,7 @@ class Simulator:
         self._simulation.plan(changes[np.argsort(changes[:, 0], kind="stable")])
 
     def set_rates(self, rates: np.ndarray) -> None:
-        """By item: the rate that the policy learns from, and the one that it is scored by."""
+        """Set the click rates, with shape (2, items): those that the policy learns from, and those that score it."""
         load_rates(self.items, self.order, rates)
 
     def advance(self, stretches: np.ndarray) -> np.ndarray:
@@ -122,14 +128,19 @@ class Simulator:
             return earned
 
     def take_picks(self) -> np.ndarray:
-        """How often each item was picked since the last call."""
+        """Return how often each item was picked since the last call."""
         picks = np.empty(len(self.order), np.int64)
         collect_picks(self.items, self.order, picks)
         return picks
 
 
+def _rates_environment(simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+    return Record(Rates, **common, factors=simulator.factors, positions=len(simulator.factors))
+
+
 @contextmanager
 def blaming_own_code(cell: Cell) -> Iterator[None]:
+    """Turn an exception from a policy that the user wrote into an `InputError` that names the policy."""
     try:
         yield
     except Exception as error:

@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pandas as pd
 
-from replay.decide.findings import Findings
 from replay.decide.statistics import difference
 from replay.experiment.conduct import conduct
+from replay.report.findings import Findings
 from replay.settings import resolve
 from replay.simulate.outcome import Outcome
 
@@ -82,7 +82,7 @@ def main() -> None:
         ([claim, *(judge_claim(findings, *sides) for findings in runs)] for claim, sides in CLAIMS.items()),
     )
     for findings in runs:
-        print("", *findings.verdict.sentences, sep="\n")
+        print("", *findings.verdict_sentences, sep="\n")
     names = [name for name in published if name.startswith(("none", "category", "lda"))]
     fixed = grid(run(policies=["random", "bayes-ucb/first", "bayes-ucb"], clusters=names))[names]
     print_table(

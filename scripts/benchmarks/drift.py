@@ -15,7 +15,7 @@ if __name__ == "__main__":
     findings = conduct(
         resolve({"data": WORLD, "policies": POLICIES, "clusters": "none", "rounds": ROUNDS, "replicates": 200})
     )
-    stops = findings.protocol.stops
+    stops = findings.protocol.horizon.stops
     even = stops % (ROUNDS // 40) == 0
 
     def rate(clicks: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from bandits.contextual import notes
 from bandits.features.census import Census
 from bandits.features.scheme import Scheme
 from bandits.features.values import read
-from replay.contextual.fitting import dense
-from replay.contextual.inputs import as_served, encode
 from replay.io.table import Ids
+from replay.models.linear import dense
+from replay.schema.features import as_served, encode
 
 from .shops import DEVICES, Shop
 

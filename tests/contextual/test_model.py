@@ -13,12 +13,12 @@ from bandits import Bandit, Contextual
 from bandits.contextual.learning import factor_of
 from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
-from replay.contextual.fitting import dense
-from replay.contextual.simulator import ModelSimulator
+from replay.models.linear import dense
 from replay.protocols import make_protocol
 from replay.schema.events import Needs
 from replay.settings import resolve
 from replay.simulate.cells import make_cells
+from replay.simulate.contextual import ModelSimulator
 
 from .shops import Shop
 

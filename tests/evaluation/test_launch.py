@@ -10,12 +10,10 @@ from benchmarks import made_logs as logs
 
 import replay
 from replay import Shop, World
-from replay.datasets.loading import Loader
-from replay.logs.examining import examine
 from tlbandit import InputError
 
 from ..samples import Cycle, click_log, interactions
-from .test_diagnosis import rng
+from .test_identification import analyse, rng
 
 ONE = {"policies": "hierarchical", "clusters": "none", "rounds": 2_000, "jobs": 1}
 
@@ -102,9 +100,7 @@ def test_a_position_is_not_credited_with_the_tastes_that_filled_it():
     log["click"] = rng(2).random(60_000) < np.where(log["item"] == log["device"], 0.3, 0.1)
     log["propensity"] = np.where((log["item"] == log["device"]) == (log["position"] == 1), 0.9, 0.1)
     for hidden in ("device", "propensity"):
-        assert np.allclose(
-            examine(Loader().load(log.drop(columns=hidden))).impressions.effects["position"].factors, 1, atol=0.05
-        )
+        assert np.allclose(analyse(log.drop(columns=hidden)).model.counts.factors.mean.position, 1, atol=0.05)
 
 
 def personalised(rows=60_000):

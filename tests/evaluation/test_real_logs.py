@@ -10,10 +10,10 @@ from benchmarks.made_logs import equal, spread
 
 import replay
 from bandits import Bandit, EpsilonGreedy, Random, Segment, SegmentedBandit
-from replay.logs.priors import Grid, draw_rates
+from replay.models.priors import Grid, draw_rates
 from tlbandit import InputError
 
-from .test_diagnosis import rng
+from .test_identification import rng
 
 ONE = {"policies": "hierarchical", "clusters": "none", "replicates": 40, "jobs": 1, "start": "cold"}
 

@@ -70,7 +70,7 @@ def test_ties_gains_and_headline_agree(seed):
     rates = 0.1 * rng.lognormal(0, 0.05 * seed, 4)[items["category"]]
     settings = {"policies": ["first", "ucb1", "hierarchical"], "clusters": ["none", "category"], "replicates": 20}
     found = findings(interactions(rates, 300, seed), items=items, **settings)
-    verdict, text = found.verdict, " ".join(found.verdict.sentences)
+    verdict, text = found.verdict, " ".join(found.verdict_sentences)
     if "flat" in verdict.gains:
         rival = next(cell for cell in found.cells if cell.is_flat)
         assert (rival in verdict.tied) == (verdict.gains["flat"].low <= 0)

@@ -8,8 +8,8 @@ import pytest
 import replay
 from replay import InputError
 from replay.io.table import Table, packed
-from replay.logs.examining import examine
-from replay.logs.production import Production
+from replay.models.analysis import LogAnalysis
+from replay.schema.events import Needs
 from replay.settings import resolve
 
 from .test_shapes import QUICK, counts, load, said
@@ -120,8 +120,8 @@ def test_a_file_of_clicks_may_name_only_their_impressions(tmp_path):
 @pytest.mark.parametrize("dates", [("0001-01-01", "9999-12-31"), ("01.01.1900", "31.12.9999")])
 def test_a_date_that_never_comes_is_no_bound(dates):
     items = pd.DataFrame({"item": range(8), "start": dates[0], "end": dates[1]})
-    found = examine(resolve({"data": plain_log()}).loader(replay.data.events.Needs()).load(plain_log(), items))
-    assert found.to_serve.all() and not found.has_turnover
+    found = LogAnalysis.of(resolve({"data": plain_log()}).loader(Needs()).load(plain_log(), items))
+    assert found.policy.servable.all() and not found.policy.timeline.has_turnover
 
 
 @pytest.mark.parametrize(("cells", "total"), [(["1.056 €"], None), (["1.056", "389"], None), (["1.056", "0.944"], 2)])
@@ -139,7 +139,7 @@ def test_the_last_sum_covers_its_whole_period(step, weeks):
     sums = pd.DataFrame({"date": pd.date_range("2026-01-01", periods=4, freq=step)}).merge(
         pd.DataFrame({"item": ["a", "b"], "impressions": 1_000, "clicks": 50}), "cross"
     )
-    assert Production(examine(load(sums))).weeks == pytest.approx(weeks, rel=0.02)
+    assert LogAnalysis.of(load(sums)).traffic.weeks == pytest.approx(weeks, rel=0.02)
 
 
 def test_rows_are_taken_from_pieces_with_many_values_between_them():

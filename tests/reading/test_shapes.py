@@ -17,8 +17,6 @@ from bandits import Bandit, EpsilonGreedy
 from replay import InputError
 from replay.io import delimited, json_lines, reading
 from replay.io.columns import Wanted
-from replay.resampling.impressions import Impressions
-from replay.resampling.rows import summed
 from replay.schema.events import Needs
 from replay.settings import resolve
 
@@ -260,18 +258,12 @@ def test_a_trillion_impressions_cost_what_their_rows_do(tmp_path):
     assert replay.export(tmp_path / "out").counts("b") == (4e11, 8e9)
 
 
-def test_resampling_sums_varies_as_resampling_their_rows_does():
-    rng = np.random.default_rng(0)
-    events = {"item": rng.integers(3, size=210_000, dtype=np.int32), "weight": 1 / rng.uniform(0.02, 0.9, 210_000)}
-    events["click"] = (rng.random(210_000) < np.array([0.001, 0.05, 0.5])[events["item"]]).astype(np.float32)
-    assert len(summed(events)["item"]) < 100
-    by_rows, by_sums = (
-        np.array([window.rates_in(window.draw(rng))[:2].ravel() for _ in range(1_500)])
-        for window in (Impressions(own, np.arange(3)) for own in (events, summed(events)))
-    )
-    assert by_sums.mean(axis=0) == pytest.approx(by_rows.mean(axis=0), rel=0.03)
-    assert by_sums.std(axis=0) == pytest.approx(by_rows.std(axis=0), rel=0.1)
-    assert np.corrcoef(by_sums.T) == pytest.approx(np.corrcoef(by_rows.T), abs=0.12)
+def test_sums_give_the_estimate_and_the_interval_that_their_rows_do():
+    rows = click_log([0.01, 0.05, 0.052], 60_000).drop(columns="propensity").sample(frac=1, random_state=0)
+    sums = rows.groupby("item")["click"].agg(impressions="size", clicks="sum").reset_index()
+    by_rows, by_sums = (replay.run(log, **QUICK | {"replicates": 50}).iloc[0] for log in (rows, sums))
+    for column in ("ctr", "ctr_low", "ctr_high"):
+        assert by_sums[column] == pytest.approx(by_rows[column], rel=0.03)
 
 
 def test_sums_by_segment_and_bad_sums():

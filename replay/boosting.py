@@ -1,0 +1,79 @@
+"""Cross-fitted gradient-boosted trees, for the model of the logging policy and for the reward model."""
+
+from typing import Literal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from .arrays import Flags, Floats, Ints
+from .logged.data import LoggedData
+
+MOST_CATEGORIES = 250  # that scikit-learn's trees can tell apart in one feature
+_FEWEST_ROWS = 500
+_SETTINGS = {
+    "learning_rate": 0.2,
+    "max_iter": 80,
+    "max_leaf_nodes": 31,
+    "min_samples_leaf": 30,
+    "max_features": 0.6,
+    "early_stopping": True,
+    "validation_fraction": 0.15,
+    "n_iter_no_change": 6,
+    "tol": 1e-5,
+    "random_state": 0,
+}
+
+
+def context_features(data: LoggedData, rows: Ints) -> tuple[Floats, list[bool]]:
+    """Return the context of these rows with shape (rows, columns), and whether each column is categorical."""
+    features = np.empty((len(rows), len(data.context)), np.float32)
+    for number, column in enumerate(data.context):
+        features[:, number] = (column.levels if column.numbers is None else column.numbers)[column.codes[rows]]
+    return features, [column.numbers is None for column in data.context]
+
+
+def item_categories(data: LoggedData) -> Ints:
+    """Return a category for each item: its own if it is among the most shown, and else one that the rest share."""
+    rank = np.argsort(np.argsort(-data.shown, kind="stable"))
+    return np.minimum(rank, MOST_CATEGORIES)
+
+
+class CrossFittedTrees:
+    """One model for each fold, fitted to the other folds' rows. Its score is log odds, or the log of a Poisson mean."""
+
+    def __init__(
+        self,
+        loss: Literal["log_loss", "poisson"],
+        features: Floats,
+        is_categorical: list[bool],
+        target: Floats,
+        weight: Floats | None,
+        fold: Ints,
+        l2_penalty: float,
+    ) -> None:
+        """`features` has shape (rows, features). `l2_penalty` shrinks each leaf, in units of the loss's curvature."""
+        from sklearn import ensemble  # slow to import
+
+        self._is_poisson = loss == "poisson"
+        self._used: Flags = np.nanmax(features, axis=0, initial=-np.inf) > np.nanmin(features, axis=0, initial=np.inf)
+        kind = ensemble.HistGradientBoostingRegressor if self._is_poisson else ensemble.HistGradientBoostingClassifier
+        categorical = np.array(is_categorical)[self._used]
+        self._models = {}
+        for held_out in np.unique(fold):
+            rows = np.flatnonzero(fold != held_out)
+            if len(rows) < _FEWEST_ROWS or np.count_nonzero(target[rows]) < 50 or not self._used.any():
+                continue
+            model = kind(loss=loss, categorical_features=categorical, l2_regularization=l2_penalty, **_SETTINGS)
+            with threadpool_limits(1):  # so that sums round alike on every machine
+                model.fit(features[rows][:, self._used], target[rows], None if weight is None else weight[rows])
+            self._models[held_out] = model
+
+    def score(self, features: Floats, fold: Ints) -> Floats:
+        """Return each row's score from the model that did not see its fold, or 0 if too few rows were left for it."""
+        scores = np.zeros(len(fold))
+        for held_out, model in self._models.items():
+            if len(rows := np.flatnonzero(fold == held_out)):
+                given = features[rows][:, self._used]
+                with threadpool_limits(1):
+                    scores[rows] = np.log(model.predict(given)) if self._is_poisson else model.decision_function(given)
+        return scores

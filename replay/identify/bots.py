@@ -1,0 +1,59 @@
+"""Finds user IDs that behave like programs: far more active than people, and with a click pattern of their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, xlogy
+
+from ..arrays import Flags, divide, group_rows
+from ..logged.data import LoggedData
+
+ACTIVITY_FACTOR = 4.0  # times the impressions of the user at the 95th percentile
+SIGNIFICANCE = 0.001
+_FEWEST_USERS = 100
+
+
+@dataclass(frozen=True)
+class Bots:
+    ids: int
+    impressions: int
+    is_bot: Flags  # by row
+
+
+def find_bots(data: LoggedData) -> Bots | None:
+    """Return the rows of the very active IDs whose clicks do not fit the other users' rates, or None without any.
+
+    An ID's misfit is the Poisson deviance of its clicks by item. It is compared with the chi-squared distribution of
+    the same mean, in which an item counts for at most one degree of freedom and less if few clicks are expected.
+    """
+    if data.user is None or not data.has_returning_users:
+        return None
+    activity = np.bincount(data.user + 1)
+    activity[0] = 0  # unknown users
+    if np.count_nonzero(activity) < _FEWEST_USERS:
+        return None
+    is_suspect = (activity > ACTIVITY_FACTOR * np.quantile(activity[activity > 0], 0.95))[data.user + 1]
+    if not is_suspect.any():
+        return None
+
+    is_click = data.reward > 0
+    usual_rate = is_click[~is_suspect].mean()
+    item_rates = (data.total_by_item(is_click & ~is_suspect) + 1) / (
+        data.total_by_item(~is_suspect) + divide(1.0, usual_rate, np.inf)
+    )
+    rows = np.flatnonzero(is_suspect)
+    cell = group_rows(data.user[rows], data.item[rows])
+    observed = np.bincount(cell, is_click[rows])
+    expected = np.maximum(np.bincount(cell, item_rates[data.item[rows]]), 1e-9)
+    cells = pd.DataFrame(
+        {
+            "user": np.bincount(cell, data.user[rows]) // np.bincount(cell),
+            "deviance": 2 * (xlogy(observed, observed / expected) - observed + expected),
+            "degrees": np.minimum(2 * expected * np.log(np.e + 1 / expected), 1.0),
+        }
+    )
+    users = cells.groupby("user").sum()
+    bot_ids = users.index[chdtrc(users["degrees"], users["deviance"]) < SIGNIFICANCE]
+    is_bot = np.isin(data.user, bot_ids)
+    return Bots(len(bot_ids), int(is_bot.sum()), is_bot) if len(bot_ids) else None

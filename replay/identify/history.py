@@ -1,0 +1,111 @@
+"""How the logging policy depends on the user's earlier pages, beyond what the context columns explain.
+
+A policy that knows something lasting about a user, such as their taste, shows them the same items again. So for each
+impression we count how often the user's earlier pages had its item, and likewise for the swapped item:
+
+    repeat ratio = sum(repeats of the logged item) / sum(odds(x, swapped item) * repeats of the swapped item)
+
+The ratio is 1 if the policy depends on nothing but the time and the context x.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Flags, Floats, Ints, divide, earlier_sums
+from ..logged.data import LoggedData
+from .swaps import Swaps
+
+PERSONALISATION_Z = 3.0
+MISFIT_SHARE = 0.1  # of the repeats that the context explains, in logs, which an imperfect model of it may miss
+WIDEST_CHECK = 0.04  # the largest standard error of the log repeat ratio at which the check counts as made
+FEWEST_REPEATS = 200.0  # that chance alone must give, likewise
+_FEWEST_AVOIDED = 20.0  # clicked items that would have been shown again by chance
+_MOST_LEAKED = 0.05  # the share of those that may be shown again all the same
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Repeats of the logged items, against those expected from the time and the context. Each row counts twice."""
+
+    observed: float
+    expected: float
+    expected_without_context: float
+    standard_error: float  # of observed - expected, clustered by user
+
+    @property
+    def ratio(self) -> float:
+        return (self.observed + 0.5) / (self.expected + 0.5)
+
+    @property
+    def shows_personalisation(self) -> bool:
+        """Whether items come back to users more often than chance and a misfit of the context model allow."""
+        explained = max((self.expected + 0.5) / (self.expected_without_context + 0.5), 1.0)
+        excess = self.observed - self.expected
+        return excess > PERSONALISATION_Z * self.standard_error and self.ratio > explained**MISFIT_SHARE
+
+
+@dataclass(frozen=True)
+class HistoryEffects:
+    of_seen: Repeats  # of all items that the user was shown; without clicked ones, if the site hides those
+    of_clicked: Repeats
+    hides_consumed: bool  # a user is never shown an item again once they have clicked it
+
+    @property
+    def shows_personalisation(self) -> bool:
+        return self.of_seen.shows_personalisation or self.of_clicked.shows_personalisation
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether enough users return for personalisation to have shown."""
+        expected = self.of_seen.expected
+        return expected >= 2 * FEWEST_REPEATS and self.of_seen.standard_error <= WIDEST_CHECK * expected
+
+    @classmethod
+    def fit(cls, data: LoggedData, swaps: Swaps, swapped_odds: Floats) -> Self:
+        """`swapped_odds` has odds(x, swapped item) for each entry of the `swaps`, in a log whose users return."""
+        assert data.user is not None
+        user = data.user[swaps.row]
+        seen, clicked = _earlier_counts(data, swaps)
+
+        def repeats(counts: Floats, entries: Flags) -> Repeats:
+            logged, swapped = counts[:2, entries]
+            odds = divide(swapped_odds[entries], swapped_odds[entries].sum() / max(entries.sum(), 1))
+            excess_by_user = np.bincount(user[entries], logged - odds * swapped)
+            error = float(np.linalg.norm(excess_by_user))
+            return Repeats(float(logged.sum()), float(odds @ swapped), float(swapped.sum()), error)
+
+        is_known = user >= 0
+        consumed = repeats(clicked, is_known)
+        hides_consumed = consumed.expected >= 2 * _FEWEST_AVOIDED and consumed.ratio < _MOST_LEAKED
+        entries = is_known & swaps.is_exchangeable
+        if hides_consumed:  # compare only pages that could have exchanged their items
+            entries &= ~clicked.any(axis=0)
+        return cls(repeats(seen, entries), repeats(clicked, entries), hides_consumed)
+
+
+def _earlier_counts(data: LoggedData, swaps: Swaps) -> tuple[Floats, Floats]:
+    """Return how often the user's earlier pages showed an item, and how often it was clicked there.
+
+    Both have shape (3, entries): for each entry's logged item, for its swapped item, and for the logged item in the
+    history of the neighbour's user.
+    """
+    assert data.user is not None
+    logged, entries = swaps.sampled_rows, len(swaps.row)
+    page: Ints = np.arange(len(data)) if data.page is None else data.page
+    page_time = np.zeros(page.max() + 1, np.int64)
+    page_time[page[logged]] = np.arange(len(logged))
+    # The questions and the logged impressions go on one timeline, with a page's questions before its impressions.
+    rows = np.concatenate([swaps.row, swaps.row, swaps.neighbour, logged])
+    items = np.concatenate([data.item[swaps.row], swaps.swapped_item, data.item[swaps.row], data.item[logged]])
+    is_impression = np.arange(len(rows)) >= 3 * entries
+    order = np.argsort(2 * page_time[page[rows]] + is_impression, kind="stable")
+    pair = (data.user[rows].astype(np.int64) * data.item_count + items)[order]
+
+    def count(is_event: Flags) -> Floats:
+        counts = np.empty(len(rows))
+        counts[order] = earlier_sums(pair, is_event[order].astype(np.int32))
+        return counts[: 3 * entries].reshape(3, entries)
+
+    return count(is_impression), count(is_impression & (data.reward[rows] > 0))

@@ -1,0 +1,96 @@
+"""Decides what a log can identify, from the model of its logging policy."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+
+import numpy as np
+from scipy import sparse
+
+from .logging_policy import MOST_UNSUPPORTED, LoggingPolicy
+
+
+class Evidence(StrEnum):
+    """How the items of a log came to be shown."""
+
+    EXPERIMENT = "experiment"  # it holds an A/B test
+    RANDOMISED = "randomised"  # uniformly, or with real propensities
+    OBSERVATIONAL = "observational"
+
+
+class Unconfoundedness(Enum):
+    """Why we take it that the logging policy used no information about a user beyond the log's columns."""
+
+    BY_DESIGN = auto()  # or else its propensities remove that information's effect
+    CHECKED = auto()  # returning users show no sign of it
+    ASSUMED = auto()  # the log cannot show it, and the user has said so
+    UNCHECKED = auto()  # the log cannot show it, so estimates are conditional
+
+
+class Reason(Enum):
+    """Why estimates are withheld."""
+
+    HIDDEN_PERSONALISATION = auto()  # users get the same items again, and the columns do not explain it
+    DETERMINISTIC = auto()  # every propensity is 1, yet like visits got different items
+    SCORES_FOR_PROPENSITIES = auto()  # they cannot be real, yet they predict the reward
+    FIXED_POSITIONS = auto()
+    UNSHOWN_ITEMS = auto()
+    NO_OVERLAP = auto()
+
+
+@dataclass(frozen=True)
+class Identified:
+    evidence: Evidence
+    unconfoundedness: Unconfoundedness
+
+
+@dataclass(frozen=True)
+class NotIdentified:
+    evidence: Evidence
+    reason: Reason
+
+
+def identify(policy: LoggingPolicy, assume_unconfounded: bool) -> Identified | NotIdentified:
+    """Return whether the rewards of other picks can be estimated without confounding, and on what grounds.
+
+    `assume_unconfounded` only settles what the log cannot check. It never overrides evidence of confounding.
+    """
+    is_randomised = policy.has_real_propensities or policy.is_uniform
+    evidence = Evidence.RANDOMISED if is_randomised else Evidence.OBSERVATIONAL
+    if policy.data.experiment:
+        evidence = Evidence.EXPERIMENT
+    if not policy.has_real_propensities and (reason := _evidence_of_confounding(policy)):
+        return NotIdentified(Evidence.EXPERIMENT if policy.data.experiment else Evidence.OBSERVATIONAL, reason)
+    if is_randomised:
+        return Identified(evidence, Unconfoundedness.BY_DESIGN)
+    if policy.history and policy.history.is_informative:
+        return Identified(evidence, Unconfoundedness.CHECKED)
+    return Identified(evidence, Unconfoundedness.ASSUMED if assume_unconfounded else Unconfoundedness.UNCHECKED)
+
+
+def _evidence_of_confounding(policy: LoggingPolicy) -> Reason | None:
+    if policy.history and policy.history.shows_personalisation:
+        return Reason.HIDDEN_PERSONALISATION
+    if policy.propensities.predicts_reward:
+        return Reason.SCORES_FOR_PROPENSITIES
+    # A deterministic policy that ignores the user repeats its last page or takes items in turn. If neighbouring pages
+    # agree about as often as any two do, it chose by something about the user.
+    data = policy.data
+    varies = data.shown.max() < 0.9 * data.impressions / data.position_count
+    looks_random = 0.5 < policy.neighbour_agreement < 2
+    if data.claims_certainty and varies and looks_random and not (policy.odds or policy.timeline.is_adaptive):
+        return None if data.is_summed or data.time is None else Reason.DETERMINISTIC
+    return None
+
+
+def has_fixed_positions(policy: LoggingPolicy) -> bool:
+    """Return whether so many items kept to their own positions that appeal cannot be told from position.
+
+    Two positions can be compared only if a chain of items, each shown in two positions, links them.
+    """
+    data = policy.data
+    if data.position_count < 2:
+        return False
+    shown = sparse.csr_array((data.count.astype(float), (data.item, data.position)))
+    component = sparse.csgraph.connected_components(shown.T @ shown)[1]
+    largest = np.bincount(component, shown.sum(axis=0)).max()
+    return bool(1 - largest / data.impressions > MOST_UNSUPPORTED)

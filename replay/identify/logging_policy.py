@@ -1,0 +1,212 @@
+"""The one model of the logging policy. It factors the probability of showing item a as
+
+    P(a | time, context, history) = share(a | time) * odds(context, a) * repeat ratio(history, a)
+
+It says whether production personalised, gives the importance weights, and measures overlap.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ..arrays import Flags, Floats, Ints, divide, group_rows
+from ..logged.clock import BINS
+from ..logged.data import LoggedData
+from ..schema.association import crossed
+from .context_odds import LOG_ODDS_LIMIT, ContextOdds
+from .history import HistoryEffects
+from .propensities import PropensityCheck, Status, check_propensities
+from .swaps import find_swaps
+from .timeline import Timeline, find_timeline
+
+LEAST_ODDS = 0.03  # below these, the log has too few rows like a pick to speak for it
+MOST_UNSUPPORTED = 1 / 3  # of a policy's picks; past this its estimate is withheld
+UNIFORMITY_SIGNIFICANCE = 0.001
+_NEGLIGIBLE_WEIGHT_VARIANCE = 0.01
+_OPENING_SHARE = 0.02  # of an adaptive log, during which its policy cannot have learnt much from it
+_OPENING_CLICKS = 10
+
+
+@dataclass(frozen=True)
+class LoggingPolicy:
+    data: LoggedData
+    timeline: Timeline
+    propensities: PropensityCheck
+    odds: ContextOdds | None  # None unless the policy depends on the context
+    history: HistoryEffects | None  # None unless users return
+    neighbour_agreement: float  # how often a neighbouring page has the same item, over how often any other page has
+
+    @classmethod
+    def fit(cls, data: LoggedData) -> Self:
+        timeline = find_timeline(data)
+        odds, history, agreement = None, None, np.nan
+        has_context = bool(data.context) or bool(data.eligibility and data.eligibility.candidates.ranks.nnz)
+        if has_context or data.has_returning_users or data.claims_certainty:
+            swaps = find_swaps(data, order_is_time=timeline.is_adaptive)
+            if has_context and (fitted := ContextOdds(data, swaps)).is_personalised:
+                odds = fitted
+            if data.has_returning_users:
+                log_odds = odds.log_odds(swaps.row, swaps.swapped_item) if odds else np.zeros(len(swaps.row))
+                history = HistoryEffects.fit(data, swaps, np.exp(log_odds))
+            if len(swaps.row):
+                agreement = np.mean(data.item[swaps.row] == swaps.swapped_item) / _collision_probability(data)
+        return cls(data, timeline, check_propensities(data, timeline), odds, history, float(agreement))
+
+    @property
+    def hides_consumed(self) -> bool:
+        return self.history is not None and self.history.hides_consumed
+
+    @property
+    def has_real_propensities(self) -> bool:
+        """Whether the picks were randomised with known probabilities. A `Bandit` logs all that it depends on."""
+        return self.data.is_decision_log or self.propensities.status is Status.REAL
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether every eligible item was shown about equally often in each position, whatever the time and user."""
+        data, is_shown = self.data, self.data.shown > 0
+        if self.timeline.is_adaptive or self.odds or (self.history and self.history.shows_personalisation):
+            return False
+        if data.claims_certainty or self.weights is not None:
+            return False
+        shares = self._uniform_shares[is_shown]
+        observed = crossed(data.item, data.position, data.count if data.is_summed else None, data.item_count)[is_shown]
+        observed = observed[:, observed.any(axis=0)]
+        expected = np.outer(shares / shares.sum(), observed.sum(axis=0))
+        statistic = divide((observed - expected) ** 2, expected).sum()
+        degrees = (len(observed) - 1) * observed.shape[1]
+        return not degrees or bool(chdtrc(degrees, statistic) > UNIFORMITY_SIGNIFICANCE)
+
+    @cached_property
+    def _uniform_shares(self) -> Floats:
+        """Each item's share of the impressions under a uniform choice among the eligible items that were shown."""
+        data, timeline, is_shown = self.data, self.timeline, self.data.shown > 0
+        if data.eligibility and not timeline.has_turnover:
+            sizes = data.eligibility.sizes(np.asarray(float(is_shown.sum())))
+            return data.eligibility.total_by_item(data.count / sizes) / data.impressions
+        if timeline.clock is None or timeline.lives is None:
+            return is_shown / is_shown.sum()
+        return timeline.lives.uniform_shares(np.diff(timeline.clock.bounds), is_shown)
+
+    # Weights
+
+    def log_odds(self, rows: Ints, items: Ints) -> Floats:
+        """Return ln(P(item | context) / P(item)) for each row's context and the item that is paired with it."""
+        return self.odds.log_odds(rows, items) if self.odds else np.zeros(len(rows))
+
+    @cached_property
+    def logged_log_odds(self) -> Floats:
+        """The log odds of each row's own item."""
+        return self.log_odds(np.arange(len(self.data)), self.data.item)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """The stabilised weight of each row (Robins et al., 2000), or None if the weights would change nothing.
+
+            w = share(a | time) * odds(x, a) / logged propensity
+
+        The reward model adjusts for the time and the context x. These weights remove whatever else the logging policy
+        knew, which only real propensities can show.
+        """
+        data = self.data
+        if data.propensity is None or data.is_decision_log or self.propensities.status is not Status.REAL:
+            return None
+        stretch = data.time_bin
+        if self.timeline.is_adaptive and data.clock is None:
+            stretch = np.arange(len(data)) * BINS // len(data)
+        elif not (self.timeline.is_adaptive or self.timeline.has_turnover):
+            stretch = np.zeros(len(data), np.int8)
+        cell, ones = group_rows(stretch, data.item), np.ones(len(data))
+        weights = data.total_by(cell, ones)[cell] / data.total_by(stretch, ones)[stretch] / data.propensity
+        if self.odds:
+            weights *= np.exp(self.logged_log_odds)
+        # Propensities that the time, the item and the position determine leave nothing to remove.
+        slot = group_rows(cell, data.position)
+        inverse = 1 / data.propensity
+        relative = inverse / (data.total_by(slot, inverse) / data.total_by(slot, ones))[slot]
+        if data.total((relative - 1) ** 2) < _NEGLIGIBLE_WEIGHT_VARIANCE * data.impressions:
+            return None
+        return weights
+
+    @cached_property
+    def estimated_propensities(self) -> Floats | None:
+        """Each row's probability of its item in its position under this model, or None if the policy was adaptive."""
+        data = self.data
+        if self.timeline.is_adaptive:
+            return None
+        if self.is_uniform:
+            eligible = np.broadcast_to(self.timeline.count_on_offer(data.shown > 0), len(data))
+            return 1 / (data.eligibility.sizes(eligible) if data.eligibility else eligible)
+        slot = group_rows(data.item, data.position)
+        inverse_odds = np.exp(-self.logged_log_odds) if self.odds else np.ones(len(data))
+        opportunities = self.timeline.time_on_offer * self.eligible_share
+        opportunities = opportunities[data.item] * data.total_by(data.position, np.ones(len(data)))[data.position]
+        return data.total_by(slot, inverse_odds)[slot] / opportunities / inverse_odds
+
+    @cached_property
+    def prior_preference(self) -> Floats | None:
+        """How often the policy showed each item before it could learn from this log; None if that says nothing."""
+        data, timeline = self.data, self.timeline
+        if self.is_uniform or (timeline.is_adaptive and timeline.has_turnover):
+            return None
+        if not timeline.is_adaptive:
+            return (data.shown + 0.5) / np.maximum(timeline.time_on_offer * self.eligible_share, 1e-3)
+        rows = data.chronological
+        until_clicks = int(np.searchsorted(np.cumsum(data.reward[rows] > 0), _OPENING_CLICKS))
+        opening = rows[: max(int(_OPENING_SHARE * len(rows)), until_clicks)]
+        return np.bincount(data.item[opening], data.count[opening], data.item_count) + 0.5
+
+    # Overlap
+
+    @cached_property
+    def eligible_share(self) -> Floats:
+        """For each item, the share of the impressions for which it was eligible."""
+        data = self.data
+        if data.eligibility is None:
+            return np.ones(data.item_count)
+        return np.maximum(data.eligibility.total_by_item(data.count.astype(float)), data.shown) / data.impressions
+
+    @cached_property
+    def never_shown_by_rule(self) -> Floats:
+        """For each item, the probability that the policy could never show it, so that the log says nothing about it.
+
+        Chance that leaves items unshown also leaves some with one impression, which bounds their number from below
+        by ones^2 / (2 (twos + 1)) (Chao, 1984). The remaining unshown items are taken to be barred.
+        """
+        data = self.data
+        is_offered = (self.timeline.time_on_offer > 0) & (self.eligible_share > 0)
+        if data.offered is not None and np.any(data.offered >= is_offered.sum()):
+            return np.zeros(data.item_count)  # the bandit could have picked any of them
+        unshown, ones, twos = (int(np.count_nonzero(data.shown[is_offered] == times)) for times in range(3))
+        by_chance = ones**2 / (2 * (twos + 1))
+        return (is_offered & (data.shown == 0)) * max(1 - by_chance / max(unshown, 1), 0.0)
+
+    @property
+    def misses_most_items(self) -> bool:
+        return float(np.average(self.never_shown_by_rule, weights=self.timeline.time_on_offer)) > MOST_UNSUPPORTED
+
+    @cached_property
+    def servable(self) -> Flags:
+        """The items of an export: those on offer at the log's end, less the unshown ones if those are too many."""
+        offered = self.timeline.offered_at_end
+        return offered & (self.data.shown > 0) if self.misses_most_items else offered
+
+    def is_unsupported(self, log_odds: Floats) -> Flags:
+        """Return whether the log has too few rows like the pairs with these log odds to speak for them.
+
+        Real propensities show how small the odds of an explored pair can be, so they lower the limit.
+        """
+        least_odds = LEAST_ODDS
+        if self.data.propensity is not None and self.has_real_propensities:
+            smallest_logged = self.data.propensity.min() * np.count_nonzero(self.data.shown)
+            least_odds = np.clip(smallest_logged / 4, 1.1 * np.exp(-LOG_ODDS_LIMIT), LEAST_ODDS)
+        return log_odds < np.log(least_odds)
+
+
+def _collision_probability(data: LoggedData) -> float:
+    """Return the probability that two random impressions in one position have the same item."""
+    counts = crossed(data.item, data.position, data.count if data.is_summed else None)
+    return float(divide(counts**2, counts.sum(axis=0)).sum() / counts.sum())

@@ -1,0 +1,58 @@
+"""Checks whether a log's propensities are the logging policy's real probabilities."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from ..arrays import Floats, divide, group_rows
+from ..logged.data import LoggedData
+from .timeline import Timeline
+
+TOLERANCE = 0.25  # of the mean of 1 / propensity, about the number of items on offer
+_Z = 4.0
+
+
+class Status(Enum):
+    ABSENT = auto()
+    ALL_ONE = auto()  # a placeholder, or a deterministic policy
+    IMPLAUSIBLE = auto()
+    CONDITIONAL = auto()  # real, but each holds given the items above it on the page
+    REAL = auto()
+
+
+@dataclass(frozen=True)
+class PropensityCheck:
+    status: Status
+    implied_items: float = np.nan  # the mean of 1 / propensity
+    predicts_reward: bool = False  # although they are implausible; so they are a score that knows the user
+
+
+def check_propensities(data: LoggedData, timeline: Timeline) -> PropensityCheck:
+    """Test the identity E[1 / p] = K, which holds for real propensities p over K eligible items."""
+    if data.propensity is None:
+        return PropensityCheck(Status.ALL_ONE if data.claims_certainty else Status.ABSENT)
+    eligible = timeline.count_on_offer(data.shown > 0)
+    if data.eligibility:
+        eligible = data.eligibility.sizes(np.asarray(eligible))
+    ratio = 1 / (data.propensity * eligible)
+    mean = data.total(ratio) / data.impressions
+    standard_error = np.sqrt(data.total((ratio - mean) ** 2)) / data.impressions
+    implied_items = data.total(1 / data.propensity) / data.impressions
+    if data.is_decision_log and data.position_count > 1:
+        return PropensityCheck(Status.CONDITIONAL, implied_items)
+    if abs(mean - 1) < TOLERANCE + _Z * standard_error:
+        return PropensityCheck(Status.REAL, implied_items)
+    return PropensityCheck(Status.IMPLAUSIBLE, implied_items, _predicts_reward(data, np.log(data.propensity)))
+
+
+def _predicts_reward(data: LoggedData, score: Floats) -> bool:
+    """Return whether rewards rise with the `score` among the rows of one item, position and stretch of time."""
+    stratum = group_rows(data.item, data.position, data.time_bin)
+    sizes = data.total_by(stratum, np.ones(len(data)))
+
+    def centred(values: Floats) -> Floats:
+        return values - (data.total_by(stratum, values) / sizes)[stratum]
+
+    products = centred(score) * centred(data.reward)
+    return bool(divide(data.total(products), np.sqrt(data.total(products**2)) + 1e-6) > _Z)

@@ -1,0 +1,66 @@
+"""How much a log can say, in rows and in clicks."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Floats
+from .logging_policy import LoggingPolicy
+from .propensities import Status
+
+# To tell an item that is half again as good as the rest, at 5% error and 80% power: (2.8 / 0.5)^2.
+CLICKS_AN_ITEM = 31
+FEWEST_CLICKS = 100  # for a ranking or a decision
+
+
+@dataclass(frozen=True)
+class Support:
+    impressions: int
+    total_reward: float
+    reward_events: float  # clicks, or impressions that earned an amount
+    effective_impressions: float  # of a uniform log that would be as informative
+    offered_items: int
+    shown_items: int
+    unshown_items: int
+
+    @classmethod
+    def of(cls, policy: LoggingPolicy, effective_by_item: Floats) -> Self:
+        """`effective_by_item` is each item's Kish effective number of impressions."""
+        data, timeline = policy.data, policy.timeline
+        is_shown = data.shown > 0
+        if policy.is_uniform:
+            effective = float(data.impressions)
+        elif data.propensity is not None and policy.propensities.status is Status.REAL and not timeline.is_adaptive:
+            effective = data.total(1 / data.propensity) ** 2 / data.total(data.propensity**-2)
+        else:
+            shares = timeline.time_on_offer[is_shown]
+            effective = shares.sum() ** 2 / np.sum(shares**2 / np.maximum(effective_by_item[is_shown], 1e-9))
+        return cls(
+            data.impressions,
+            data.total(data.reward),
+            data.reward_events,
+            float(min(effective, data.impressions)),
+            int(np.count_nonzero(timeline.time_on_offer)),
+            int(is_shown.sum()),
+            int(np.sum(~is_shown)),
+        )
+
+    def rows_needed(self, shows_gain: bool) -> float | None:
+        """Return how many rows it would take to rank policies, or None if this log has enough.
+
+        `shows_gain` says that some policy clearly beats a uniform pick, for which fewer clicks will do.
+        """
+        efficiency = self.effective_impressions / self.impressions
+        wanted = max(CLICKS_AN_ITEM * self.shown_items, FEWEST_CLICKS)
+        if self.total_reward * efficiency >= wanted or (shows_gain and self.reward_events >= FEWEST_CLICKS):
+            return None
+        return self.impressions * wanted / (max(self.total_reward, 1) * efficiency)
+
+    def columns(self, unsupported: float) -> dict[str, float]:
+        """Return the results table's columns on support, for a policy with this share of unsupported picks."""
+        return {
+            "unsupported": unsupported,
+            "effective_sample_size": self.effective_impressions,
+            "items_never_logged": self.unshown_items,
+        }

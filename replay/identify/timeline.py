@@ -1,0 +1,91 @@
+"""When each item was on offer, and whether the logging policy changed over time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Flags, Floats, Ints
+from ..logged.clock import Clock
+from ..logged.data import LoggedData
+from . import availability
+from .availability import Lives, Sightings
+
+MOST_TESTED_ROWS = 400_000  # a change that these cannot show is too slight to matter
+
+
+@dataclass(frozen=True)
+class Timeline:
+    item_count: int
+    clock: Clock | None
+    lives: Lives | None  # None in a log without times
+    is_adaptive: bool  # the items' shares of the impressions changed over time
+
+    @property
+    def has_turnover(self) -> bool:
+        return self.lives is not None and not self.lives.is_fixed
+
+    @cached_property
+    def windows(self) -> Floats:
+        """Each item's first and last moment on offer, as shares of the log's impressions. The shape is (2, items)."""
+        if self.clock is None or self.lives is None:
+            return np.outer([0.0, 1.0], np.ones(self.item_count))
+        return self.clock.bounds[[self.lives.start, self.lives.end]]
+
+    @property
+    def time_on_offer(self) -> Floats:
+        """For each item, the share of the log's impressions that were made while it was on offer."""
+        return self.windows[1] - self.windows[0]
+
+    @property
+    def offered_at_end(self) -> Flags:
+        return np.ones(self.item_count, bool) if self.lives is None else self.lives.at_the_end
+
+    def count_on_offer(self, is_counted: Flags) -> Floats | float:
+        """Return for each row of the log how many of the counted items were on offer at its time."""
+        if self.clock is None or self.lives is None or self.lives.is_fixed:
+            return float(is_counted.sum())
+        return self.lives.total(is_counted)[self.clock.tick]
+
+
+def find_timeline(data: LoggedData) -> Timeline:
+    """Return each item's availability window, and whether the logging policy changed over time."""
+    rows: Ints = np.arange(len(data))
+    if len(data) > MOST_TESTED_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(len(data), MOST_TESTED_ROWS, replace=False, shuffle=False))
+    if data.clock is None or data.time is None:
+        is_adaptive = not data.is_summed and _shares_follow_file_order(data.item[rows], data.item_count)
+        return Timeline(data.item_count, None, None, is_adaptive)
+
+    clock, time = data.clock, data.time
+    count = data.count if data.is_summed else None
+    sightings = Sightings(clock, data.item, data.reward > 0 if data.units.name else data.reward, count, data.item_count)
+
+    def with_stated(inferred: Lives) -> Lives:
+        if data.stated_availability is None:
+            return inferred
+        return availability.as_stated(sightings, data.stated_availability, inferred, time, data.item)
+
+    offered = None
+    if data.offered is not None:
+        offered = data.offered[rows[np.argsort(time[rows], kind="stable")]]
+        offered = offered[~np.isnan(offered)] if np.isfinite(offered).any() else None
+    never_changed = offered is not None and offered.min() == offered.max() >= sightings.logged.sum()
+    lives = with_stated(sightings.throughout() if never_changed else availability.under_steady_logger(sightings))
+    is_steady = availability.is_steady(
+        clock, lives, clock.tick[rows], data.item[rows], None if count is None else count[rows]
+    )
+    if is_steady and (lives.is_stated or not availability.dropped_the_worst(sightings, lives)):
+        return Timeline(data.item_count, clock, lives, is_adaptive=False)
+    if not never_changed:
+        lives = with_stated(availability.under_adaptive_logger(sightings, offered))
+    return Timeline(data.item_count, clock, lives, is_adaptive=True)
+
+
+def _shares_follow_file_order(item: Ints, item_count: int) -> bool:
+    """Return whether the items' shares differ between parts of the file, unless it is simply sorted by item."""
+    if np.count_nonzero(np.diff(item)) < 2 * len(np.unique(item)):
+        return False
+    clock = Clock.of(np.arange(len(item), dtype=float), None)
+    lives = Lives(np.zeros(item_count, int), np.full(item_count, len(clock)), len(clock))
+    return not availability.is_steady(clock, lives, clock.tick, item, None)

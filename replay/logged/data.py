@@ -1,0 +1,257 @@
+"""A click log as typed arrays. Every column has been given its role, so nothing here depends on a name."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bandits.clicks import token_of
+
+from ..arrays import Flags, Floats, Ints, earlier_sums, first_rows, group_rows, renumber
+from ..io.cells import Column
+from ..schema.units import Units
+from .clock import BINS, Clock
+from .eligibility import Eligibility
+
+FOLDS = 4  # of every cross-fitted model
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_ROW_FIELDS = (
+    "source_row",
+    "item",
+    "reward",
+    "count",
+    "position",
+    "page",
+    "time",
+    "user",
+    "propensity",
+    "offered",
+    "decision_ids",
+)
+
+
+@dataclass(frozen=True)
+class ContextColumn:
+    """One thing that was known about each visit before the pick."""
+
+    label: str  # for reports only
+    codes: Ints  # by row
+    levels: Ints  # by code: a band of a quantity, or a category with letter case folded
+    numbers: Floats | None  # by code, if the column is a quantity
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The A/B test that a log holds."""
+
+    is_treated: Flags  # by row
+    control_label: str
+    treated_label: str
+
+
+@dataclass(frozen=True)
+class LoggedData:
+    """The impressions of a log. Unless a comment says otherwise, an array has one entry for each row."""
+
+    item_ids: np.ndarray  # by item
+    source_row: Ints  # its number in the data set that was read
+    item: Ints
+    reward: Floats  # of one impression, divided by `units.scale`
+    count: Ints  # the number of equal impressions that the row stands for
+    units: Units
+    position: Ints  # from 0, and all 0 in a log without positions
+    position_labels: tuple[str, ...] = ()
+    page: Ints | None = None  # None if every row is a page of its own
+    time: Floats | None = None
+    user: Ints | None = None  # -1 for an unknown user
+    propensity: Floats | None = None  # as logged, and not yet checked
+    claims_certainty: bool = False  # every logged propensity was 1
+    context: tuple[ContextColumn, ...] = ()
+    eligibility: Eligibility | None = None
+    experiment: Experiment | None = None
+    stated_availability: Floats | None = None  # shape (2, items): start and end in the item file, or NaN
+    # Only a decision log, which a `Bandit` wrote, has these.
+    decision_ids: Column | None = None
+    offered: Floats | None = None  # the number of items on offer, or NaN where the request narrowed the choice
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    @property
+    def item_count(self) -> int:
+        return len(self.item_ids)
+
+    @property
+    def position_count(self) -> int:
+        return max(len(self.position_labels), 1)
+
+    @property
+    def is_decision_log(self) -> bool:
+        return self.decision_ids is not None
+
+    @cached_property
+    def impressions(self) -> int:
+        return int(self.count.sum())
+
+    @property
+    def is_summed(self) -> bool:
+        return self.impressions > len(self)
+
+    @cached_property
+    def reward_events(self) -> float:
+        """The number of clicks, or for amounts the number of impressions that earned anything."""
+        return float(self.total(self.reward > 0 if self.units.name else self.reward))
+
+    @cached_property
+    def shown(self) -> Floats:
+        """The number of impressions of each item."""
+        return np.bincount(self.item, self.count if self.is_summed else None, self.item_count).astype(float)
+
+    def total(self, values: Floats) -> float:
+        """Return the sum over all impressions of a value that is given by row."""
+        return float((values * self.count if self.is_summed else values).sum(dtype=float))
+
+    def total_by(self, group: Ints, values: Floats, groups: int = 0) -> Floats:
+        """Return the sum over each group's impressions of a value that is given by row."""
+        return np.bincount(group, values * self.count if self.is_summed else values, groups)
+
+    def total_by_item(self, values: Floats) -> Floats:
+        """Return the sum over each item's impressions of a value that is given by row."""
+        return self.total_by(self.item, values, self.item_count)
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """The log's time scale, or None if it has no times or only one."""
+        if self.time is None or self.time.min() == self.time.max():
+            return None
+        return Clock.of(self.time, self.count if self.is_summed else None)
+
+    @cached_property
+    def time_bin(self) -> Ints:
+        """Which of `BINS` equally busy stretches of time each row falls in; all 0 without a clock."""
+        if self.clock is None:
+            return np.zeros(len(self), np.int8)
+        return np.minimum(self.clock.bins, BINS - 1).astype(np.int8)[self.clock.tick]
+
+    @cached_property
+    def unit(self) -> Ints | None:
+        """The independent unit of each row: its user, or its page if that is unknown. None if that is the row."""
+        if self.user is None:
+            return self.page
+        anonymous = np.arange(len(self)) if self.page is None else self.page
+        unit = group_rows(np.where(self.user >= 0, self.user, self.user.max() + 1 + anonymous))
+        return unit if unit.max() + 1 < len(self) else None
+
+    @cached_property
+    def shuffled(self) -> Ints:
+        """The rows in a random order that depends on what they hold, and not on their order in the file."""
+        columns = [self.time, self.item, self.position, self.user, self.reward, self.propensity]
+        keys = np.zeros(len(self), np.uint64)
+        for values in [*columns, *(column.codes for column in self.context)]:
+            if values is not None:
+                keys = (keys ^ (keys >> np.uint64(29)) ^ values.astype(float).view(np.uint64)) * _HASH_MULTIPLIER
+        return np.argsort(keys)[np.random.default_rng(0).permutation(len(self))]
+
+    @cached_property
+    def fold(self) -> Ints:
+        """The cross-fitting fold of each row. All rows of one user or page are in one fold."""
+        fold = np.empty(len(self), np.int8)
+        if self.unit is None:
+            fold[self.shuffled] = np.arange(len(self)) % FOLDS
+        else:
+            fold[self.shuffled] = pd.factorize(self.unit[self.shuffled])[0] % FOLDS
+        return fold
+
+    @cached_property
+    def _context_kind(self) -> Ints:
+        lists = [self.eligibility.candidates.list_of] if self.eligibility else []
+        return group_rows(self.fold, *lists, *(column.codes for column in self.context))
+
+    def distinct_pairs(self, rows: Ints, items: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the rows and items of the pairs that differ in context, fold or item, and each pair's index in those.
+
+        A cross-fitted model of the context then has to be evaluated only once for each.
+        """
+        pair = group_rows(self._context_kind[rows], items)
+        first = first_rows(pair)
+        return rows[first], items[first], pair
+
+    @cached_property
+    def chronological(self) -> Ints:
+        """The rows in time order, or in the file's order without times. The rows of a page are in position order."""
+        if self.time is None:
+            return np.arange(len(self))
+        if np.all(np.diff(self.time) > 0):
+            return np.arange(len(self))
+        keys = [np.maximum(codes, 0) for codes in (self.user, self.page, self.position) if codes is not None]
+        return np.lexsort([group_rows(*keys), self.time])
+
+    @cached_property
+    def has_returning_users(self) -> bool:
+        """Whether any known user has more than one page, in a log that lists single impressions."""
+        if self.user is None or self.is_summed:
+            return False
+        is_known = self.user >= 0
+        pages = is_known.sum() if self.page is None else np.count_nonzero(np.bincount(self.page[is_known]))
+        return bool(pages > np.count_nonzero(np.bincount(self.user[is_known])))
+
+    @cached_property
+    def earlier_exposures(self) -> Ints:
+        """How often the row's user had been shown its item before; all 0 if users do not return."""
+        exposures = np.zeros(len(self), np.int32)
+        if self.user is not None and self.has_returning_users:
+            rows = self.chronological
+            pair = self.user[rows].astype(np.int64) * self.item_count + self.item[rows]
+            exposures[rows] = earlier_sums(pair, (self.user[rows] >= 0).astype(np.int32)) * (self.user[rows] >= 0)
+        return exposures
+
+    @cached_property
+    def follows_click(self) -> Flags:
+        """Whether a higher position of the row's page was rewarded."""
+        if self.page is None:
+            return np.zeros(len(self), bool)
+        first_click = np.full(self.page.max() + 1, self.position_count)
+        rewarded = np.flatnonzero(self.reward)
+        np.minimum.at(first_click, self.page[rewarded], self.position[rewarded])
+        return self.position > first_click[self.page]
+
+    def rewarded_rows(self) -> Ints:
+        """Return the rows that earned anything, in time order."""
+        rows = np.flatnonzero(self.reward)
+        return rows if self.time is None else rows[np.lexsort([self.item[rows], self.time[rows]])]
+
+    def click_tokens(self, rows: Ints) -> list[str]:
+        """Return the tokens by which a bandit would remember these rows' clicks; none if rows have no ID or time."""
+        items = self.item_ids[self.item[rows]]
+        if self.decision_ids is not None:
+            return list(map(token_of, self.decision_ids.take(rows).to_pylist(), items))
+        if self.time is None:
+            return []
+        return list(map(token_of, map("{:.3f}".format, self.time[rows]), items))
+
+    def with_shown_items(self) -> Self:
+        """Return this log with a catalogue of only the items that it showed, in the same order."""
+        shown, item = renumber(self.item)
+        stated = self.stated_availability
+        return replace(
+            self,
+            item_ids=self.item_ids[shown],
+            item=item,
+            eligibility=self.eligibility and self.eligibility.of_items(shown),
+            stated_availability=None if stated is None else stated[:, shown],
+        )
+
+    def take(self, rows: Ints) -> Self:
+        """Return a log of these rows alone, with the same catalogue."""
+        arrays = {name: values.take(rows) for name in _ROW_FIELDS if (values := getattr(self, name)) is not None}
+        if self.page is not None:
+            arrays["page"] = group_rows(arrays["page"])
+        return replace(
+            self,
+            **arrays,
+            context=tuple(replace(column, codes=column.codes[rows]) for column in self.context),
+            eligibility=self.eligibility and self.eligibility.take(rows),
+            experiment=self.experiment and replace(self.experiment, is_treated=self.experiment.is_treated[rows]),
+        )

@@ -1,0 +1,103 @@
+"""Which items each row of a log could have shown."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from ..arrays import Flags, Floats, Ints, SparseCounts
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list of items for each row of a log. Rows with equal lists share one, and the last list is empty."""
+
+    list_of: Ints  # by row
+    ranks: sparse.csr_array  # shape (lists, items): an item's place in the list from 1, or 0 if it is not in it
+    scores: Floats | None = None  # aligned with `ranks.data`
+
+    @classmethod
+    def empty(cls, rows: int, items: int) -> Self:
+        return cls(np.broadcast_to(np.int32(0), rows), sparse.csr_array((1, items), dtype=np.int32))
+
+    @property
+    def lengths(self) -> Ints:
+        """The length of each row's list."""
+        return np.diff(self.ranks.indptr)[self.list_of]
+
+    @cached_property
+    def _entry_numbers(self) -> SparseCounts:
+        lists = np.repeat(np.arange(self.ranks.shape[0]), np.diff(self.ranks.indptr))
+        return SparseCounts(lists, self.ranks.indices, self.ranks.shape[1], np.arange(1, self.ranks.nnz + 1))
+
+    def items_of(self, row: int) -> Ints:
+        number = self.list_of[row]
+        return self.ranks.indices[self.ranks.indptr[number] : self.ranks.indptr[number + 1]]
+
+    def entries(self, rows: Ints, items: Ints) -> Ints:
+        """Return the index in `ranks.data` of each (row, item) pair, or -1 if the row's list lacks the item."""
+        return self._entry_numbers(self.list_of[rows], items).astype(np.int64) - 1
+
+    def of_items(self, items: Ints) -> "Lists":
+        """Return the lists in a catalogue of these `items` alone, which must be in ascending order."""
+        scores = None if self.scores is None else self.scores[np.isin(self.ranks.indices, items)]
+        return Lists(self.list_of, self.ranks[:, items], scores)
+
+    def total_by_item(self, weights: Floats) -> Floats:
+        """Return for each item the sum of the `weights` of the rows that list it."""
+        return np.bincount(self.list_of, weights, self.ranks.shape[0]) @ (self.ranks > 0)
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    """A row could show any of its `candidates`, or any item at all if it has none, except its `excluded` items."""
+
+    candidates: Lists
+    excluded: Lists
+
+    def allows(self, rows: Ints, items: Ints) -> Flags:
+        """Return whether each row could have shown the item that is paired with it."""
+        is_candidate = (self.candidates.lengths[rows] == 0) | (self.candidates.entries(rows, items) >= 0)
+        return is_candidate & (self.excluded.entries(rows, items) < 0)
+
+    def table(self, rows: Ints) -> Flags:
+        """Return whether each of these rows could have shown each item, with shape (rows, items)."""
+        listed = self.candidates.ranks[self.candidates.list_of[rows]].toarray() > 0
+        barred = self.excluded.ranks[self.excluded.list_of[rows]].toarray() > 0
+        return (listed | ~listed.any(axis=1, keepdims=True)) & ~barred
+
+    def of_row(self, row: int) -> Flags:
+        """Return whether this row could have shown each item."""
+        candidates, excluded = self.candidates.items_of(row), self.excluded.items_of(row)
+        is_allowed = np.full(self.candidates.ranks.shape[1], not len(candidates))
+        is_allowed[candidates] = True
+        is_allowed[excluded] = False
+        return is_allowed
+
+    def sizes(self, available: Floats) -> Floats:
+        """Return about how many items each row could show, given how many were `available` at its time."""
+        lengths = self.candidates.lengths
+        return np.maximum(np.where(lengths > 0, lengths, available - self.excluded.lengths), 1)
+
+    def total_by_item(self, weights: Floats) -> Floats:
+        """Return for each item the sum of the `weights` of the rows that could have shown it."""
+        unlisted = weights * (self.candidates.lengths == 0)
+        return self.candidates.total_by_item(weights) + unlisted.sum() - self.excluded.total_by_item(unlisted)
+
+    def features(self, rows: Ints, items: Ints) -> Floats:
+        """Return the item's rank and score among the row's candidates, with shape (pairs, 2). Unknown ones are NaN."""
+        entries = self.candidates.entries(rows, items)
+        ranks = np.append(self.candidates.ranks.data, np.nan)[entries]
+        scores = self.candidates.scores
+        return np.column_stack([ranks, ranks if scores is None else np.append(scores, np.nan)[entries]])
+
+    def of_items(self, items: Ints) -> "Eligibility":
+        """Return the eligibility in a catalogue of these `items` alone, which must be in ascending order."""
+        return Eligibility(self.candidates.of_items(items), self.excluded.of_items(items))
+
+    def take(self, rows: Ints) -> "Eligibility":
+        """Return the eligibility of these rows alone."""
+        candidates = replace(self.candidates, list_of=self.candidates.list_of[rows])
+        return Eligibility(candidates, replace(self.excluded, list_of=self.excluded.list_of[rows]))

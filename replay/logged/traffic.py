@@ -1,0 +1,37 @@
+"""The size of a log's pages and of its traffic."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .data import LoggedData
+
+LONGEST_PAGE = 50
+_SECONDS_PER_WEEK = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Traffic:
+    impressions: float
+    pages: float
+    visitors: float  # distinct users, with each page of an unknown user counted as one
+    weeks: float | None  # that the log lasts, if its times are dates
+
+    @classmethod
+    def of(cls, data: LoggedData) -> Self:
+        if data.position_count > 1:
+            pages = data.total_by(data.position, np.ones(len(data))).max()
+        else:
+            pages = data.impressions if data.page is None else data.page.max() + 1
+        visitors = pages if data.user is None or data.unit is None else min(data.unit.max() + 1, pages)
+        weeks = None
+        if (clock := data.clock) and clock.has_dates:
+            last_span = np.median(np.diff(clock.times))  # a daily report's last date stands for a whole day
+            weeks = float(clock.last_time - clock.times[0] + last_span) / _SECONDS_PER_WEEK
+        return cls(float(data.impressions), float(pages), float(visitors), weeks)
+
+    @property
+    def slate(self) -> int:
+        """The usual number of items on a page."""
+        return min(round(self.impressions / self.pages), LONGEST_PAGE)

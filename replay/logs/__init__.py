@@ -1,1 +1,0 @@
-"""Finds out how a click log was made, from the log."""

@@ -1,0 +1,115 @@
+"""The stages that every use of a log shares: typed data, identification and the reward model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Flags, Floats, Ints, divide
+from ..identify.bots import Bots, find_bots
+from ..identify.identification import Identified, NotIdentified, identify
+from ..identify.logging_policy import LoggingPolicy
+from ..identify.support import Support
+from ..logged.build import logged_data
+from ..logged.data import LoggedData
+from ..logged.traffic import Traffic
+from ..schema.context import Role, infer_roles
+from ..schema.dataset import Dataset
+from ..schema.features import Inputs
+from ..schema.windows import cut_windows
+from .reward_model import RewardModel
+
+DRAWS = 50  # from the posterior
+
+
+@dataclass(frozen=True)
+class LogAnalysis:
+    """A log with what has been found about it. Each stage is worked out when it is first needed."""
+
+    data: LoggedData  # without the bots' rows
+    items: Ints  # its catalogue, as rows of the data set's
+    roles: dict[str, Role]  # of the further columns, for reports and for encoding
+    inputs: Inputs
+    bots: Bots | None
+    assume_unconfounded: bool
+    draw_count: int
+    seed: tuple[int, ...]
+    target_shares: Floats | None = None  # as `RewardModel.fit` takes them
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, assume_unconfounded: bool = False, draw_count: int = DRAWS, seed: tuple[int, ...] = (0,)
+    ) -> Self:
+        roles = infer_roles(dataset)
+        data = logged_data(dataset, roles)
+        if bots := find_bots(data):
+            data = data.take(np.flatnonzero(~bots.is_bot))
+        inputs = Inputs(dataset.items, dataset.circumstances.attributes, roles=roles)
+        return cls(data, np.arange(data.item_count), roles, inputs, bots, assume_unconfounded, draw_count, seed)
+
+    def in_windows(self, dataset: Dataset, count: int) -> list[Self]:
+        """Return the analyses of `count` consecutive windows of time, each with the items that it showed."""
+        if count == 1:
+            return [self]
+        windows = []
+        for number, rows in enumerate(cut_windows(dataset.events, count, dataset.name)):
+            is_inside = np.zeros(len(dataset.events["item"]), bool)
+            is_inside[rows] = True
+            data = self.data.take(np.flatnonzero(is_inside[self.data.source_row]))
+            items = np.flatnonzero(data.shown)
+            catalogue = dataset.items.iloc[items].reset_index(drop=True)
+            inputs = Inputs(catalogue, dataset.circumstances.attributes, roles=self.roles)
+            data = data.with_shown_items()
+            windows.append(replace(self, data=data, items=items, inputs=inputs, seed=(*self.seed, number)))
+        return windows
+
+    def with_target(self, shares: Floats) -> Self:
+        """Return this analysis with a reward model that has a target's `shares` of the picks as a covariate."""
+        analysis = replace(self, target_shares=shares)
+        vars(analysis)["policy"] = self.policy  # it does not depend on the target, so it is not fitted again
+        return analysis
+
+    @cached_property
+    def policy(self) -> LoggingPolicy:
+        return LoggingPolicy.fit(self.data)
+
+    @cached_property
+    def identification(self) -> Identified | NotIdentified:
+        return identify(self.policy, self.assume_unconfounded)
+
+    @cached_property
+    def model(self) -> RewardModel:
+        return RewardModel.fit(self.policy, self.inputs, self.draw_count, list(self.seed), self.target_shares)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return Traffic.of(self.data)
+
+    @cached_property
+    def support(self) -> Support:
+        data, weight = self.data, self.policy.weights
+        if weight is None:
+            return Support.of(self.policy, data.shown)
+        return Support.of(self.policy, divide(data.total_by_item(weight) ** 2, data.total_by_item(weight**2)))
+
+    def start_counts(self, members: Flags | None = None) -> tuple[Floats, Floats]:
+        """Return a warm start's raw and corrected counts, each with shape (items, 2): impressions and total reward.
+
+        Raw counts would credit an item with its positions, its visitors and its times. The corrected ones weigh each
+        impression by those, and leave out the periods before most items changed their rates. With `members`, only
+        those rows count, and their context is not corrected for, since it is what sets them apart.
+        """
+        data, model = self.data, self.model
+        exposure = model.row_factors
+        if members is None:
+            members = np.ones(len(data), bool)
+            exposure = exposure * model.counts.row_exposure / model.maturity
+        raw = np.column_stack([data.total_by_item(members * 1.0), data.total_by_item(members * data.reward)])
+        weight = 1.0 * (members & (data.time_bin >= model.counts.periods.stable_since))
+        if self.policy.weights is not None:
+            weight *= self.policy.weights
+        total_exposure = data.total_by_item(weight * exposure)
+        kish = divide(total_exposure, data.total_by_item(weight**2 * exposure))
+        rewards = np.minimum(data.total_by_item(weight * data.reward), total_exposure)
+        return raw, np.column_stack([total_exposure, rewards]) * kish[:, None]

@@ -1,0 +1,316 @@
+"""How a visit's context multiplies each item's rate: a cross-fitted stack of learners (Wolpert, 1992).
+
+    ln multiplier(x, a) = b1 linear(x, a) + b2 trees(x, a) + spline(log odds(x, a)) - constant[a]
+
+- `linear` is the log rate under the contextual policy's own model.
+- `trees` is what boosted trees find in the held-out residuals of the rest.
+- The spline lets the rate follow whatever the logging policy knew of the context and the learners missed (Little and
+  An, 2004).
+
+The coefficients are fitted on held-out predictions, so a learner counts only as far as it predicts users that it did
+not see. The constant makes each item's multiplier average 1 over the visits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import log_expit
+
+from ..arrays import Flags, Floats, Ints, chunks, divide, group_rows
+from ..boosting import CrossFittedTrees, context_features, item_categories
+from ..identify.logging_policy import LoggingPolicy
+from ..logged.data import FOLDS
+from ..schema.features import Inputs, dense
+from .linear import LinearFit, Observations
+from .poisson import Regression, Term, fit_poisson
+
+STACKING_SD = 0.5  # of the priors of b1, whose mean is 1, and of the spline's slopes, whose mean is 0
+SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
+TREES_Z = 2.0  # the trees stay in the stack if b2 is this many standard errors above 0
+MOST_STACKED_ROWS = 120_000
+MOST_PAIRS = 400_000  # of a visit and an item, in a table of multipliers
+_MOST_RANKED_PAIRS = 20_000_000
+_FEWEST_VISITS = 200
+_MOST_VISITS = 10_000
+_MOST_OTHER_ITEMS = 40  # the most shown ones stand for all in `others`
+_TREE_ITEM_FEATURES = 16
+_L2_PENALTY = 20.0  # in clicks
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The learners' cross-fitted predictions for (row, item) pairs. All arrays have one shape."""
+
+    linear: Floats
+    others: Floats  # the log of the visit's mean linear rate over the items, as a feature for the trees
+    trees: Floats
+    log_odds: Floats  # 0 for an unsupported pair, since the spline has no data there
+    is_unsupported: Flags
+
+    def take(self, pairs: Ints) -> Self:
+        return type(self)(*(getattr(self, field.name)[pairs] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class LoggedPairs:
+    """Rows of the log with their own items, prepared once so that many posterior draws can be evaluated on them."""
+
+    item: Ints
+    contexts: Floats  # encoded for the linear model
+    centring: Floats
+    predictions: Predictions
+
+
+class ContextModel:
+    def __init__(
+        self,
+        policy: LoggingPolicy,
+        inputs: Inputs,
+        linear: LinearFit,
+        exposure: Floats,
+        visits: Ints,
+        draw_count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """`exposure` is each row's known multiplier, apart from its position. `visits` are rows in random order."""
+        self._policy, self._inputs = policy, inputs
+        self._data = data = policy.data
+        self.rows = visits[: int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_VISITS, _MOST_VISITS))]
+        self._width = len(linear.learner.model.scheme.features)
+        self._visit_contexts = dense(self._encode(self.rows), self._width).astype(np.float32)
+        self._other_items = np.argsort(-data.shown, kind="stable")[:_MOST_OTHER_ITEMS]
+        item_features = inputs.item_matrix[0][:, :_TREE_ITEM_FEATURES].toarray()
+        self._item_features = np.column_stack([item_categories(data), item_features]).astype(np.float32)
+        self._mean_coefficients = linear.coefficients
+        self._coefficient_draws = [linear.sample(rng) for _ in range(draw_count)]
+
+        sample = linear.observations.take(slice(MOST_STACKED_ROWS))
+        self._stacked_rows = sample.row
+        self._fold_coefficients = np.array(
+            [linear.coefficients_from(np.flatnonzero(sample.fold != fold)) for fold in range(FOLDS)]
+        )
+        # Each fold's model has its own estimate of an item's mean rate. That is the item model's job, so it is removed.
+        self._fold_means = np.array(
+            [self._log_mean(self._visit_contexts @ coefficients.T, axis=0) for coefficients in self._fold_coefficients]
+        )
+        self._trees: CrossFittedTrees | None = None
+        regression = self._fit_stack(sample, sample.weight * exposure[sample.row])
+        self.coefficients = regression.coefficients()
+        self._stacking_draws = regression.sample(draw_count, rng)
+
+    def _fit_stack(self, sample: Observations, exposure: Floats) -> Regression:
+        """Fit the stack without trees, then the trees to its residuals, and keep them if they predict held-out rows."""
+        data, rows = self._data, sample.row
+        item = data.item[rows]
+        held_out = self._predictions(rows, item, sample.fold)
+        terms = {"linear": Term.of_values(held_out.linear, STACKING_SD, prior_mean=1.0)}
+        if data.position_count > 1:
+            terms["position"] = Term.of_levels(data.position[rows], data.position_count, 1.0)
+        if self._policy.odds:
+            terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
+        cluster = np.arange(len(rows)) if data.unit is None else group_rows(data.unit[rows])
+        without_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
+
+        features, is_categorical = self._tree_features(rows, item, held_out)
+        expected = np.maximum(without_trees.fitted, 1e-12)
+        trees = CrossFittedTrees(
+            "poisson", features, is_categorical, sample.reward / expected, expected, sample.fold, _L2_PENALTY
+        )
+        terms["trees"] = Term.of_values(trees.score(features, sample.fold), 1.0)
+        with_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
+        if with_trees.z_score("trees") < TREES_Z:
+            return without_trees
+        self._trees = trees
+        return with_trees
+
+    # Cross-fitted means
+
+    def predict(self, rows: Ints, items: Ints) -> Floats:
+        """Return the multiplier of each (row, item) pair, from learners that did not see the row."""
+        predictions = self._predictions_once_each(rows, items)
+        return _stack(self.coefficients, predictions.linear, predictions) / self._held_out_means[items]
+
+    def greedy_rows(self, slate: int) -> Ints:
+        """Return the sampled rows whose own item is among the `slate` best, by the linear fit without their fold."""
+        rows = np.unique(self._stacked_rows[: _MOST_RANKED_PAIRS // self._data.item_count])
+        parts = (part for part in np.array_split(rows, 20) if len(part))
+        is_best = [self._best_items(part, slate, True)[np.arange(len(part)), self._data.item[part]] for part in parts]
+        return rows[np.concatenate(is_best)]
+
+    def greedy_table(self, slate: int, is_cross_fitted: bool) -> Flags:
+        """Return whether each item is among the `slate` best for each visit in `rows`, with shape (visits, items)."""
+        return self._best_items(self.rows, slate, is_cross_fitted)
+
+    def linear_value(self, is_picked: Flags) -> float:
+        """Return the linear model's posterior mean reward of the picks that a (visits, items) table flags."""
+        visit, item = np.nonzero(is_picked)
+        scores = [np.einsum("ij,ij->i", self._visit_contexts[visit], drawn[item]) for drawn in self._coefficient_draws]
+        return float(np.exp(self._log_rates(np.array(scores))).mean(dtype=float))
+
+    def _best_items(self, rows: Ints, slate: int, is_cross_fitted: bool) -> Flags:
+        """Flag the `slate` eligible items with the highest linear scores for each row, in shape (rows, items)."""
+        data, contexts = self._data, dense(self._encode(rows), self._width).astype(np.float32)
+        scores = contexts @ self._mean_coefficients.T
+        if is_cross_fitted:
+            for fold, coefficients in enumerate(self._fold_coefficients):
+                scores[data.fold[rows] == fold] = contexts[data.fold[rows] == fold] @ coefficients.T
+        scores[:, ~self._policy.servable] = -np.inf
+        if data.eligibility:
+            scores[~data.eligibility.table(rows)] = -np.inf
+        lowest_best = np.partition(scores, -slate, axis=1)[:, -slate, None]
+        return (scores >= lowest_best) & np.isfinite(scores)
+
+    @cached_property
+    def _held_out_means(self) -> Floats:
+        return self._item_means(_stack(self.coefficients, self._table.linear, self._table))
+
+    # Posterior draws
+
+    def sample_table(self, draw: int) -> Floats:
+        """Return a posterior draw of the multipliers of the visits in `rows`, with shape (visits, items)."""
+        table = self._unscaled_table(draw)
+        table /= self._item_means(table)
+        return table
+
+    def logged_pairs(self, rows: Ints) -> LoggedPairs:
+        """Prepare these rows, with their own items, for `sample_multipliers`."""
+        item = self._data.item[rows]
+        contexts = self._encode(rows)
+        centring = self._centring(lambda coefficients: _sparse_scores(coefficients, contexts, item))
+        return LoggedPairs(item, contexts, centring, self._predictions_once_each(rows, item))
+
+    def sample_multipliers(self, draw: int, logged: LoggedPairs) -> Floats:
+        """Return a posterior draw of the multiplier of each `logged` row's own item."""
+        linear = self._log_rates(_sparse_scores(self._coefficient_draws[draw], logged.contexts, logged.item))
+        multipliers = _stack(self._stacking_draws[draw], linear + logged.centring, logged.predictions)
+        return multipliers / self._item_means(self._unscaled_table(draw))[logged.item]
+
+    def _unscaled_table(self, draw: int) -> Floats:
+        linear = self._log_rates(self._visit_contexts @ self._coefficient_draws[draw].T)
+        return _stack(self._stacking_draws[draw], linear + self._table_centring, self._table)
+
+    @cached_property
+    def _table_centring(self) -> Floats:
+        return self._centring(lambda coefficients: self._visit_contexts @ coefficients.T)
+
+    def _centring(self, scores_under: Callable[[Floats], Floats]) -> Floats:
+        """Return what to add to each draw's log rates, so that the rates average to those at the mean coefficients.
+
+        The stack was calibrated on rates at the mean coefficients. Without this, the draws' spread would flatten them.
+        """
+        total = sum(np.exp(self._log_rates(scores_under(coefficients))) for coefficients in self._coefficient_draws)
+        mean_rates = np.maximum(total / len(self._coefficient_draws), np.float32(1e-30))
+        return self._log_rates(scores_under(self._mean_coefficients)) - np.log(mean_rates)
+
+    # The table of visits by items
+
+    @cached_property
+    def eligible(self) -> Flags:
+        """Whether each visit in `rows` could be shown each item, with shape (visits, items)."""
+        if self._data.eligibility is None:
+            return np.ones((len(self.rows), self._data.item_count), bool)
+        return self._data.eligibility.table(self.rows)
+
+    @property
+    def unsupported(self) -> Flags:
+        """Whether the log lacks rows like each pair of a visit in `rows` and an item, with shape (visits, items)."""
+        return self._table.is_unsupported
+
+    @cached_property
+    def unsupported_share(self) -> Floats:
+        """For each item, the share of the visits that could be shown it for which it lacks overlap."""
+        return divide(self.unsupported.sum(axis=0), self.eligible.sum(axis=0))
+
+    @cached_property
+    def _table(self) -> Predictions:
+        """The predictions for the eligible pairs, with shape (visits, items). The other pairs have zeros."""
+        visit, item = np.nonzero(self.eligible)
+        predictions, tables = self._predictions_once_each(self.rows[visit], item), []
+        for field in fields(Predictions):
+            values = getattr(predictions, field.name)
+            tables.append(np.zeros(self.eligible.shape, values.dtype))
+            tables[-1][visit, item] = values
+        return Predictions(*tables)
+
+    def _item_means(self, table: Floats) -> Floats:
+        """Return each item's mean of a (visits, items) table, over the visits that could be shown it, if any."""
+        means = table.mean(axis=0)
+        if self._data.eligibility is not None:
+            means = divide((table * self.eligible).sum(axis=0), self.eligible.sum(axis=0), means)
+        return np.maximum(means, 1e-30).astype(table.dtype)
+
+    # The learners
+
+    def _predictions_once_each(self, rows: Ints, items: Ints) -> Predictions:
+        """Return the predictions for these pairs, evaluating the learners once for each distinct context and item."""
+        rows, items, pair = self._data.distinct_pairs(rows, items)
+        parts = [self._predictions(rows[part], items[part], self._data.fold[rows[part]]) for part in chunks(len(rows))]
+        columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Predictions))
+        return Predictions(*columns).take(pair)
+
+    def _predictions(self, rows: Ints, items: Ints, fold: Ints) -> Predictions:
+        """Return the predictions for these pairs, each from the learners that did not see its `fold`."""
+        _, first, visit = np.unique(rows.astype(np.int64) * FOLDS + fold, return_index=True, return_inverse=True)
+        contexts, others = self._encode(rows[first]), np.zeros(len(first), np.float32)
+        for number, (coefficients, means) in enumerate(zip(self._fold_coefficients, self._fold_means, strict=True)):
+            is_held_out = fold[first] == number
+            scores = dense(contexts[is_held_out], self._width).astype(np.float32) @ coefficients[self._other_items].T
+            others[is_held_out] = self._log_mean(scores, axis=1) - np.log(np.exp(means[self._other_items]).mean())
+        coefficients = self._fold_coefficients.reshape(-1, self._width)
+        scores = _sparse_scores(coefficients, contexts[visit], fold.astype(np.int64) * self._data.item_count + items)
+        linear = self._log_rates(scores) - self._fold_means[fold, items]
+
+        log_odds = self._policy.log_odds(rows, items).astype(np.float32)
+        is_unsupported = self._policy.is_unsupported(log_odds)
+        predictions = Predictions(linear, others[visit], 0 * linear, log_odds * ~is_unsupported, is_unsupported)
+        if self._trees is None:
+            return predictions
+        trees = self._trees.score(self._tree_features(rows, items, predictions)[0], fold)
+        return replace(predictions, trees=trees.astype(np.float32))
+
+    def _encode(self, rows: Ints) -> Floats:
+        return self._inputs.encode(self._data.source_row[rows] if self._inputs.attributes else 0 * rows)
+
+    def _log_rates(self, scores: Floats) -> Floats:
+        """Return the log of the mean reward at these linear scores, which for clicks are log odds."""
+        return np.minimum(scores, 0) if self._data.units.name else log_expit(scores)
+
+    def _log_mean(self, scores: Floats, axis: int) -> Floats:
+        """Return the log of the mean reward along an axis of linear scores."""
+        return np.log(np.exp(self._log_rates(scores)).mean(axis=axis) + np.float32(1e-30))
+
+    def _tree_features(self, rows: Ints, items: Ints, predictions: Predictions) -> tuple[Floats, list[bool]]:
+        """Return the trees' features with shape (pairs, features), and whether each feature is categorical."""
+        context, is_categorical = context_features(self._data, rows)
+        parts = [context, self._item_features[items], predictions.linear, predictions.others, predictions.log_odds]
+        if self._data.eligibility:
+            parts.append(self._data.eligibility.features(rows, items))
+        features = np.column_stack(parts).astype(np.float32, copy=False)
+        return features, [*is_categorical, True, *[False] * (features.shape[1] - len(is_categorical) - 1)]
+
+
+def _stack(coefficients: dict[str, Floats], linear: Floats, predictions: Predictions) -> Floats:
+    """Return the multipliers before each item's are scaled to average 1, with `linear` for `predictions.linear`."""
+    logs = float(coefficients["linear"][0]) * linear
+    if "trees" in coefficients:
+        logs += float(coefficients["trees"][0]) * predictions.trees
+    if "spline" in coefficients:
+        knots = np.array([-10.0, *SPLINE_KNOTS, 10.0])
+        spline = np.interp(predictions.log_odds, knots, _spline_basis(knots) @ coefficients["spline"])
+        logs += spline.astype(logs.dtype)
+    return np.exp(np.minimum(logs, 30))
+
+
+def _spline_basis(log_odds: Floats) -> Floats:
+    """Return the basis of a linear spline whose coefficients are its slopes between the knots. It is 0 at 0."""
+    lower, upper = np.append(-np.inf, SPLINE_KNOTS), np.append(SPLINE_KNOTS, np.inf)
+    return np.clip(log_odds[:, None], lower, upper) - np.clip(0, lower, upper)
+
+
+def _sparse_scores(coefficients: Floats, contexts: Floats, items: Ints) -> Floats:
+    """Return each encoded context times its item's row of `coefficients`."""
+    features, values = contexts[:, 1::2].astype(np.int32), contexts[:, 2::2]
+    return np.einsum("ij,ij->i", coefficients[items[:, None], features], values)

@@ -1,0 +1,173 @@
+"""What multiplies an item's rate, whichever item it is: its position, the time, fatigue, and a click above it.
+
+    multiplier = position[k] * level[time] * fatigue[earlier exposures] * (continuation if a higher slot was clicked)
+
+The last factor is the dependent click model (Guo, Liu and Wang, 2009). At 0 a page gets at most one click, as in the
+cascade model, and at 1 its items are independent.
+
+Where they compete, a better page loses more to its own clicks the more visitors differ in keenness. With a gamma
+frailty of variance v, the click rate falls as (probability of no click above) ** v; v = 0 is the cascade model, and
+v = 1 gives a page the click rate of a multinomial logit. A log cannot tell v from the positions' own effects, so v is
+drawn from a uniform prior.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Floats, Ints, first_rows, group_rows, renumber
+from ..logged.clock import BINS
+from ..logged.data import LoggedData
+from .poisson import Regression, Term, fit_poisson
+
+MOST_EXPOSURES = 10  # fatigue is taken to stop growing here
+FINDING_Z = 2.5  # fatigue and competition enter the model if they lower the rate by this many standard errors
+POSITION_SD = 1.0  # this and the next three are the priors' standard deviations, on the log scale
+TIME_SD = 1.0
+FATIGUE_SD = 0.5
+CONTINUATION_SD = 3.0
+MOST_FRAILTY = 1.0  # from the cascade model to the multinomial logit
+_DAY_PARTS = 8
+_MOST_FITTED_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the factors depend on, for each row of a log or for each cell of like rows."""
+
+    item: Ints
+    position: Ints
+    time_bin: Ints
+    day_part: Ints
+    exposures: Ints  # the user's earlier ones to the item, up to `MOST_EXPOSURES`
+    follows_click: Ints
+
+    @classmethod
+    def of(cls, data: LoggedData, is_adaptive: bool) -> Self:
+        """Return the conditions of each row. The time of day can only confound an adaptive log, so only that has it."""
+        day_part = np.zeros(len(data), np.int8)
+        if is_adaptive and data.time is not None and data.clock and data.clock.has_dates:
+            day_part = (data.time % 86_400 * _DAY_PARTS // 86_400).astype(np.int8)
+        exposures = np.minimum(data.earlier_exposures, MOST_EXPOSURES).astype(np.int8)
+        return cls(data.item, data.position, data.time_bin, day_part, exposures, data.follows_click.astype(np.int8))
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def grouped(self) -> tuple[Self, Ints]:
+        """Return the distinct conditions, and each row's index among them."""
+        cell = group_rows(*(getattr(self, field.name) for field in fields(self)))
+        return self.take(first_rows(cell)), cell
+
+
+@dataclass(frozen=True)
+class Factors:
+    """One value of every factor. They are scaled so that the multiplier averages 1 over the log's impressions."""
+
+    position: Floats
+    time: Floats  # by time bin
+    day_part: Floats
+    fatigue: Floats  # by the number of earlier exposures
+    continuation: float
+    frailty: float = 0.0
+
+    def level(self, conditions: Conditions) -> Floats:
+        """Return the part of the multiplier that depends on the time."""
+        return self.time[conditions.time_bin] * self.day_part[conditions.day_part]
+
+    def page_effect(self, conditions: Conditions) -> Floats:
+        """Return the part of the multiplier that depends on the position and on clicks above it."""
+        return self.position[conditions.position] * np.where(conditions.follows_click, self.continuation, 1.0)
+
+    def multiplier(self, conditions: Conditions) -> Floats:
+        return self.level(conditions) * self.page_effect(conditions) * self.fatigue[conditions.exposures]
+
+
+class FactorModel:
+    """The posterior of the factors, from one Poisson regression on cells of like rows."""
+
+    def __init__(
+        self,
+        cells: Conditions,
+        impressions: Floats,
+        reward: Floats,
+        exposure: Floats,
+        positions: int,
+        preference: Floats | None,
+    ) -> None:
+        """`impressions`, `reward` and `exposure` are the cells' totals, the last two as effective counts.
+
+        `preference` is the logging policy's standardised liking for each item. It is a covariate, so that the top
+        position is not credited with the appeal of the items that the policy put there.
+        """
+        self._cells, self._impressions, self._positions = cells, impressions, positions
+        # The factors are few, so a sample of whole items determines them well.
+        kept = np.flatnonzero(cells.item % (len(reward) // _MOST_FITTED_CELLS + 1) == cells.item.min())
+        kept = kept if len(kept) > _MOST_FITTED_CELLS // 10 else np.arange(len(reward))
+        sample = cells.take(kept)
+        terms = _terms(sample, positions, preference)
+        item = renumber(sample.item)[1]
+        regression = fit_poisson(terms, reward[kept], exposure[kept], item)
+
+        repeats = sample.exposures > 0
+        mean_repeat = np.array([1.0, np.average(sample.exposures, weights=impressions[kept] * repeats + 1e-12)])
+        self.has_fatigue = "fatigue" in terms and regression.z_score("fatigue", mean_repeat) < -FINDING_Z
+        self.has_competition = "continuation" in terms and regression.z_score("continuation") < -FINDING_Z
+        absent = {"fatigue": not self.has_fatigue, "continuation": not self.has_competition}
+        needed = {name: term for name, term in terms.items() if not absent.get(name)}
+        if len(needed) < len(terms):
+            regression = fit_poisson(needed, reward[kept], exposure[kept], item)
+        self._regression: Regression = regression
+        self.mean = self._factors(regression.coefficients())
+
+    def sample(self, count: int, rng: np.random.Generator) -> list[Factors]:
+        """Return `count` posterior draws of the factors."""
+        draws = map(self._factors, self._regression.sample(count, rng))
+        frailties = MOST_FRAILTY * (rng.permutation(count) + 0.5) / count
+        return [
+            replace(draw, frailty=frailty * (1 - draw.continuation))
+            for draw, frailty in zip(draws, frailties, strict=True)
+        ]
+
+    @property
+    def position_error(self) -> float:
+        """The largest posterior standard deviation of a position's log factor, relative to the mean of them all."""
+        if "position" not in self._regression.slices:
+            return 0.0
+        part = self._regression.slices["position"]
+        centring = np.eye(self._positions) - 1 / self._positions
+        return float(np.sqrt(np.diag(centring @ self._regression.covariance[part, part] @ centring).max()))
+
+    def _factors(self, coefficients: dict[str, Floats]) -> Factors:
+        first_repeat, each_repeat = coefficients.get("fatigue", np.zeros(2))
+        exposures = np.arange(MOST_EXPOSURES + 1)
+        raw = Factors(
+            position=np.exp(coefficients.get("position", np.zeros(self._positions))),
+            time=np.exp(coefficients.get("time", np.zeros(BINS))),
+            day_part=np.exp(coefficients.get("day_part", np.zeros(_DAY_PARTS))),
+            fatigue=np.exp(np.minimum(first_repeat * (exposures > 0) + each_repeat * exposures, 0)),
+            continuation=min(float(np.exp(coefficients.get("continuation", np.zeros(1))[0])), 1.0),
+        )
+        timeless = self._impressions * raw.page_effect(self._cells) * raw.fatigue[self._cells.exposures]
+        mean_level = timeless @ raw.level(self._cells) / timeless.sum()
+        position = raw.position * self._impressions.sum() / timeless.sum()
+        return Factors(position, raw.time / mean_level, raw.day_part, raw.fatigue, raw.continuation)
+
+
+def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict[str, Term]:
+    """Return the regression's terms for those conditions that vary between the cells."""
+    terms = {}
+    if preference is not None:
+        terms["preference"] = Term.of_values(preference[cells.item], 1.0)
+    if positions > 1:
+        terms["position"] = Term.of_levels(cells.position, positions, POSITION_SD)
+    if cells.time_bin.any():
+        terms["time"] = Term.of_levels(cells.time_bin, BINS, TIME_SD, learns_sd=True)
+    if cells.day_part.any():
+        terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)
+    if cells.exposures.any():
+        terms["fatigue"] = Term.of_values(np.column_stack([cells.exposures > 0, cells.exposures]), FATIGUE_SD)
+    if cells.follows_click.any():
+        terms["continuation"] = Term.of_values(cells.follows_click, CONTINUATION_SD)
+    return terms

@@ -1,0 +1,69 @@
+"""The posterior of each item's rate, for the average visit under the log's average conditions.
+
+    rate[a] = tilt[a] * u[a],    ln tilt[a] = covariates[a] . gamma,    u[a] ~ prior
+
+The covariates let like items share strength: their category, their other features, and how much the logging policy
+liked them beforehand. An adaptive logging policy does not bias this posterior, since it chose by rewards that the
+posterior conditions on.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from . import gamma
+from .change_points import Periods
+from .poisson import Term, fit_poisson
+from .priors import Grid, Likelihoods, draw_rates, sample_priors
+
+FEWEST_ITEMS_FOR_COVARIATES = 5
+
+
+class ItemModel:
+    def __init__(
+        self, exposure: Floats, rewards: Floats, periods: Periods, terms: Mapping[str, Term], rng: np.random.Generator
+    ) -> None:
+        """`exposure` and `rewards` are effective counts with shape (periods, items). `terms` have a row by item."""
+        self._rewards, self._periods = rewards, periods
+        total_exposure, total_rewards = exposure.sum(axis=0), rewards.sum(axis=0)
+        self._terms = terms if np.count_nonzero(total_exposure) >= FEWEST_ITEMS_FOR_COVARIATES else {}
+        self._regression = fit_poisson(self._terms, total_rewards, total_exposure, np.arange(len(total_exposure)))
+        self.tilt = self._unscaled_tilt(self._regression.coefficients())
+        self.tilt /= np.average(self.tilt, weights=total_exposure + 1e-12)
+
+        _, spell_exposure, spell_rewards = self._spells(exposure * self.tilt, rng)
+        self.gamma_prior = gamma.fit(spell_exposure, spell_rewards)
+        self._grid = Grid(self.gamma_prior.mean)
+        self._priors = sample_priors(self._grid, Likelihoods(self._grid, spell_exposure, spell_rewards), rng)
+        expected = self.gamma_prior.mean * self.tilt * total_exposure
+        self._information = expected / (self.gamma_prior.shape + expected) + 1e-12  # each item's, about the mean rate
+
+    def sample(self, number: int, exposure: Floats, rng: np.random.Generator) -> Floats:
+        """Return posterior draw `number` of the rates, with shape (periods, items), given that draw's `exposure`."""
+        tilt = self._unscaled_tilt(self._regression.sample(1, rng)[0])
+        tilt /= np.average(tilt / self.tilt, weights=self._information)  # the prior's draw has the mean's uncertainty
+        spell, spell_exposure, spell_rewards = self._spells(exposure * tilt, rng)
+        prior = self._priors[number % len(self._priors)]
+        rates = draw_rates(self._grid, prior, np.maximum(spell_exposure, spell_rewards), spell_rewards, rng)
+        return rates[spell] * tilt
+
+    def _unscaled_tilt(self, coefficients: Mapping[str, Floats]) -> Floats:
+        log_tilt = np.zeros(self._rewards.shape[1])
+        for name, term in self._terms.items():
+            log_tilt += term.columns @ coefficients[name]
+        return np.exp(log_tilt)
+
+    def _spells(self, exposure: Floats, rng: np.random.Generator) -> tuple[Ints, Floats, Floats]:
+        """Draw which items changed at each change point. A spell is a run of periods in which an item keeps its rate.
+
+        Return the spell of each (period, item), and each spell's exposure and rewards.
+        """
+        counts = np.array([exposure, self._rewards])
+        spells, since_change = [np.arange(exposure.shape[1])], counts[:, 0]
+        for period, change in enumerate(self._periods.changes, 1):
+            has_changed = rng.random(exposure.shape[1]) < change.probabilities(since_change, counts[:, period])
+            spells.append(np.where(has_changed, spells[-1].max() + np.cumsum(has_changed), spells[-1]))
+            since_change = since_change * ~has_changed + counts[:, period]
+        spell = np.array(spells)
+        return spell, np.bincount(spell.ravel(), exposure.ravel()), np.bincount(spell.ravel(), self._rewards.ravel())

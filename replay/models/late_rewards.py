@@ -1,0 +1,65 @@
+"""Rewards that had not yet come when the log was exported (Chapelle, 2014).
+
+With exponential delays, the share of an impression's rewards that the log has is
+
+    maturity = 1 - exp(-(end of the log - time) / mean delay)
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax, xlogy
+
+from ..arrays import Floats, divide
+from ..logged.data import LoggedData
+
+LEAST_GAIN = 9.0  # in log likelihood, over a log with no missing rewards
+_DELAYS = np.geomspace(0.002, 0.4, 60)  # as shares of the log's duration
+_STRETCHES = 200
+
+
+@dataclass(frozen=True)
+class LateRewards:
+    mean_delay: float  # in the units of the log's times
+    maturity: Floats  # by row
+    observed_share: float  # the mean maturity
+    level_error: float  # the standard deviation of its logarithm
+
+
+def find_late_rewards(data: LoggedData, weight: Floats | None) -> LateRewards | None:
+    """Return the fitted delay if rewards fade toward the log's end as delays would make them, and else None.
+
+    The curve must fit better than a sudden fall does, so that a quiet last day or weekend is not taken for a delay.
+    """
+    clock = data.clock
+    if clock is None or data.time is None or len(clock) < 4 or not data.reward_events:
+        return None
+    end = clock.last_time + np.median(np.diff(clock.times)) / 2  # the last time stands for a span too
+    stretch_of_tick = np.unique((clock.bounds[:-1] * _STRETCHES).astype(int), return_inverse=True)[1]
+    stretch, ones = stretch_of_tick[clock.tick], np.ones(len(data))
+    age = end - data.total_by(stretch, data.time) / data.total_by(stretch, ones)
+
+    # Each stretch is expected to earn what its items do overall. Rewards are scaled to vary as counts do.
+    weight = ones if weight is None else weight
+    item_rate = divide(data.total_by_item(weight * data.reward), data.total_by_item(weight))
+    scale = data.total(weight * data.reward) / data.total((weight * data.reward) ** 2)
+    observed = data.total_by(stretch, weight * data.reward) * scale
+    expected = data.total_by(stretch, weight * item_rate[data.item]) * scale
+
+    def gain(rewards: Floats, exposure: Floats) -> Floats:
+        return xlogy(rewards, divide(rewards, exposure, 1.0))
+
+    delays = _DELAYS * (end - clock.times[0])
+    curves = -np.expm1(-age / delays[:, None])
+    curve_gains = np.log(curves) @ observed + gain(observed.sum(), curves @ expected)
+    early_rewards, early_exposure = observed.cumsum()[:-1], expected.cumsum()[:-1]
+    step_gains = gain(early_rewards, early_exposure)
+    step_gains += gain(np.maximum(observed.sum() - early_rewards, 0), expected.sum() - early_exposure)
+    if curve_gains.max() < max(LEAST_GAIN, step_gains.max(initial=0)):
+        return None
+
+    best, posterior = curve_gains.argmax(), softmax(curve_gains)
+    log_shares = np.log(curves @ expected / expected.sum())
+    level_error = np.sqrt(posterior @ (log_shares - posterior @ log_shares) ** 2)
+    maturity = -np.expm1(-(end - data.time) / delays[best])
+    return LateRewards(delays[best], maturity, data.total(maturity) / data.impressions, float(level_error))

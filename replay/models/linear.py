@@ -1,0 +1,218 @@
+"""The `contextual` policy's Bayesian bilinear model, fitted to a log by expectation propagation.
+
+    log odds(x, a) = x . coefficients[a],    coefficients[a] = weights @ item features[a] + noise
+
+It is what a contextual export starts with, and one of the learners of the reward model.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bandits import Contextual
+from bandits.contextual import calls
+from bandits.contextual.beliefs import expected_rates
+from bandits.contextual.learner import ContextualLearner
+from bandits.contextual.model import Model
+from bandits.contextual.refit import USUAL_SCORE
+
+from ..arrays import Floats, Ints, divide, first_rows, group_rows
+from ..logged.clock import BINS
+from ..logged.data import FOLDS, LoggedData
+from ..schema.features import Inputs, dense
+
+MOST_ROWS = 2_000_000  # of a longer log, a random sample is fitted
+CHANGE_THRESHOLD = 2.0  # the largest value of a Brownian bridge passes it once in 1,500
+LEAST_CHANGE = 0.25  # as a share of the context's effect
+_FIRST_ROWS = 300
+_GROWTH = 3
+_WATCHED_ROWS = 30_000
+_LIKELIHOOD_SLACK = 5.0  # by which one sweep may lower an item's log likelihood
+_MOST_SWEEPS = 8
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Rows of a log in random order, as the learners of the reward model take them."""
+
+    row: Ints  # in the log
+    weight: Floats  # the impressions that it counts for
+    reward: Floats  # their total
+    fold: Ints
+
+    @classmethod
+    def of(cls, data: LoggedData, weight: Floats | None, first_bin: int = 0) -> Self:
+        """Return the rows from time bin `first_bin` on. Summed rows are pooled, and dealt to the folds at random."""
+        weight = np.ones(len(data)) if weight is None else weight
+        rows = data.shuffled[data.time_bin[data.shuffled] >= first_bin]
+        if not data.is_summed:
+            rows = rows[:MOST_ROWS]
+            return cls(rows, weight[rows], weight[rows] * data.reward[rows], data.fold[rows])
+        rng = np.random.default_rng(0)
+        keys = [data.item, data.position, data.time_bin, *(column.codes for column in data.context)]
+        cell = group_rows(*(key[rows] for key in keys))
+        weights = rng.multinomial(data.count[rows], np.full(FOLDS, 1 / FOLDS)) * weight[rows, None]
+        part = (cell[:, None].astype(np.int64) * FOLDS + np.arange(FOLDS)).ravel()
+        totals = np.bincount(part, weights.ravel())
+        rewards = np.bincount(part, (weights * data.reward[rows, None]).ravel())
+        kept = rng.permutation(np.flatnonzero(totals))
+        return cls(rows[first_rows(cell)][kept // FOLDS], totals[kept], rewards[kept], kept % FOLDS)
+
+    def take(self, chosen: Ints | slice) -> Self:
+        return type(self)(self.row[chosen], self.weight[chosen], self.reward[chosen], self.fold[chosen])
+
+
+class LinearFit:
+    """The model fitted to all the observations, inside a learner that could be served."""
+
+    def __init__(
+        self,
+        data: LoggedData,
+        inputs: Inputs,
+        labels: Ints | None,
+        observations: Observations,
+        position_rank: Ints,
+        log_level: Floats,
+    ) -> None:
+        """`position_rank` is each position's place on a page, and `log_level` each row's known offset for its time."""
+        self.observations, self._data = observations, data
+        rows = observations.row
+        self._contexts = inputs.encode(data.source_row[rows] if inputs.attributes else np.zeros(1, int))
+        context_of = np.arange(len(rows)) % len(self._contexts)
+        self._impressions = np.column_stack([context_of, data.item[rows], position_rank[data.position[rows]]])
+        self._impressions = self._impressions.astype(np.int32)
+        self._outcomes = np.column_stack([observations.weight, observations.reward, log_level[rows]])
+        scale = data.units.scale if data.units.name else None
+        self.learner: ContextualLearner = inputs.learner(Contextual(), labels, data.position_count, scale)
+        self._blank = self.learner.model.copy()
+        self.learner.use(self._fit(slice(None)))
+
+    @property
+    def coefficients(self) -> Floats:
+        """The posterior mean coefficients, with shape (items, features)."""
+        return self.learner.model.arrays["means"][:, : self._data.item_count].T.copy()
+
+    def coefficients_from(self, chosen: Ints) -> Floats:
+        """Return the posterior mean coefficients, with shape (items, features), given these observations alone."""
+        return self._fit(chosen).arrays["means"][:, : self._data.item_count].T.copy()
+
+    def _fit(self, chosen: slice | Ints) -> Model:
+        """Rows join a few at a time, since a row's Gaussian factor is only good near the score that it was made at."""
+        model = self._blank.copy()
+        model.meet(self._contexts)
+        impressions, outcomes = self._impressions[chosen], self._outcomes[chosen]
+        factors, joined = np.zeros((len(impressions), 2)), 0
+        for count in _sweep_sizes(len(impressions)):
+            watched = impressions[: min(count, _WATCHED_ROWS)]
+            for _ in range(_MOST_SWEEPS):
+                means_before = model.arrays["means"].copy()
+                scores_before = model.scores(watched)[:, 0]
+                calls.propagate(model.address, impressions[:count], outcomes[:count], factors, joined)
+                model.refit(3)
+                joined = count
+                damping = _damping(model, watched, outcomes[: len(watched)], scores_before)
+                if damping.min() == 1:
+                    break
+                model.arrays["means"][:] = means_before + damping * (model.arrays["means"] - means_before)
+        return model
+
+    @cached_property
+    def _precisions(self) -> tuple[Ints, Floats, Floats]:
+        """The items that have rows, the precision that those give their coefficients, and its Cholesky factor."""
+        packed, width = self.learner.model.arrays["precisions"], len(self.learner.model.scheme.features)
+        shown = np.flatnonzero(packed[:, 0] > 0)
+        lower, upper = np.tril_indices(width)
+        precisions = np.zeros((len(shown), width, width))
+        precisions[:, lower, upper] = precisions[:, upper, lower] = packed[shown]
+        ridge = 1e-9 * (1 + precisions[:, :1, :1]) * np.eye(width)
+        return shown, precisions, np.linalg.cholesky(precisions + ridge)
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        """Return a posterior draw of the coefficients, with shape (items, features).
+
+        By Matheron's rule: draw a truth from the prior and data from that truth, fit the model to those data, and add
+        its error to the real posterior mean.
+        """
+        fitted, items = self.learner.model, self._data.item_count
+        model = fitted.copy()
+        arrays, variances = model.arrays, fitted.arrays["priors"]
+        weights = np.sqrt(variances[:, :-1]) * rng.standard_normal(arrays["weights"].shape)
+        weights[0, 0] += USUAL_SCORE
+        truth = dense(arrays["item_features"][:items], weights.shape[1]) @ weights.T
+        truth += np.sqrt(variances[:, -1]) * rng.standard_normal(truth.shape)
+        truth[:, 0] -= truth @ arrays["centre"]
+
+        shown, precisions, roots = self._precisions
+        noise = roots @ rng.standard_normal((len(shown), len(variances), 1))
+        arrays["shifts"][shown] = (precisions @ truth[shown, :, None] + noise)[..., 0]
+        arrays["weights"][:] = weights
+        for _ in range(2):
+            arrays["priors"][:] = variances
+            model.refit()
+        return ((fitted.arrays["means"] - arrays["means"])[:, :items].T + truth).astype(np.float32)
+
+    def change_point(self) -> int | None:
+        """Return the time bin at which the context's effect changed, or None if it held still.
+
+        If it did, the rewards follow the model's personal part as closely early as late. This is a CUSUM test of the
+        score for that part's slope (Hjort and Koning, 2002).
+        """
+        model, impressions = self.learner.model, self._impressions
+        time_bin = self._data.time_bin[self.observations.row]
+        if self._data.is_summed or len(self._contexts) < 25 * BINS or not np.ptp(time_bin):
+            return None
+        weight, reward, log_level = self._outcomes.T
+        scores = model.scores(impressions)
+        expected = weight * expected_rates(scores[:, 0] + log_level, scores[:, 1], bool(model.core["amounts"]))
+        item, top_score = impressions[:, 1], model.scores(impressions * [1, 1, 0])[:, 0]
+        personal = top_score - divide(np.bincount(item, expected * top_score), np.bincount(item, expected))[item]
+
+        information = np.bincount(time_bin, personal**2 * expected * weight)
+        bins = np.flatnonzero(information > 0)
+        if len(bins) < 3:
+            return None
+        information, score = information[bins], np.bincount(time_bin, personal * (reward - expected))[bins]
+        share = information.cumsum()[:-1] / information.sum()
+        bridge = score.cumsum()[:-1] - share * score.sum()
+        # Returning users and amounts vary more than clicks do, which the differences between neighbouring bins show.
+        steps = np.square(np.diff(score / information)) / (1 / information[1:] + 1 / information[:-1])
+        dispersion = max(np.median(steps) / 0.455, 1.0)  # the median of a chi-squared variable
+        cut = int(np.argmax(np.abs(bridge) / np.sqrt(share * (1 - share) + 1e-12)))
+        is_significant = np.abs(bridge).max() > CHANGE_THRESHOLD * np.sqrt(dispersion * information.sum())
+        is_large = abs(bridge[cut]) > LEAST_CHANGE * information.sum() * share[cut] * (1 - share[cut])
+        return int(bins[cut + 1]) if is_significant and is_large else None
+
+
+def _damping(model: Model, impressions: Ints, outcomes: Floats, scores_before: Floats) -> Floats:
+    """Return for each item the share of a sweep's step that leaves its rows about as likely as they were.
+
+    Rows that all earn more than expected overshoot together, and the next sweep would swing further back.
+    """
+    item = impressions[:, 1]
+    weight, reward, log_level = outcomes.T
+    damping = np.ones(model.arrays["means"].shape[1])
+    step = model.scores(impressions)[:, 0] - scores_before
+
+    def log_likelihoods(scores: Floats) -> Floats:
+        normaliser = np.exp(np.minimum(scores, 30)) if model.core["amounts"] else np.logaddexp(0, scores)
+        return np.bincount(item, reward * scores - weight * normaliser, len(damping))
+
+    least = log_likelihoods(scores_before + log_level) - _LIKELIHOOD_SLACK
+    for _ in range(10):
+        is_worse = log_likelihoods(scores_before + log_level + damping[item] * step) < least
+        if not is_worse.any():
+            break
+        damping[is_worse] /= 2
+    return damping
+
+
+def _sweep_sizes(rows: int) -> Iterator[int]:
+    """Yield the number of rows in each sweep: a growing part, and then all of them two or three times."""
+    count = _FIRST_ROWS
+    while count < rows / 1.5:
+        yield count
+        count *= _GROWTH
+    yield from [rows] * (2 if rows > 200_000 else 3)

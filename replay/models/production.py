@@ -1,0 +1,131 @@
+"""What the system that made the log earns: the baseline of every lift."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..arrays import Flags, Floats, divide, group_rows
+from ..logged.clock import BINS
+from ..logged.data import LoggedData
+from .analysis import LogAnalysis
+from .factors import MOST_EXPOSURES
+from .reward_model import RewardModel
+
+RECENT_SHARE = 0.25  # of a log that changed, which stands for today
+
+
+class Part(Enum):
+    """Which rows of a log stand for what runs today."""
+
+    WHOLE = auto()
+    RECENT = auto()
+    CONTROL = auto()
+
+
+@dataclass(frozen=True)
+class Production:
+    part: Part
+    values: Floats  # by posterior draw: the mean reward of its impressions over the forecast's rounds
+
+    @classmethod
+    def of(cls, log: LogAnalysis, rounds: int, is_forecast: bool) -> Self:
+        """Evaluate production for the `rounds` after the log if `is_forecast`, and else over the log's own time."""
+        part, rows = _rows_of_today(log, is_forecast)
+        model = log.model
+        # A model of weighted rows is of the average user, and not of those whom production picked each item for.
+        values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
+        if model.counts.factors.has_fatigue:
+            values = values * _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
+        # The forecast is for these rounds' own visitors, whose tastes may happen to suit either side's picks.
+        horizon_error = np.sqrt(2 * _taste_variance(model) / (rounds * log.traffic.slate))
+        values = values * _error_factors(horizon_error, model.draw_count, seed=1)
+        return cls(part, values * log.data.units.scale)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+
+def _rows_of_today(log: LogAnalysis, is_forecast: bool) -> tuple[Part, Flags]:
+    data, timeline = log.data, log.policy.timeline
+    if data.experiment and not data.experiment.is_treated.all():
+        return Part.CONTROL, ~data.experiment.is_treated
+    if is_forecast and data.clock is None and timeline.is_adaptive:
+        # The file may have its newest rows first, but a policy that learns is better at its later end.
+        share = np.arange(len(data)) / len(data)
+        ends = share >= 1 - RECENT_SHARE, share < RECENT_SHARE
+        return Part.RECENT, max(ends, key=lambda rows: data.reward[rows].mean())
+    if is_forecast and data.clock is not None and not timeline.has_turnover:
+        periods = log.model.counts.periods
+        if timeline.is_adaptive or periods.stable_since:
+            first_bin = max(int((1 - RECENT_SHARE) * BINS), periods.stable_since)
+            return Part.RECENT, data.time_bin >= min(first_bin, data.time_bin.max())
+    return Part.WHOLE, np.ones(len(data), bool)
+
+
+def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
+    """Return the weighted mean reward of an impression, and its variance with users or pages as the units."""
+    total_weight = data.total(weight)
+    mean = data.total(weight * data.reward) / total_weight
+    # A page has each position once, so differences between positions are no part of the noise.
+    position_means = divide(data.total_by(data.position, weight * data.reward), data.total_by(data.position, weight))
+    residual = weight * (data.reward - position_means[data.position]) / total_weight
+    if data.unit is None:
+        return mean, data.total(residual**2)
+    return mean, float(np.square(data.total_by(data.unit, residual)).sum())
+
+
+def _measured_values(model: RewardModel, rows: Flags, part: Part) -> Floats:
+    """Return the rows' own mean reward at the log's average level, with its sampling error spread over the draws."""
+    data = model.data
+    mean, variance = mean_and_variance(data, 1.0 * rows)
+    level = model.maturity if part is Part.WHOLE else model.maturity * model.counts.factors.mean.level(model.conditions)
+    errors = _error_factors(float(divide(np.sqrt(variance), mean)), model.draw_count, seed=0)
+    return mean * data.total(rows) / data.total(rows * level) * errors
+
+
+def _error_factors(relative_error: float, count: int, seed: int) -> Floats:
+    """Return `count` log-normal factors in random order. They average 1, and their logs have this deviation."""
+    quantiles = ndtri((np.arange(count) + 0.5) / count)
+    factors = np.exp(relative_error * np.random.default_rng(seed).permutation(quantiles))
+    return factors / factors.mean()
+
+
+def _taste_variance(model: RewardModel) -> float:
+    """Return the relative variance between users of one item's rate, from users who were shown an item repeatedly.
+
+    Over all pairs of such impressions, with rewards r and modelled means m, it is sum(r r') / sum(m m') - 1.
+    """
+    data = model.data
+    if data.user is None or not data.earlier_exposures.any():
+        return 0.0
+    pair, is_known = group_rows(data.user + 1, data.item), data.user >= 0
+    exposure = model.counts.row_exposure * model.counts.factors.mean.multiplier(model.conditions)
+    modelled = exposure * divide(data.total_by_item(data.reward), data.total_by_item(exposure))[data.item]
+    observed, expected = (
+        np.square(np.bincount(pair, values * is_known)).sum() - np.square(values * is_known, dtype=float).sum()
+        for values in (data.reward, modelled)
+    )
+    return max(float(observed / (expected + 1)) - 1, 0.0)
+
+
+def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> Floats:
+    """Return for each draw what further exposure will multiply production's reward by, if it goes on as in these rows.
+
+    As in the simulation, a page meets all its user's other logged pages, and those of them that were replayed before
+    it. Over the forecast, `replayed_share` of the log's pages come again.
+    """
+    data, rng = model.data, np.random.default_rng(0)
+    assert data.user is not None
+    pair = group_rows(data.user + 1, data.item)
+    others = ((np.bincount(pair)[pair] - 1) * (data.user >= 0))[rows]
+    future = np.minimum(others + rng.binomial(others, rng.random(len(others)) * min(replayed_share, 1)), MOST_EXPOSURES)
+    factors = model.counts.factors.mean
+    worth = (model.sample(0).rates.mean(axis=0)[data.item] * factors.page_effect(model.conditions))[rows]
+    logged_mix = np.bincount(model.conditions.exposures[rows], worth, MOST_EXPOSURES + 1)
+    future_mix = np.bincount(future, worth, MOST_EXPOSURES + 1)
+    fatigue = np.array([model.sample(number).factors.fatigue for number in range(model.draw_count)])
+    return (fatigue @ future_mix) / (fatigue @ logged_mix)

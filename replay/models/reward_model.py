@@ -1,0 +1,279 @@
+"""The one reward model of a log. For item a in position k of a visit with context x, at time t,
+
+    E[reward] = rate[period of t, a] * context(x, a) * factors(k, t, earlier exposures, click above) * maturity(t)
+
+`RewardModel.fit` fits it, `predict` gives cross-fitted means, and `sample` gives the posterior draws in which every
+policy of a run is simulated. docs/model.md has the whole model in one place.
+"""
+
+import threading
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Floats, Ints, divide
+from ..identify.logging_policy import LoggingPolicy
+from ..schema.features import Inputs
+from .context import ContextModel
+from .counts import Counts, standardised_log
+from .factors import Conditions, Factors
+from .items import ItemModel
+from .late_rewards import find_late_rewards
+from .linear import LinearFit, Observations
+from .poisson import Term
+
+COVARIATE_SD = 1.0  # the largest prior standard deviation of an item covariate's coefficients
+MOST_VISITS = 20_000
+# The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
+# their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.
+LARGEST_CONTEXT_WEIGHT = 3.0
+_MOST_CHANGES_OF_CONTEXT = 3
+_MOST_REWEIGHTED_ROWS = 40_000
+_fitting_context = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One posterior draw. Its table of context multipliers comes from `RewardModel.context`, under the same number."""
+
+    rates: Floats  # shape (periods, items), for the average visit under the log's average conditions
+    factors: Factors
+    exposure_ratio: Floats  # by item: this draw's mean context multiplier on its logged rows, over the cross-fitted one
+    unsupported_reward: Floats | None  # by item: the share of its reward that comes from visits without overlap
+
+
+class RewardModel:
+    """The posterior of the rewards, given a log and the model of its logging policy."""
+
+    def __init__(self, policy: LoggingPolicy, inputs: Inputs, draw_count: int, seed: list[int]) -> None:
+        self.policy, self.inputs, self.draw_count, self._seed = policy, inputs, draw_count, seed
+        self.data = data = policy.data
+        self.conditions = Conditions.of(data, policy.timeline.is_adaptive)
+        self.late_rewards = find_late_rewards(data, policy.weights)
+        self.maturity = np.ones(len(data)) if self.late_rewards is None else self.late_rewards.maturity
+        self.counts = Counts(policy, self.conditions, self.maturity)
+        self.context_since = 0  # the time bin since which the context's effect has held still
+        self._linear_fit: LinearFit | None = None
+        self._context: ContextModel | None = None
+        self._item_terms: dict[str, Term] = {}
+
+    @classmethod
+    def fit(
+        cls,
+        policy: LoggingPolicy,
+        inputs: Inputs,
+        draw_count: int,
+        seed: list[int],
+        target_shares: Floats | None = None,
+    ) -> Self:
+        """Fit the model. `inputs` encodes the log's context and the items' features.
+
+        `target_shares` are each item's share of a target policy's picks, if that policy was made from other data. It
+        may know which items are good, so they are a covariate of the items' rates.
+        """
+        model = cls(policy, inputs, draw_count, seed)
+        data = model.data
+        if policy.odds:  # the context confounds the items' rates, so it is adjusted for
+            model.counts = Counts(policy, model.conditions, model.maturity * model.logged_multipliers)
+        covariates = {"preference": model.counts.preference}
+        if target_shares is not None:
+            covariates["target"] = standardised_log(target_shares + 1e-3 * target_shares.max(), data.shown > 0)
+        model._item_terms = {
+            name: Term.of_values(values, COVARIATE_SD, learns_sd=True)
+            for name, values in covariates.items()
+            if values is not None
+        }
+        features, groups = inputs.item_matrix
+        for group in np.unique(groups):
+            model._item_terms[f"feature {group}"] = Term(features[:, groups == group], COVARIATE_SD, learns_sd=True)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_linear_fit": None}  # it holds compiled code, and is fitted again where it is needed
+
+    # The context
+
+    @cached_property
+    def visits(self) -> Ints:
+        """One row of each of a random sample of the log's pages, in random order."""
+        data = self.data
+        if data.is_summed:
+            shares = data.count[data.shuffled] / data.impressions
+            return np.random.default_rng(0).choice(data.shuffled, MOST_VISITS, p=shares)
+        if data.page is None:
+            return data.shuffled[:MOST_VISITS]
+        rows = data.shuffled[~pd.Index(data.page[data.shuffled]).duplicated()]
+        return np.random.default_rng(0).permutation(rows)[:MOST_VISITS]
+
+    @property
+    def context(self) -> ContextModel | None:
+        """The model of the context's effect, or None if the log has no context. It is fitted on first use."""
+        with _fitting_context:
+            if self._context is None and (self.data.context or self.policy.odds):
+                without_position = replace(self.counts.factors.mean, position=np.ones(self.data.position_count))
+                exposure = self.maturity * without_position.multiplier(self.conditions)
+                rng = np.random.default_rng([*self._seed, 1])
+                self._context = ContextModel(
+                    self.policy, self.inputs, self.linear_fit, exposure, self.visits, self.draw_count, rng
+                )
+            return self._context
+
+    @property
+    def linear_fit(self) -> LinearFit:
+        """The contextual policy's model of the rows since the context's effect last changed."""
+        with _fitting_context:
+            if self._linear_fit is None:
+                fit = self.fit_linear(self.inputs, None, self.context_since)
+                for _ in range(_MOST_CHANGES_OF_CONTEXT):
+                    if (since := fit.change_point()) is None:
+                        break
+                    self.context_since = since
+                    fit = self.fit_linear(self.inputs, None, since)
+                self._linear_fit = fit
+            return self._linear_fit
+
+    def fit_linear(self, inputs: Inputs, labels: Ints | None, first_bin: int) -> LinearFit:
+        """Fit the contextual policy's model, with these columns and clusters, to the rows from time bin `first_bin`."""
+        weight = self.policy.weights
+        if weight is not None:
+            weight = np.minimum(weight, LARGEST_CONTEXT_WEIGHT * self.data.total(weight) / self.data.impressions)
+            weight *= self.data.total(weight) / self.data.total(weight**2)
+        log_level = np.log(self.maturity * self.counts.factors.mean.level(self.conditions) + 1e-9)
+        observations = Observations.of(self.data, weight, first_bin)
+        return LinearFit(self.data, inputs, labels, observations, np.argsort(self.page_order), log_level)
+
+    @property
+    def page_order(self) -> Ints:
+        """The positions in the order in which a page is filled: by number, or from the best if they have names."""
+        if all(label.replace(".", "", 1).isdecimal() for label in self.data.position_labels):
+            return np.arange(self.data.position_count)
+        return np.argsort(-self.counts.factors.mean.position, kind="stable")
+
+    # The items
+
+    @cached_property
+    def items(self) -> ItemModel:
+        counts, rng = self.counts, np.random.default_rng([*self._seed, 2])
+        exposure = counts.exposure_under(counts.factors.mean)
+        return ItemModel(exposure, counts.by_period(counts.reward), counts.periods, self._item_terms, rng)
+
+    def sample(self, number: int) -> Draw:
+        """Return posterior draw `number`, from 0 to `draw_count` - 1."""
+        return self._draws[number]
+
+    @cached_property
+    def _draws(self) -> list[Draw]:
+        counts, rng = self.counts, np.random.default_rng([*self._seed, 3])
+        level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
+        exposure_ratios = self._exposure_ratios()
+        draws = []
+        for number, factors in enumerate(counts.factors.sample(self.draw_count, rng)):
+            rates = self.items.sample(number, counts.exposure_under(factors) * exposure_ratios[number], rng)
+            rates *= np.exp(level_error * rng.standard_normal())
+            unsupported = None
+            if self.policy.odds and self._context and self._context.unsupported.any():
+                table = self._context.sample_table(number) * self._context.eligible
+                unsupported = divide((table * self._context.unsupported).sum(axis=0), table.sum(axis=0))
+            draws.append(Draw(rates.astype(np.float32), factors, exposure_ratios[number], unsupported))
+        # A few draws are together a little high or low by chance. The log's own mean is a control variate for that.
+        correction = 1.0
+        if self.policy.weights is None and self.data.reward_events:
+            observed = self.data.total(self.data.reward) / self.data.total(self.maturity)
+            correction = observed / self._logged_values(draws, counts.impressions > 0, self._plain_exposure).mean()
+        return [replace(draw, rates=np.minimum(draw.rates * correction, 1, dtype=np.float32)) for draw in draws]
+
+    def _exposure_ratios(self) -> Floats:
+        """Return every draw's `exposure_ratio`, with shape (draws, items). They are 1 unless the context confounds."""
+        data, context = self.data, self._context
+        if not (self.policy.odds and context):
+            return np.broadcast_to(1.0, (self.draw_count, data.item_count))
+        rows = data.shuffled[:_MOST_REWEIGHTED_ROWS]
+        weight = data.count[rows] * (1.0 if self.policy.weights is None else self.policy.weights[rows])
+        multipliers = self.counts.row_exposure[rows] / self.maturity[rows]
+        cross_fitted = np.bincount(data.item[rows], weight * multipliers, data.item_count)
+        logged = context.logged_pairs(rows)
+        draws = (context.sample_multipliers(number, logged) for number in range(self.draw_count))
+        totals = [np.bincount(logged.item, weight * drawn, data.item_count) for drawn in draws]
+        return divide(np.array(totals), cross_fitted, 1.0)
+
+    # The logged policy's own picks
+
+    @cached_property
+    def _plain_exposure(self) -> Floats:
+        """By cell, the unweighted sum of its rows' context multipliers."""
+        return self.data.total_by(self.counts.cell_of_row, self.counts.row_exposure / self.maturity)
+
+    def logged_values(self, rows: np.ndarray) -> Floats:
+        """Return for each draw the mean reward of the flagged rows' own impressions, at the log's average level."""
+        data, counts = self.data, self.counts
+        exposure = data.total_by(counts.cell_of_row, rows * counts.row_exposure / self.maturity)
+        values = self._logged_values(self._draws, exposure > 0, exposure)
+        return values * counts.impressions[exposure > 0].sum() / data.total(rows)
+
+    def _logged_values(self, draws: list[Draw], is_included: np.ndarray, exposure: Floats) -> Floats:
+        cells = self.counts.cells.take(np.flatnonzero(is_included))
+        period, exposure = self.counts.periods.of(cells.time_bin), exposure[is_included]
+        totals = [
+            exposure
+            @ (
+                draw.rates[period, cells.item]
+                * draw.exposure_ratio[cells.item]
+                * draw.factors.page_effect(cells)
+                * draw.factors.fatigue[cells.exposures]
+            )
+            for draw in draws
+        ]
+        return np.array(totals) / self.counts.impressions[is_included].sum()
+
+    # Cross-fitted means
+
+    def predict(self) -> Floats:
+        """Return each row's mean reward, without using the reward that it got.
+
+        The item's rate is its gamma posterior mean without the row, and the context's multiplier is cross-fitted.
+        """
+        row_rewards, row_exposure = self._row_counts
+        rewards = self.data.total_by_item(row_rewards)[self.data.item] - row_rewards
+        exposure = self.data.total_by_item(row_exposure)[self.data.item] - row_exposure
+        rates = self._posterior_means(np.maximum(rewards, 0), np.maximum(exposure, 0), self.data.item)
+        return np.minimum(rates * self.logged_multipliers * self.row_factors, 1.0)
+
+    @cached_property
+    def mean_rates(self) -> Floats:
+        """Each item's gamma posterior mean rate, on the scale of `predict`."""
+        rewards, exposure = map(self.data.total_by_item, self._row_counts)
+        return self._posterior_means(rewards, exposure, np.arange(self.data.item_count))
+
+    def _posterior_means(self, rewards: Floats, exposure: Floats, items: Ints) -> Floats:
+        prior = self.items.gamma_prior
+        return (prior.shape + rewards) / ((prior.shape / (prior.mean * self.items.tilt))[items] + exposure)
+
+    @cached_property
+    def logged_multipliers(self) -> Floats:
+        """The cross-fitted context multiplier of each row's own item; all 1 in a log without context."""
+        if self.context is None:
+            return np.ones(len(self.data))
+        return self.context.predict(np.arange(len(self.data)), self.data.item)
+
+    @cached_property
+    def row_factors(self) -> Floats:
+        """Each row's multiplier from its position and its time, which a target policy's item would have had too."""
+        factors = self.counts.factors.mean
+        by_position = self.counts.position_means(factors) * self.mean_fatigue
+        return by_position[self.data.position] * factors.level(self.conditions) * self.maturity
+
+    @cached_property
+    def mean_fatigue(self) -> float:
+        """The mean fatigue factor of the log's impressions."""
+        counts = self.counts
+        return float(np.average(counts.factors.mean.fatigue[counts.cells.exposures], weights=counts.impressions))
+
+    @cached_property
+    def _row_counts(self) -> tuple[Floats, Floats]:
+        """The effective reward and exposure of one impression of each row."""
+        weight = self.counts.dispersion.scale[self.data.item]
+        weight = weight if self.policy.weights is None else weight * self.policy.weights
+        return weight * self.data.reward, weight * self.logged_multipliers * self.row_factors

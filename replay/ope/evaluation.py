@@ -1,0 +1,333 @@
+"""Applies the four estimators to a log and a fixed target, each only where the log meets its assumptions."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from tlbandit.errors import InputError
+
+from ..arrays import TINY, Floats, Ints, divide, group_rows
+from ..identify.identification import NotIdentified, Reason, has_fixed_positions
+from ..identify.logging_policy import MOST_UNSUPPORTED, LoggingPolicy
+from ..identify.propensities import Status
+from ..models.analysis import LogAnalysis
+from ..schema.association import crossed
+from . import estimators
+from .chances import TargetProbabilities
+from .estimators import Estimate, Sample
+from .interference import competition_ratios, target_fatigue
+
+ESTIMATORS = ("ips", "snips", "dm", "dr")
+WEIGHT_TOLERANCE = 0.03  # by which the weights may miss a mean of 1, whatever their standard error
+MOST_UNCOUNTED = 0.1  # of the target's picks, for which `ips` on estimated propensities would count no reward
+MANY_ITEMS = 100  # from here on, `dr` may weight by category
+_MOST_PREDICTIONS = 600_000  # of the context's effect on the target's picks
+
+
+class Unmet(Enum):
+    """An assumption of one estimator that the log does not meet."""
+
+    LEARNT_FROM_ROWS = auto()
+    NO_PROPENSITIES = auto()  # of an adaptive logging policy
+    WEIGHTS_MISS_ONE = auto()
+    UNCOUNTED_PICKS = auto()
+    ONLY_SHOWN_ITEMS = auto()  # the target's probabilities are given for those alone
+    UNKNOWN_CONTEXT = auto()  # the target depends on more than the reward model can follow
+
+
+@dataclass(frozen=True)
+class Result:
+    """One estimator's estimate with its 95% interval, in the log's scaled units, or why it is withheld."""
+
+    value: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    withheld: Reason | Unmet | None = None
+
+
+class Evaluation:
+    def __init__(self, log: LogAnalysis, target: TargetProbabilities, has_learnt: bool) -> None:
+        """`has_learnt` says that the target was fitted to these same rows."""
+        data = log.data
+        self._target, self._has_learnt = target, has_learnt
+        # Rows for which none of the target's items was on offer are left out.
+        scored = data.count * ((target.table.sum(axis=1) > 0)[target.kind] if target.is_whole else 1)
+        self.scored_rows = int(scored.sum())
+        if not self.scored_rows:
+            raise InputError("none of the target's items was on offer in the rows that could score it")
+        self._sample = Sample(scored / self.scored_rows, data.count, data.unit)
+        by_position = target.by_item(data.position, self._sample.share)
+        self.picks: Floats = by_position.sum(axis=0)  # each item's share of the target's
+
+        self.log = log
+        if target.is_whole and not has_learnt:
+            shares = divide(self.picks, log.policy.timeline.time_on_offer * log.policy.eligible_share)
+            self.log = log.with_target(shares)
+        self._data, self._policy = data, log.policy
+        was_shown = crossed(data.item, data.position, None, data.item_count).T > 0
+        self._unshown_there = float(np.sum(by_position * ~was_shown))  # in the position that the target gives them
+        self._logged_probability = target.table[target.kind, data.item]  # the target's, of each row's own item
+
+    # Overlap
+
+    @cached_property
+    def _visit_probabilities(self) -> Floats:
+        """The target's probabilities for the context model's visits, with shape (visits, items)."""
+        context = self.log.model.context
+        assert context is not None
+        return self._target.table[self._target.kind[context.rows]].toarray()
+
+    @cached_property
+    def _without_overlap(self) -> float:
+        """The share of the target's picks that the logging policy could not have made."""
+        never_shown = self._policy.never_shown_by_rule
+        if not (self._policy.odds and self._target.is_whole and (context := self.log.model.context)):
+            return float(self.picks @ never_shown)
+        probabilities = self._visit_probabilities
+        return float(divide(np.sum(probabilities * np.maximum(context.unsupported, never_shown)), probabilities.sum()))
+
+    @property
+    def unsupported(self) -> float:
+        """The share of the target's picks that the log has no rows like."""
+        return round(min(max(self._unshown_there, self._without_overlap), 1.0), 9)
+
+    def _obstacle(self) -> Reason | None:
+        if isinstance(found := self.log.identification, NotIdentified):
+            return found.reason
+        if self._without_overlap > MOST_UNSUPPORTED:
+            is_by_item = self.picks @ self._policy.never_shown_by_rule > MOST_UNSUPPORTED
+            return Reason.UNSHOWN_ITEMS if is_by_item else Reason.NO_OVERLAP
+        if self._unshown_there > MOST_UNSUPPORTED and has_fixed_positions(self._policy):
+            return Reason.FIXED_POSITIONS
+        return None
+
+    # Weights
+
+    @cached_property
+    def weights(self) -> tuple[Floats | None, Unmet | None]:
+        """The importance weight of each row, if there is one, and why the weights will not do, if they will not."""
+        policy, weight = self._policy, None
+        if self._data.propensity is not None and policy.propensities.status is Status.REAL:
+            weight = self._logged_probability / self._data.propensity
+            if self._averages_one(weight) or policy.weights is not None or policy.timeline.is_adaptive:
+                return weight, None if self._averages_one(weight) else Unmet.WEIGHTS_MISS_ONE
+        if policy.estimated_propensities is None:
+            return None, Unmet.NO_PROPENSITIES
+        weight = self._logged_probability / policy.estimated_propensities
+        return weight, None if self._averages_one(weight) else Unmet.WEIGHTS_MISS_ONE
+
+    def _averages_one(self, weight: Floats) -> bool:
+        """Return whether the weights average 1 over the picks that the logging policy could make, as true ones do."""
+        mean = self._sample.mean(weight)
+        gap = max(1 - self.unsupported - mean, mean - 1)
+        allowed = 3 * np.sqrt(self._sample.variance(weight - mean))
+        # An adaptive policy's weights have so heavy a tail that their standard error would excuse anything.
+        return bool(gap < max(WEIGHT_TOLERANCE, min(allowed, 0.3) if self._policy.timeline.is_adaptive else allowed))
+
+    @property
+    def mean_weight(self) -> float:
+        weight = self.weights[0]
+        return np.nan if weight is None else self._sample.mean(weight)
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size for the target: by its weights if they hold, or else by its items' rows."""
+        weight, unmet = self.weights
+        if weight is not None and not unmet:
+            return self.scored_rows * float(divide(self._sample.mean(weight) ** 2, self._sample.mean(weight**2)))
+        is_shown = self._data.shown > 0
+        picks = self.picks[is_shown]
+        return float(divide(picks.sum() ** 2, np.sum(picks**2 / self._data.shown[is_shown])))
+
+    # The reward model
+
+    @cached_property
+    def _target_fatigue(self) -> Floats:
+        """Each item's fatigue factor under the target, over the log's mean one."""
+        model = self.log.model
+        return target_fatigue(model, self._target, self._sample.share) / model.mean_fatigue
+
+    @cached_property
+    def _row_correction(self) -> Floats:
+        """What each row's reward is multiplied by under the target, for its position and for rewards still to come."""
+        model = self.log.model
+        observed_share = model.late_rewards.observed_share if model.late_rewards else 1.0
+        return competition_ratios(model, self._target, self._sample.share)[self._data.position] / observed_share
+
+    @cached_property
+    def _reward(self) -> Floats:
+        """Each row's reward, corrected to the competition and the fatigue of the target's own pages."""
+        model, data = self.log.model, self._data
+        reward = data.reward * self._row_correction
+        if model.counts.factors.has_fatigue:
+            logged = model.counts.factors.mean.fatigue[model.conditions.exposures]
+            mean_logged = divide(data.total_by_item(logged), data.shown, 1.0)
+            reward *= (self._target_fatigue * model.mean_fatigue / mean_logged)[data.item]
+        return reward
+
+    def _values_by_draw(self, picks: Floats) -> Floats:
+        """Return for each posterior draw the worth of `picks`, which have shape (periods, items)."""
+        model = self.log.model
+        return np.array([np.sum(picks * model.sample(number).rates) for number in range(model.draw_count)])
+
+    @cached_property
+    def _direct(self) -> Estimate:
+        model, periods = self.log.model, self.log.model.counts.periods
+        picks = np.zeros((len(periods), self._data.item_count))
+        worth = self._sample.share * model.row_factors * self._row_correction
+        by_period = self._target.by_item(periods.of(self._data.time_bin), worth)
+        picks[: len(by_period)] = by_period * self._target_fatigue
+        if self._target.table.shape[0] == 1 or (context := model.context) is None:
+            return estimators.direct_method(self._values_by_draw(picks))
+
+        # Each item earns its rate times its mean multiplier over the visits for which the target picks it.
+        probabilities, values = self._visit_probabilities, []
+        for number in range(model.draw_count):
+            suited = probabilities * context.sample_table(number)
+            rates = model.sample(number).rates
+            values.append(np.sum(picks * rates * divide(suited.sum(axis=0), probabilities.sum(axis=0), 1.0)))
+        by_visit = suited @ rates.mean(axis=0)
+        visits_variance = np.mean(values) ** 2 * divide(by_visit.var(), by_visit.mean() ** 2) / len(by_visit)
+        estimate = estimators.direct_method(np.array(values))
+        return replace(estimate, variance=estimate.variance + float(visits_variance))
+
+    @cached_property
+    def _predictions(self) -> tuple[Floats, Floats]:
+        """The cross-fitted mean reward of each row's own item, and of the target's pick in its place."""
+        model, data, target = self.log.model, self._data, self._target
+        rates = model.mean_rates * self._target_fatigue
+        per_impression = (target.table @ rates)[target.kind]
+        if (context := model.context) is not None:
+            rows, items, shares = _sampled_picks(target)
+            effects = shares * rates[items] * (context.predict(rows, items) - 1)
+            per_impression += np.bincount(rows, effects, len(data))
+        logged = model.predict() * self._target_fatigue[data.item]
+        # For the row's own item, the target's term must use the same leave-one-out prediction.
+        in_sample = rates[data.item] * model.logged_multipliers * model.row_factors
+        predicted = per_impression * model.row_factors + self._logged_probability * (logged - in_sample)
+        return logged * self._row_correction, predicted * self._row_correction
+
+    def _doubly_robust(self, weight: Floats) -> tuple[Estimate, Floats]:
+        """Return the doubly robust estimate and the weights that it used: the items', or else their categories'.
+
+        The categories' are taken if their estimate is the more precise and the two agree (Su et al., 2020).
+        """
+        by_item = estimators.doubly_robust(self._sample, self._reward, weight, *self._predictions)
+        # The weights miss the unsupported picks, for which only the model speaks.
+        by_item = replace(by_item, variance=by_item.variance + self.unsupported * self._direct.variance)
+        if (coarse := self._category_weights()) is None:
+            return by_item, weight
+        by_category = estimators.doubly_robust(self._sample, self._reward, coarse, *self._predictions)
+        # Within a category, only the model tells the target's items from the logged ones.
+        data = self._data
+        uncorrected = self.picks - np.bincount(data.item, self._sample.share * coarse, data.item_count)
+        periods = len(self.log.model.counts.periods)
+        model_variance = self._values_by_draw(np.tile(uncorrected / periods, (periods, 1))).var(ddof=1)
+        by_category = replace(by_category, variance=by_category.variance + model_variance)
+        least_error = np.sqrt(self._one_reward(weight) * max(by_category.value, 0))  # few matches hide their variance
+        item_error = max(np.sqrt(by_item.variance), least_error)
+        agrees = abs(by_category.value - by_item.value) < 2 * (item_error + np.sqrt(by_category.variance))
+        return (by_category, coarse) if agrees and by_category.variance < item_error**2 else (by_item, weight)
+
+    def _category_weights(self) -> Floats | None:
+        """Return the target's probability of each row's category over the logging policy's, if that can be known."""
+        data, policy = self._data, self._policy
+        category = group_rows(self.log.inputs.categories + 1)
+        has_hidden_confounder = policy.weights is not None and not policy.odds
+        if data.item_count < MANY_ITEMS or not category.any() or has_hidden_confounder or data.eligibility:
+            return None
+        coarse = replace(
+            data,
+            item_ids=np.arange(category.max() + 1),
+            item=category[data.item],
+            user=None,
+            propensity=None,
+            stated_availability=None,
+            offered=None,
+        )
+        if (propensity := LoggingPolicy.fit(coarse).estimated_propensities) is None:
+            return None
+        membership = sparse.csr_array((np.ones(len(category)), (np.arange(len(category)), category)))
+        weight = (self._target.table @ membership)[self._target.kind, coarse.item] / propensity
+        return weight if self._averages_one(weight) else None
+
+    # Results
+
+    def _one_reward(self, weight: Floats) -> float:
+        """Return what one further click, with a weight that is typical of the target's picks, adds to an estimate."""
+        return self._sample.mean(weight**2) / max(self._sample.mean(weight), TINY) / self.scored_rows
+
+    def _result(self, estimate: Estimate, one_reward: float, unsupported: float) -> Result:
+        """Return an estimate within the rewards' range, with an interval that allows for its `unsupported` share.
+
+        Those picks may have earned nothing, or as much as the best item does (Manski, 1990).
+        """
+        most = max(float(self._data.reward.max()), 1.0)
+        value = float(np.clip(estimate.value, 0, most))
+        low, high = estimators.gamma_interval(replace(estimate, value=value), one_reward)
+        if unsupported:
+            low *= 1 - unsupported
+            high += unsupported * self.log.model.mean_rates.max()
+        return Result(value, min(low, value), float(np.clip(high, value, most)))
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """Each estimator's result, in the order of `ESTIMATORS`."""
+        if obstacle := self._obstacle():
+            return dict.fromkeys(ESTIMATORS, Result(withheld=obstacle))
+        results = dict.fromkeys(ESTIMATORS, Result(withheld=Unmet.ONLY_SHOWN_ITEMS))
+        if self._target.is_whole and self._target.follows_context:
+            results["dm"] = self._result(self._direct, 0.0, self._without_overlap)
+        elif self._target.is_whole:
+            results["dm"] = Result(withheld=Unmet.UNKNOWN_CONTEXT)
+
+        weight, unmet = self.weights
+        if self._has_learnt or unmet or weight is None:
+            withheld = Result(withheld=Unmet.LEARNT_FROM_ROWS if self._has_learnt else unmet)
+            return results | dict.fromkeys(("ips", "snips", "dr")[: 3 if self._target.is_whole else 2], withheld)
+        one_reward = self._one_reward(weight)
+        results["ips"] = self._result(estimators.ips(self._sample, self._reward, weight), one_reward, self.unsupported)
+        if self.unsupported > MOST_UNCOUNTED and not (self._policy.has_real_propensities or self._policy.is_uniform):
+            results["ips"] = Result(withheld=Unmet.UNCOUNTED_PICKS)
+        snips = estimators.snips(self._sample, self._reward, weight)
+        results["snips"] = self._result(snips, one_reward, self._without_overlap)
+        if self._target.is_whole:
+            estimate, used = self._doubly_robust(weight)
+            results["dr"] = self._result(estimate, self._one_reward(used), self._without_overlap)
+        return results
+
+    @property
+    def preferred(self) -> str:
+        """The estimator to rely on, or "" if all are withheld.
+
+        It is the one that assumes least, unless an adaptive policy's weights leave that too little to go on and the
+        model agrees with it.
+        """
+        dm, dr = self.results["dm"], self.results["dr"]
+        prefers_model = self._policy.timeline.is_adaptive and self._policy.weights is None
+        order = ("dr", "snips", "dm")
+        if prefers_model and not (dm.value < dr.low or dm.value > dr.high):
+            order = ("dm", "dr", "snips")
+        return next((name for name in order if not self.results[name].withheld), "")
+
+
+def _sampled_picks(target: TargetProbabilities) -> tuple[Ints, Ints, Floats]:
+    """Return (row, item, share) triples whose shares add up to each row's probabilities, exactly or on average.
+
+    If the target's picks are too many to list, each row gets a few by systematic sampling.
+    """
+    table, rows = target.table, np.arange(len(target.kind))
+    lengths = np.diff(table.indptr)[target.kind]
+    if lengths.sum() <= _MOST_PREDICTIONS:
+        listed = table[target.kind].tocoo()
+        return listed.row, listed.col, listed.data
+    rows = rows[lengths > 0]
+    count = max(_MOST_PREDICTIONS // len(rows), 1)
+    cumulative = np.append(0, table.data.cumsum())
+    offsets = (np.random.default_rng(0).uniform(1e-6, 1 - 1e-6, (len(rows), 1)) + np.arange(count)) / count
+    points = cumulative[table.indptr[target.kind[rows]], None] + offsets
+    entries = np.minimum(np.searchsorted(cumulative, points.ravel()), table.nnz) - 1
+    return np.repeat(rows, count), table.indices[entries], np.full(len(entries), 1 / count)

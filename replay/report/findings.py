@@ -1,0 +1,243 @@
+"""Everything that a finished run knows, with its tables and sentences."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from clustering import Clusters, Method
+from tlbandit.errors import counted
+
+from ..arrays import Floats
+from ..decide.launch import Launch
+from ..decide.statistics import expected_ctr, lift, mean_interval
+from ..decide.verdict import Verdict
+from ..identify.identification import NotIdentified, Reason
+from ..protocols.log import Log
+from ..schema.dataset import Dataset
+from ..settings import Settings
+from ..simulate.cells import Cell
+from ..simulate.outcome import Outcome
+from ..simulate.protocol import Protocol
+from ..simulate.trials import Trial
+from .explanation import Explanation, explain
+from .launch import LaunchReport, describe_launch
+from .log import describe_log, describe_obstacle, describe_support, summarise
+from .notes import describe_cells
+from .verdict import describe_context, describe_verdict
+
+_MOST_FEATURED = 6
+_LIBRARIES = ("tlbandit", "numpy", "scipy", "numba", "pandas", "scikit-learn", "gensim", "nltk")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that results depend on."""
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+@dataclass(frozen=True)
+class Findings:
+    settings: Settings
+    dataset: Dataset
+    protocol: Protocol
+    clusterings: dict[Method, Clusters]
+    cells: list[Cell]  # best first
+    outcomes: list[Outcome]
+    estimated_count: int  # the first so many cells have estimates, and the others' are withheld
+    verdict: Verdict
+    decision: Launch | None  # for a log
+    folder: Path | None
+    resumed: int  # cells that an earlier run had finished
+    picks: pd.DataFrame | None = None  # of the replicates that were traced
+    is_chosen: bool = False  # its cells are the user's choice, and figures follow them all
+
+    # Sentences
+
+    @property
+    def obstacle(self) -> Reason | None:
+        """Why every cell's estimates are withheld, if they are."""
+        if isinstance(self.protocol, Log) and isinstance(self.protocol.identification, NotIdentified):
+            return self.protocol.identification.reason
+        return None if self.estimated_count else Reason.NO_OVERLAP
+
+    @property
+    def summary(self) -> str:
+        """One line on the size of the data."""
+        return summarise(self.dataset) if self.protocol.log else self.protocol.summary
+
+    @property
+    def heading(self) -> str:
+        """The first line of a run's output: the data, the protocol and the conditions."""
+        protocol, horizon = self.protocol, self.protocol.horizon
+        replicates = counted(len(self.outcomes[0].scores), protocol.unit)
+        conditions = [f"{replicates} of {counted(horizon.rounds, protocol.step.lower())}"]
+        conditions += [
+            f"{name} {value:,}" for name, value in vars(horizon.schedule).items() if value > (name != "delay")
+        ]
+        if self.settings.start:
+            conditions.append(f"{self.settings.start} start")
+        return f"{self.dataset.name}: {self.summary}. Protocol: {protocol.name}, {', '.join(conditions)}."
+
+    @cached_property
+    def evidence(self) -> str | None:
+        """For a log: "experiment", "randomised" or "observational"."""
+        return self.protocol.log.identification.evidence.value if self.protocol.log else None
+
+    @cached_property
+    def origins(self) -> list[str]:
+        """Sentences on how a log was made."""
+        log = self.protocol.log
+        return describe_log(log, log.identification) if log else []
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Sentences on the data and on how the cells were run."""
+        protocol = self.protocol
+        notes = [*self.dataset.notes, *(describe_support(protocol.log) if protocol.log else ()), *protocol.notes]
+        notes += describe_cells(protocol, self.cells)
+        return notes + list(dict.fromkeys(outcome.note for outcome in self.outcomes if outcome.note))
+
+    @cached_property
+    def verdict_sentences(self) -> list[str]:
+        """The verdict, with its headline first."""
+        log, withheld = self.protocol.log, self.cells[self.estimated_count :]
+        if log and self.obstacle:
+            why, remedy = describe_obstacle(log, self.obstacle)
+            return [f"This log cannot rank policies, and their figures are withheld: {why}. {remedy}"]
+        sentences = describe_verdict(self.protocol, self.verdict)
+        if log and withheld:
+            names = ", ".join(cell.label for cell in withheld[:3]) + (" and others" if withheld[3:] else "")
+            sentences.append(f"The figures of {names} are withheld: {describe_obstacle(log, Reason.NO_OVERLAP)[0]}.")
+        return sentences
+
+    @property
+    def context_sentence(self) -> str:
+        return describe_context(self.protocol, self.verdict)
+
+    @cached_property
+    def launch(self) -> LaunchReport | None:
+        if self.decision is None or not isinstance(self.protocol, Log):
+            return None
+        return describe_launch(self.protocol, self.verdict, self.decision, self.obstacle)
+
+    # Tables
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows of `results.csv`. No value depends on the other cells of the run."""
+        return pd.DataFrame(map(self._row, range(len(self.cells))))
+
+    def _row(self, rank: int) -> dict[str, object]:
+        protocol, horizon = self.protocol, self.protocol.horizon
+        cell, outcome, regrets = self.cells[rank], self.outcomes[rank], self.regrets[rank][:, -1]
+        ctr, total, best = expected_ctr(protocol, outcome), outcome.curves[:, -1].mean(), protocol.best_curve[-1]
+        estimates = {
+            "ctr": ctr.value,
+            "ctr_low": ctr.low,
+            "ctr_high": ctr.high,
+            "relative_ctr": ctr.value / protocol.baseline if protocol.baseline else np.nan,
+            protocol.units.column: total,
+            "regret": best - total,
+            "ctr_p10": np.percentile(outcome.scores, 10),
+            "ctr_p90": np.percentile(outcome.scores, 90),
+        }
+        if self.decision:
+            gain = lift(protocol, outcome)
+            estimates |= {"lift": gain.value, "lift_low": gain.low, "lift_high": gain.high}
+        low, high = mean_interval(regrets)
+        if (
+            protocol.has_runs and not protocol.knows_the_truth
+        ):  # the data's error counts too; the best is taken as known
+            low, high = best - ctr.high * horizon.impressions, best - ctr.low * horizon.impressions
+        tail = {
+            "regret_low": low,
+            "regret_high": high,
+            "regret_p99": np.percentile(regrets, 99),
+            "regret_max": regrets.max(),
+        }
+        values = self._shown(rank, estimates) | protocol.columns(outcome) | self._shown(rank, tail)
+        names = {"policy": cell.policy_name, "clusters": cell.clusters_name}
+        counts = {"rounds": horizon.rounds, "replicates": len(outcome.scores)}
+        return names | counts | {name: float(f"{value:.7g}") for name, value in values.items()} | self._names(cell)
+
+    def _shown(self, rank: int, estimates: dict) -> dict:
+        """Return the `estimates` of the cell at this rank, or NaN for each if they are withheld."""
+        return estimates if rank < self.estimated_count else dict.fromkeys(estimates, np.nan)
+
+    @cached_property
+    def curves(self) -> list[pd.DataFrame]:
+        """For each cell, the cumulative reward and regret at each stop."""
+        frames, name = [], self.protocol.units.column
+        for rank, (cell, outcome, regrets) in enumerate(zip(self.cells, self.outcomes, self.regrets, strict=True)):
+            total = outcome.curves.mean(axis=0)
+            low, high = np.percentile(outcome.curves, [10, 90], axis=0)
+            curves = {name: total, f"{name}_p10": low, f"{name}_p90": high, "regret": self.protocol.best_curve - total}
+            curves |= dict(zip(("regret_low", "regret_high"), mean_interval(regrets), strict=True))
+            rounded = {column: values.round(4) for column, values in curves.items()}
+            rounds = {"round": self.protocol.horizon.stops}
+            frames.append(pd.DataFrame(self._names(cell) | rounds | self._shown(rank, rounded)))
+        return frames
+
+    @cached_property
+    def regrets(self) -> list[Floats]:
+        """For each cell, the cumulative regret with shape (replicates, stops)."""
+        best = self.protocol.best_curves(len(self.outcomes[0].scores))
+        return [best - outcome.curves for outcome in self.outcomes]
+
+    @cached_property
+    def replicates(self) -> pd.DataFrame:
+        """The rows of `replicates.csv`."""
+        frames = []
+        for rank, (cell, outcome, regrets) in enumerate(zip(self.cells, self.outcomes, self.regrets, strict=True)):
+            results = {"ctr": outcome.scores.round(10), "regret": regrets[:, -1].round(4) + 0.0}
+            numbers = {"replicate": range(len(regrets))}
+            frames.append(pd.DataFrame(self._names(cell) | numbers | self._shown(rank, results)))
+        return pd.concat(frames, ignore_index=True)
+
+    def _names(self, cell: Cell) -> dict:
+        segments = {"segments": cell.segments or "none"} if self.settings.segments else {}
+        return {"policy": cell.policy_name, "clusters": cell.clusters_name, **segments}
+
+    # For figures
+
+    @cached_property
+    def featured(self) -> list[int]:
+        """The ranks that figures follow: the best cell of each leading policy, and the best flat cell."""
+        if self.is_chosen or len(self.cells) <= _MOST_FEATURED:
+            return list(range(len(self.cells)))
+        firsts: dict[str, int] = {}
+        for rank, cell in enumerate(self.cells):
+            firsts.setdefault(cell.policy_name.partition(":")[0] + cell.segments, rank)
+        flat = [rank for rank, cell in enumerate(self.cells) if cell.is_flat]
+        return sorted(list(dict.fromkeys([0, *flat[:1], *firsts.values(), *range(_MOST_FEATURED)]))[:_MOST_FEATURED])
+
+    def only(self, ranks: Sequence[int]) -> "Findings":
+        """Return these findings with only the cells at these ranks, less any whose estimates are withheld."""
+        ranks = [rank for rank in dict.fromkeys(ranks) if rank < self.estimated_count]
+        cells, outcomes = [self.cells[rank] for rank in ranks], [self.outcomes[rank] for rank in ranks]
+        return replace(self, cells=cells, outcomes=outcomes, estimated_count=len(ranks), is_chosen=True)
+
+    @cached_property
+    def estimated(self) -> "Findings":
+        """These findings without the cells whose estimates are withheld."""
+        if self.estimated_count == len(self.cells):
+            return self
+        return replace(self.only(range(self.estimated_count)), is_chosen=self.is_chosen)
+
+    def trial_of(self, cell: Cell) -> Trial:
+        return self.protocol.trial(cell, None if cell.is_flat else self.clusterings[cell.method].labels)
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        """What the model of the best contextual cell depends on, if there is such a cell with estimates."""
+        cell = next((cell for cell in self.cells[: self.estimated_count] if cell.is_contextual), None)
+        if cell is None:
+            return None
+        trial = self.trial_of(cell)
+        return explain(trial, self.protocol.trained(trial))

@@ -1,0 +1,268 @@
+"""What was found about a log, in sentences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tlbandit.errors import counted
+
+from ..identify.identification import Evidence, Identified, NotIdentified, Reason, Unconfoundedness
+from ..identify.logging_policy import LoggingPolicy
+from ..identify.propensities import Status
+from ..logged.clock import BINS
+from ..models.analysis import LogAnalysis
+from ..schema.circumstances import SEGMENT
+from ..schema.context import Role
+from ..schema.dataset import Dataset
+
+UNCONFOUNDED = "production uses no information about a visitor beyond this log's columns"
+_MOST_NAMED = 6
+_NOTABLE_LEVEL = 0.15  # a change of all rates over time, on the log scale
+_LOG_RANDOM_PAGES = "Log some pages whose items are picked at random, with the probability of each pick."
+
+
+def summarise(log: Dataset) -> str:
+    """Return a log's impressions, clicks or total amount, and items, in one line."""
+    count, units = log.events.get("count"), log.units
+    earned = log.events["click"].sum(dtype=float) if count is None else log.events["click"] @ count.astype(float)
+    impressions = len(log.events["item"]) if count is None else count.sum()
+    total = counted(earned, "click")
+    if units.name:
+        total = f"{earned * units.scale:,.{0 if earned * units.scale > 1_000 else 2}f} in {units.name}"
+    return ", ".join([counted(impressions, "impression"), total, counted(len(log.items), "item")])
+
+
+def describe_log(log: LogAnalysis, found: Identified | NotIdentified) -> list[str]:
+    """Return a sentence or two each on the evidence, the logging policy, the visitors, the items and the rewards."""
+    parts = [
+        describe_evidence(log, found),
+        _logging_policy(log),
+        _propensities(log.policy),
+        _visitors(log),
+        _items(log.policy),
+        _eligibility(log.policy),
+        *_rewards(log),
+    ]
+    return [part for part in parts if part]
+
+
+def describe_evidence(log: LogAnalysis, found: Identified | NotIdentified) -> str:
+    """Return what kind of evidence the log is, and why it is taken to be unconfounded if it is."""
+    kind = {
+        Evidence.EXPERIMENT: "Evidence: an experiment.",
+        Evidence.RANDOMISED: "Evidence: randomised logging.",
+        Evidence.OBSERVATIONAL: "Evidence: an observational log.",
+    }[found.evidence]
+    if isinstance(found, NotIdentified):
+        return kind
+    why_not = "it has no user IDs" if log.data.user is None else "too few of its users return"
+    grounds = {
+        Unconfoundedness.BY_DESIGN: "",
+        Unconfoundedness.CHECKED: f"Its returning users bear out that {UNCONFOUNDED}.",
+        Unconfoundedness.ASSUMED: f"As you asked, we assume that {UNCONFOUNDED}.",
+        Unconfoundedness.UNCHECKED: f"The estimates hold only if {UNCONFOUNDED}. The log cannot show that: {why_not}.",
+    }[found.unconfoundedness]
+    return f"{kind} {grounds}".strip()
+
+
+def describe_obstacle(log: LogAnalysis, reason: Reason) -> tuple[str, str]:
+    """Return why estimates are withheld, as a clause, and a sentence or two on what to log instead."""
+    policy = log.policy
+    if reason is Reason.HIDDEN_PERSONALISATION:
+        assert policy.history is not None
+        ratio = max(policy.history.of_seen.ratio, policy.history.of_clicked.ratio)
+        return (
+            "production personalised by something that the log lacks, since users got the same items again "
+            f"{ratio:.2f} times as often as the log's columns explain",
+            f"{_LOG_RANDOM_PAGES} Or log what production knows about each visitor.",
+        )
+    if reason is Reason.DETERMINISTIC:
+        return (
+            "production left nothing to chance, yet showed different visitors different items, by something that the "
+            "log lacks",
+            f"{_LOG_RANDOM_PAGES} If the propensities of 1 are only placeholders, --ignore that column.",
+        )
+    if reason is Reason.SCORES_FOR_PROPENSITIES:
+        return (
+            "production foresaw who would respond, by something that the log lacks, and its propensities cannot be "
+            "real",
+            "Log the true probability of each pick.",
+        )
+    if reason is Reason.FIXED_POSITIONS:
+        return (
+            "its items kept to their own positions, so an item's appeal cannot be told from its position's",
+            "Log some pages in which items change places.",
+        )
+    if reason is Reason.UNSHOWN_ITEMS or not policy.odds:
+        return (
+            f"it never showed {log.support.unshown_items:,} of the {counted(log.data.item_count, 'item')}",
+            "Log some pages with those, or take them out of the item file.",
+        )
+    return (
+        f"production chose by {_context_names(policy)}, and over a third of the picks in question would show an item "
+        "to visitors of a kind who never saw it",
+        f"{_LOG_RANDOM_PAGES} If such a column describes the item and not the visitor, --ignore it.",
+    )
+
+
+def describe_support(log: LogAnalysis) -> list[str]:
+    """Return notes on the log's effective size, its unshown items and its positions."""
+    support, policy = log.support, log.policy
+    size = f"{support.effective_impressions:,.0f} of {counted(support.impressions, 'row')}"
+    unshown = f", and the log never showed {counted(support.unshown_items, 'item')}" if support.unshown_items else ""
+    notes = [f"Support: the effective sample size is {size}{unshown}."]
+    if policy.never_shown_by_rule.mean() > 0.05 and not policy.misses_most_items:
+        notes.append(
+            "So many items were never logged that a uniform pick, and any policy that tries them, is hard to "
+            "judge. To compare policies on the logged items alone, take the others out of the item file."
+        )
+    return notes + describe_positions(log)
+
+
+def describe_positions(log: LogAnalysis) -> list[str]:
+    if log.data.position_count < 2:
+        return []
+    counts = log.model.counts
+    worths = counts.position_means(counts.factors.mean) * log.model.mean_fatigue
+    return [
+        f"Rates are stated at the log's average position; its {len(worths)} positions multiply them by "
+        f"{worths.min():.2f} to {worths.max():.2f}."
+    ]
+
+
+def named(names: Sequence[str]) -> str:
+    """Return columns' names in quotes as an English list, cut short if they are many."""
+    listed = [name if name == SEGMENT else repr(name[:40]) for name in names[:_MOST_NAMED]]
+    if len(names) > _MOST_NAMED:
+        listed.append(f"{len(names) - _MOST_NAMED} more")
+    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+
+
+def _context_names(policy: LoggingPolicy) -> str:
+    assert policy.odds is not None
+    context = policy.data.context
+    if policy.odds.columns:
+        return named([context[number].label for number in policy.odds.columns])
+    if policy.data.eligibility and policy.data.eligibility.candidates.ranks.nnz:
+        return "the candidates' order or scores"
+    return f"a combination of {named([column.label for column in context])}"
+
+
+def _logging_policy(log: LogAnalysis) -> str:
+    policy, context = log.policy, log.data.context
+    if policy.timeline.is_adaptive:
+        when = "at different times" if log.data.clock else "in different parts of the file"
+        sentences = [f"The logging policy adapted: it favoured different items {when}."]
+    elif policy.is_uniform:
+        sentences = ["The logging policy was uniform: it showed the items about equally often."]
+    else:
+        steady = ", and did not change over time" if log.data.clock else ""
+        sentences = [f"The logging policy was not uniform{steady}."]
+    if policy.odds:
+        sentences.append(f"Its choice depended on {_context_names(policy)}, which the estimates adjust for.")
+    elif context:
+        labels = [column.label for column in context]
+        tested = named(labels) if len(labels) <= 3 else f"any of the {len(labels)} context columns"
+        sentences.append(f"Its choice did not depend on {tested}.")
+    if policy.weights is not None:
+        sentences.append("Rows are weighted by their propensities, which removes whatever else it knew of a visitor.")
+    if others := [name for name, role in log.roles.items() if role in (Role.ITEM, Role.TIME, Role.OUTCOME)]:
+        sentences.append(f"Taken to describe the item, the time or the outcome, not the visitor: {named(others)}.")
+        sentences.append("If one is the visitor's, move it to --users or name it with --attribute.")
+    return " ".join(sentences)
+
+
+def _propensities(policy: LoggingPolicy) -> str:
+    check = policy.propensities
+    if check.status is Status.IMPLAUSIBLE:
+        return (
+            f"The propensities suggest a choice among about {counted(check.implied_items, 'item')} at a time, which "
+            "does not fit the items on offer, so they are not used."
+        )
+    return {
+        Status.ABSENT: "The log has no propensities.",
+        Status.ALL_ONE: "Every propensity is 1, so these are no propensities, and are not used.",
+        Status.CONDITIONAL: (
+            "Each propensity holds given the items above it, so it is not the item's probability of that position."
+        ),
+        Status.REAL: "The propensities fit the number of items on offer.",
+    }[check.status]
+
+
+def _visitors(log: LogAnalysis) -> str:
+    traffic = log.traffic
+    if log.data.user is None:
+        text = "The log names no visitors, so each page is taken for a new one."
+    elif traffic.pages < 1.05 * traffic.visitors:
+        text = "Visitors seldom return."
+    else:
+        text = (
+            f"Visitors return: {traffic.visitors:,.0f} of them saw {traffic.impressions / traffic.visitors:,.1f} "
+            "impressions each, so the intervals take visitors as the units, and not rows."
+        )
+    if bots := log.bots:
+        text += (
+            f" Left out as bots: {counted(bots.ids, 'user ID')} with {counted(bots.impressions, 'impression')}, far "
+            "more active than the others and unlike them in what they reward."
+        )
+    return text
+
+
+def _items(policy: LoggingPolicy) -> str:
+    lives = policy.timeline.lives
+    if lives is None:
+        return "The log has no times, so items are taken to stay on offer, and rates to hold still."
+    if lives.is_fixed:
+        return "Every item was on offer throughout."
+    was_offered = lives.start < lives.end
+    arrived, expired = np.sum(was_offered & (lives.start > 0)), np.sum(was_offered & (lives.end < lives.ticks))
+    return (
+        f"Items come and go, {'by the item file' if lives.is_stated else 'as the log shows'}: {arrived:,} arrived and "
+        f"{expired:,} expired, with about {policy.timeline.time_on_offer.sum():,.0f} on offer at a time. Only those "
+        "can be picked."
+    )
+
+
+def _eligibility(policy: LoggingPolicy) -> str:
+    sentences = []
+    if eligibility := policy.data.eligibility:
+        size = eligibility.sizes(np.asarray(float(policy.data.item_count))).mean()
+        sentences.append(f"A page could choose among {counted(size, 'item')} on average, and so can each policy.")
+    if policy.hides_consumed:
+        sentences.append("A user is never shown an item that they have clicked, and each policy keeps to that.")
+    return " ".join(sentences)
+
+
+def _rewards(log: LogAnalysis) -> list[str]:
+    model, clock, event = log.model, log.data.clock, log.data.units.event
+    factors, periods, sentences = model.counts.factors, model.counts.periods, []
+    if factors.has_competition:
+        sentences.append(
+            f"Items on a page compete: after a {event}, those below earn {factors.mean.continuation:.0%} as much."
+        )
+    if factors.has_fatigue:
+        once, twice = factors.mean.fatigue[1:3]
+        sentences.append(
+            f"Visitors tire of an item: it earns {once:.0%} as much when they have seen it once, and {twice:.0%} "
+            "when they have seen it twice."
+        )
+    if clock is None:
+        return sentences
+    if late := model.late_rewards:
+        delay = f", after {late.mean_delay / 3_600:,.1f} hours on average" if clock.has_dates else ""
+        sentences.append(
+            f"Rewards seem to come late{delay}: about {1 - late.observed_share:.0%} of them were still to come when "
+            "the log ended, and the estimates include those."
+        )
+    levels = factors.mean.time[np.unique(model.counts.cells.time_bin)]
+    if len(periods) > 1:
+        times = [clock.spell(edge / BINS) for edge in periods.edges[1:-1]]
+        when = f"around {times[0]}" if len(times) == 1 else f"{len(times)} times, last around {times[-1]}"
+        sentences.append(f"Rates changed {when}: items changed against each other.")
+    elif np.ptp(np.log(levels)) > 2 * _NOTABLE_LEVEL:
+        sentences.append(
+            f"Rates rose and fell all together, between {levels.min():.2f} and {levels.max():.2f} times their mean."
+        )
+    else:
+        sentences.append("Nothing shows that rates changed over time.")
+    return sentences

@@ -1,1 +1,0 @@
-"""Resamples of ratings and logs, and the click rates that they give."""

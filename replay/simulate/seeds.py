@@ -1,0 +1,3 @@
+"""The number that follows the user's seed for each purpose, so that no two purposes share a random stream."""
+
+RESAMPLING, PLAYING, SHUFFLING, SEGMENTING = range(4)

@@ -1,0 +1,129 @@
+"""Prepares a log's visits for the compiled environment in which they come again."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from bandits.contextual.visits import ContextualVisits, CountingVisits
+from bandits.kernels.layout import NONE
+from bandits.kernels.structs import Record
+
+from ..arrays import Flags, Floats, Ints, group_rows
+from ..logged.data import LoggedData
+from ..logged.eligibility import Eligibility, Lists
+from ..models.factors import MOST_EXPOSURES, Factors
+from .cells import Cell
+from .simulator import Simulator
+
+
+@dataclass(frozen=True)
+class VisitPool:
+    """The arrays that describe the visits, under the names of the fields of `bandits.contextual.visits.Visits`."""
+
+    fields: dict[str, np.ndarray | int]
+
+    @classmethod
+    def of(cls, data: LoggedData, rows: Ints, has_fatigue: bool, hides_consumed: bool) -> Self:
+        """`rows` has one row of the log for each visit."""
+        no_lists = Lists.empty(len(data), data.item_count)
+        eligibility = data.eligibility or Eligibility(no_lists, no_lists)
+        fields: dict[str, np.ndarray | int] = {"visits": len(rows), "hides_consumed": hides_consumed}
+        for name, lists in (("candidate", eligibility.candidates), ("excluded", eligibility.excluded)):
+            fields |= _list_fields(name, lists.ranks[lists.list_of[rows]])
+        fields["fatigue_length"] = MOST_EXPOSURES + 1 if has_fatigue else 0
+        if has_fatigue or hides_consumed:
+            return cls(fields | _histories(data, rows))
+        return cls(fields | {"user_of": np.arange(len(rows), dtype=np.int32), "users": len(rows)})
+
+
+def _list_fields(name: str, lists: sparse.csr_array) -> dict[str, np.ndarray | int]:
+    lists.sort_indices()
+    return {f"{name}_starts": lists.indptr.astype(np.int64), f"{name}_items": lists.indices.astype(np.int32)}
+
+
+def _histories(data: LoggedData, rows: Ints) -> dict[str, np.ndarray | int]:
+    """Return what each visit's user saw and clicked in the log, and what the visit's own page showed."""
+    assert data.user is not None
+    unit: Ints = np.arange(len(data)) if data.unit is None else data.unit
+    page: Ints = np.arange(len(data)) if data.page is None else data.page
+    user_of = group_rows(unit[rows]).astype(np.int32)
+    user_of_unit = np.full(unit.max() + 1, NONE)
+    user_of_unit[unit[rows]] = user_of
+    visit_of_page = np.full(page.max() + 1, NONE)
+    visit_of_page[page[rows]] = np.arange(len(rows))
+    user, visit, users = user_of_unit[unit], visit_of_page[page], int(user_of.max()) + 1
+
+    def table(is_included: Flags, owner: Ints, owners: int, values: Ints | None = None) -> sparse.csr_array:
+        values = np.ones(is_included.sum(), np.int32) if values is None else values
+        return sparse.csr_array((values, (owner[is_included], data.item[is_included])), (owners, data.item_count))
+
+    seen = table(user >= 0, user, users)
+    is_click = (user >= 0) & (data.reward > 0)
+    click_counts = table(is_click, user, users)
+    clicked_on = table(is_click, user, users, visit[is_click] + 2)  # the offset keeps NONE from being an empty entry
+    fields = _list_fields("seen", seen) | _list_fields("page", table(visit >= 0, visit, len(rows)))
+    fields |= _list_fields("consumed", click_counts)
+    clicked_on.sort_indices()
+    consumed_on = np.where(click_counts.data == 1, clicked_on.data - 2, NONE).astype(np.int32)
+    return fields | {"user_of": user_of, "users": users, "seen_counts": seen.data, "consumed_on": consumed_on}
+
+
+class ReturningVisits:
+    """One simulator's environment of logged visits."""
+
+    def __init__(self, pool: VisitPool, cell: Cell, rows: int, unsupported: Flags | None) -> None:
+        """The first `rows` visits supply the contexts. `unsupported` flags pairs, with shape (rows, items)."""
+        self._pool, self._cell, self._rows = pool, cell, rows
+        self._unsupported = 0 if unsupported is None else np.ascontiguousarray(unsupported, np.uint8)
+        self.visit_count = int(pool.fields["visits"])
+        self._queue = np.zeros(self.visit_count, np.int32)
+        self._latest_visit = np.zeros(int(pool.fields["users"]), np.int32)
+        self._fatigue = np.ones(MOST_EXPOSURES + 1)
+
+    def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+        slots, slate = len(simulator.order), len(simulator.factors)
+        for_learner = {} if self._cell.is_contextual else {"is_plain_python": self._cell.is_plain_python}
+        self._record = Record(
+            ContextualVisits if self._cell.is_contextual else CountingVisits,
+            **common,
+            **self._pool.fields,
+            **for_learner,
+            item_of=simulator.order.astype(np.int32),
+            slot_of=np.argsort(simulator.order).astype(np.int32),
+            factors=simulator.factors,
+            positions=slate,
+            fatigue=self._fatigue,
+            unsupported=self._unsupported,
+            rows=self._rows,
+            queue=self._queue,
+            latest_visit=self._latest_visit,
+            previous_visit=np.zeros(self.visit_count, np.int32),
+            shown=np.zeros((self.visit_count, slate), np.int32),
+            clicked=np.zeros((self.visit_count, slate), np.uint8),
+            is_barred=np.zeros(slots, np.uint8),
+            barred=np.zeros(slots, np.int64),
+            eligible=np.zeros(slots, np.int64),
+            picked=np.zeros(slate, np.int64),
+            propensities=np.zeros(slate),
+        )
+        return self._record
+
+    def reset(self, factors: Factors, multipliers: Floats | None, visits: Ints) -> None:
+        """Begin a run among these `visits`, with one draw's factors and its multipliers of shape (rows, items)."""
+        fields = self._record.fields
+        self._multipliers = None if multipliers is None else np.ascontiguousarray(multipliers, np.float32)
+        fields["multipliers"] = 0 if self._multipliers is None else self._multipliers.ctypes.data
+        self._fatigue[:] = factors.fatigue
+        fields["continuation"] = factors.continuation
+        fields["frailty"] = factors.frailty
+        self._queue[: len(visits)] = visits
+        fields["queue_length"] = len(visits)
+        fields["drawn"] = fields["unsupported_picks"] = fields["unsupported_reward"] = 0
+        self._latest_visit[:] = NONE
+
+    @property
+    def unsupported_totals(self) -> Floats:
+        """The number of unsupported picks since `reset`, and their expected reward."""
+        return np.array([self._record.fields["unsupported_picks"], self._record.fields["unsupported_reward"]])

@@ -1,0 +1,100 @@
+"""Loggers that lean in ways that a few levels of a column do not show, and tests whose split changed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks import made_logs as logs
+
+import replay
+from replay.identify.identification import NotIdentified
+
+from .test_identification import QUICK, analyse, rng
+
+
+def by_city(rows=40_000):
+    """Half of 300 cities are keen, and mostly get the last five of ten equal items."""
+    city, random = (own := rng()).integers(300, size=rows), own.random((2, rows))
+    item = np.where(random[0] < 0.8, own.integers(5, size=rows) + 5 * (city % 2), own.integers(10, size=rows))
+    return pd.DataFrame({"item": item, "click": random[1] < 0.02 + 0.06 * (city % 2)}), city
+
+
+@pytest.mark.parametrize("name", ["city", "zip", "score"])
+def test_a_logger_that_went_by_a_column_of_many_values(name):
+    log, city = by_city()
+    columns = {
+        "city": {"city": np.char.add("c", city.astype(str))},
+        "zip": {"zip": rng().permutation(90_000)[city] + 10_000},
+        "score": {"score": city % 2 * 50 + city / 10, "user": city},
+    }
+    table = replay.run(log.assign(**columns[name]), **QUICK | {"replicates": 50})
+    assert table.attrs["decision"] != "launch" and table["ctr"][0] == pytest.approx(0.05, rel=0.15)
+
+
+@pytest.mark.parametrize("items", [20, 500])
+def test_a_logger_that_shows_each_visitor_their_favourite_is_withheld(items):
+    table = replay.estimate(logs.by_favourite(rng(), items=items).log)
+    assert table["ctr"].isna().all() and "production personalised" in table["withheld"][0]
+
+
+@pytest.mark.parametrize(
+    ("logger", "is_withheld"),
+    [
+        ("changes with time", False),
+        ("repeats what was clicked", True),
+        # A log cannot tell an item that was assigned to a user at random from one that was chosen for their taste.
+        ("sticks to an item", True),
+        ("sticks for a session", True),
+    ],
+)
+def test_returning_visitors_show_whether_the_logger_knew_them(logger, is_withheld):
+    own, rows = rng(), 30_000
+    user, item = np.arange(rows) // 100 * 10 + own.integers(10, size=rows), own.integers(10, size=rows)
+    click = own.random(rows) < own.beta(2, 20, rows)[user]
+    if logger == "sticks to an item":
+        item = own.integers(10, size=rows)[user]
+    elif logger == "sticks for a session":  # and visitors tire of it
+        session = np.arange(rows) // 50 * 5 + own.integers(5, size=rows)
+        user, item = own.integers(600, size=rows)[session], own.integers(10, size=rows)[session]
+        click = own.random(rows) < 0.2 * 0.7 ** pd.Series(session).groupby(session).cumcount()
+    elif logger == "changes with time":
+        item = np.where(own.random(rows) < 0.7, np.arange(rows) // 3_000, item)
+    else:
+        click, liked = own.random(rows) < 0.1, {}
+        for row in range(rows):
+            item[row] = liked.get(user[row], item[row])
+            liked |= {user[row]: item[row]} if click[row] else {}
+    found = analyse(pd.DataFrame({"time": range(rows), "user": user, "item": item, "click": click}))
+    assert isinstance(found.identification, NotIdentified) == is_withheld
+
+
+@pytest.mark.parametrize("gain", [1.0, 1.3])
+def test_a_test_that_was_ramped_up_while_rates_rose(gain):
+    own, rows = rng(), 80_000
+    is_late = np.arange(rows) > rows / 2
+    is_tested = own.random(rows) < np.where(is_late, 0.5, 0.05)
+    click = own.random(rows) < np.where(is_late, 0.08, 0.04) * np.where(is_tested, gain, 1)
+    log = pd.DataFrame({"time": range(rows), "item": own.integers(5, size=rows), "click": click})
+    table = replay.run(log.assign(variant=np.where(is_tested, "bandit", "control")), **QUICK)
+    value, low, high = table.attrs["launch"]["measured"].values()
+    assert low < gain - 1 < high and high - low < 0.25 and value == pytest.approx(gain - 1, abs=0.08)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_without_times_today_is_still_what_an_adaptive_logger_came_to(order):
+    own, rows = rng(), 30_000
+    item = np.where((np.arange(rows) > rows / 2) & (own.random(rows) < 0.95), 9, own.integers(10, size=rows))
+    log = pd.DataFrame({"item": item, "click": own.random(rows) < np.linspace(0.02, 0.1, 10)[item]})
+    table = replay.run(log[::order], **QUICK | {"replicates": 50})
+    assert table.attrs["decision"] != "launch" and table.attrs["launch"]["today"] == pytest.approx(0.098, rel=0.1)
+
+
+def test_a_stretch_without_heavy_rows_is_no_change_of_rates():
+    def log(seed, rows=12_000):
+        """After a uniform start, each visitor gets their favourite of 12 items 99 times in 100."""
+        own, explores = rng(seed), np.where(np.arange(rows) < rows / 10, 1, 0.01)
+        favourite, other = own.integers(12, size=(2, rows))
+        is_liked = (item := np.where(own.random(rows) < explores, other, favourite)) == favourite
+        click, propensity = own.random(rows) < 0.03 + 0.3 * is_liked, explores / 12 + (1 - explores) * is_liked
+        return pd.DataFrame({"time": range(rows), "item": item, "click": click, "propensity": propensity})
+
+    assert all(len(analyse(log(seed)).model.counts.periods) == 1 for seed in range(5))
