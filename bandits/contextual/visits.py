@@ -145,7 +145,10 @@ class Visits:
             rate *= self.no_click_probability**self.frailty
         rate = min(rate, 1.0)
         expected = rate * (self.no_click_probability + self.continuation * (1.0 - self.no_click_probability))
-        is_click = read_rng(self.rngs, 1, 2).uniform() < (rate * self.continuation if self.has_click else rate)
+        click_rate = rate * self.continuation if self.has_click else rate
+        if record.learn != record.score:  # some of the clicks that the learner sees are a bot's, which earn nothing
+            click_rate *= record.learn / max(record.score, 1e-30)
+        is_click = read_rng(self.rngs, 1, 2).uniform() < click_rate
 
         record.picks += 1
         self.no_click_probability *= 1.0 - rate

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, xlogy
 
-from ..arrays import Flags, divide, group_rows
+from ..arrays import Flags, Floats, divide, group_rows
 from ..logged.data import LoggedData
 
 ACTIVITY_FACTOR = 4.0  # times the impressions of the user at the 95th percentile
 SIGNIFICANCE = 0.001
+PRIOR_IMPRESSIONS = 0.2  # so few, because a program tends to click an item always or never
 _FEWEST_USERS = 100
 
 
@@ -19,6 +20,15 @@ class Bots:
     ids: int
     impressions: int
     is_bot: Flags  # by row
+    share: float  # of all impressions
+    shown: Floats  # their impressions of each item
+    rewards: Floats  # and their total reward on each
+
+    def sample_rates(self, rng: np.random.Generator) -> Floats:
+        """Return a posterior draw of the bots' mean reward on each item, under a weak beta prior at their mean."""
+        rewards = np.minimum(self.rewards, self.shown)
+        mean = (rewards.sum() + 0.5) / (self.shown.sum() + 1)
+        return rng.beta(rewards + PRIOR_IMPRESSIONS * mean, self.shown - rewards + PRIOR_IMPRESSIONS * (1 - mean))
 
 
 def find_bots(data: LoggedData) -> Bots | None:
@@ -56,4 +66,7 @@ def find_bots(data: LoggedData) -> Bots | None:
     users = cells.groupby("user").sum()
     bot_ids = users.index[chdtrc(users["degrees"], users["deviance"]) < SIGNIFICANCE]
     is_bot = np.isin(data.user, bot_ids)
-    return Bots(len(bot_ids), int(is_bot.sum()), is_bot) if len(bot_ids) else None
+    if not len(bot_ids):
+        return None
+    shown, rewards = data.total_by_item(is_bot), data.total_by_item(is_bot * data.reward)
+    return Bots(len(bot_ids), int(is_bot.sum()), is_bot, float(is_bot.mean()), shown, rewards)

@@ -13,19 +13,20 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ..arrays import Flags, Floats, Ints, divide, group_rows
-from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from ..schema.association import crossed
 from .context_odds import LOG_ODDS_LIMIT, ContextOdds
 from .history import HistoryEffects
-from .propensities import PropensityCheck, Status, check_propensities
+from .propensities import PropensityCheck, Status, check_propensities, reward_z
 from .swaps import find_swaps
 from .timeline import Timeline, find_timeline
 
 LEAST_ODDS = 0.03  # below these, the log has too few rows like a pick to speak for it
 MOST_UNSUPPORTED = 1 / 3  # of a policy's picks; past this its estimate is withheld
 UNIFORMITY_SIGNIFICANCE = 0.001
-_NEGLIGIBLE_WEIGHT_VARIANCE = 0.01
+# Rows are not weighted if the log propensity hardly varies between visitors, and does not predict their rewards.
+SMALL_PROPENSITY_VARIANCE = 0.05
+PROPENSITY_REWARD_Z = 3.0
 _OPENING_SHARE = 0.02  # of an adaptive log, during which its policy cannot have learnt much from it
 _OPENING_CLICKS = 10
 
@@ -114,22 +115,34 @@ class LoggingPolicy:
         data = self.data
         if data.propensity is None or data.is_decision_log or self.propensities.status is not Status.REAL:
             return None
-        stretch = data.time_bin
-        if self.timeline.is_adaptive and data.clock is None:
-            stretch = np.arange(len(data)) * BINS // len(data)
-        elif not (self.timeline.is_adaptive or self.timeline.has_turnover):
-            stretch = np.zeros(len(data), np.int8)
+        is_alike = self._propensity_variance(data.propensity) < SMALL_PROPENSITY_VARIANCE
+        if is_alike and reward_z(data, data.propensity) < PROPENSITY_REWARD_Z:
+            return None
+        changes = self.timeline.is_adaptive or self.timeline.has_turnover
+        stretch = data.time_bin if changes else np.zeros(len(data), np.int8)
         cell, ones = group_rows(stretch, data.item), np.ones(len(data))
         weights = data.total_by(cell, ones)[cell] / data.total_by(stretch, ones)[stretch] / data.propensity
         if self.odds:
             weights *= np.exp(self.logged_log_odds)
-        # Propensities that the time, the item and the position determine leave nothing to remove.
-        slot = group_rows(cell, data.position)
-        inverse = 1 / data.propensity
-        relative = inverse / (data.total_by(slot, inverse) / data.total_by(slot, ones))[slot]
-        if data.total((relative - 1) ** 2) < _NEGLIGIBLE_WEIGHT_VARIANCE * data.impressions:
-            return None
         return weights
+
+    def _propensity_variance(self, propensity: Floats) -> float:
+        """Return the variance of the log propensity between visitors, for one item in one position at one time.
+
+        It is half the mean squared difference between successive such rows (von Neumann, 1941). Under an adaptive
+        policy only the closer half of those pairs count, since the propensity also moves as the policy learns.
+        """
+        data = self.data
+        moves_with_time = self.timeline.is_adaptive and data.clock is not None
+        rows = data.chronological if moves_with_time else data.shuffled
+        slot = group_rows(data.item[rows], data.position[rows])
+        moment = np.argsort(slot, kind="stable")
+        is_pair = np.diff(slot[moment]) == 0
+        if not is_pair.any():
+            return np.inf
+        if moves_with_time:
+            is_pair &= np.diff(moment) <= np.median(np.diff(moment)[is_pair])
+        return float(np.mean(np.diff(np.log(propensity[rows[moment]]))[is_pair] ** 2) / 2)
 
     @cached_property
     def estimated_propensities(self) -> Floats | None:

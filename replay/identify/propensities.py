@@ -43,16 +43,16 @@ def check_propensities(data: LoggedData, timeline: Timeline) -> PropensityCheck:
         return PropensityCheck(Status.CONDITIONAL, implied_items)
     if abs(mean - 1) < TOLERANCE + _Z * standard_error:
         return PropensityCheck(Status.REAL, implied_items)
-    return PropensityCheck(Status.IMPLAUSIBLE, implied_items, _predicts_reward(data, np.log(data.propensity)))
+    return PropensityCheck(Status.IMPLAUSIBLE, implied_items, reward_z(data, data.propensity) > _Z)
 
 
-def _predicts_reward(data: LoggedData, score: Floats) -> bool:
-    """Return whether rewards rise with the `score` among the rows of one item, position and stretch of time."""
+def reward_z(data: LoggedData, propensity: Floats) -> float:
+    """Return the z-score of the rewards' covariance with the log propensity, within an item, position and time bin."""
     stratum = group_rows(data.item, data.position, data.time_bin)
     sizes = data.total_by(stratum, np.ones(len(data)))
 
     def centred(values: Floats) -> Floats:
         return values - (data.total_by(stratum, values) / sizes)[stratum]
 
-    products = centred(score) * centred(data.reward)
-    return bool(divide(data.total(products), np.sqrt(data.total(products**2)) + 1e-6) > _Z)
+    products = centred(np.log(propensity)) * centred(data.reward)
+    return float(divide(data.total(products), np.sqrt(data.total(products**2)) + 1e-6))

@@ -1,11 +1,11 @@
 """How a visit's context multiplies each item's rate: a cross-fitted stack of learners (Wolpert, 1992).
 
-    ln multiplier(x, a) = b1 linear(x, a) + b2 trees(x, a) + spline(log odds(x, a)) - constant[a]
+    ln multiplier(x, a) = b1 linear(x, a) + b2 trees(x, a) + spline[a](log odds(x, a)) - constant[a]
 
 - `linear` is the log rate under the contextual policy's own model.
 - `trees` is what boosted trees find in the held-out residuals of the rest.
 - The spline lets the rate follow whatever the logging policy knew of the context and the learners missed (Little and
-  An, 2004).
+  An, 2004). The items share its shape, and each adds a slope of its own.
 
 The coefficients are fitted on held-out predictions, so a learner counts only as far as it predicts users that it did
 not see. The constant makes each item's multiplier average 1 over the visits.
@@ -17,10 +17,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import log_expit
 
 from ..arrays import Flags, Floats, Ints, chunks, divide, group_rows
-from ..boosting import CrossFittedTrees, context_features, item_categories
+from ..boosting import MOST_CATEGORIES, CrossFittedTrees, context_features, item_categories
 from ..identify.logging_policy import LoggingPolicy
 from ..logged.data import FOLDS
 from ..schema.features import Inputs, dense
@@ -49,6 +50,7 @@ class Predictions:
     trees: Floats
     log_odds: Floats  # 0 for an unsupported pair, since the spline has no data there
     is_unsupported: Flags
+    item_group: Ints  # a much shown item is a group of its own, and the rest share one
 
     def take(self, pairs: Ints) -> Self:
         return type(self)(*(getattr(self, field.name)[pairs] for field in fields(self)))
@@ -111,6 +113,9 @@ class ContextModel:
             terms["position"] = Term.of_levels(data.position[rows], data.position_count, 1.0)
         if self._policy.odds:
             terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
+            entries = (held_out.log_odds, (np.arange(len(rows)), held_out.item_group))
+            by_item = sparse.csr_array(entries, (len(rows), min(data.item_count, MOST_CATEGORIES + 1)), float)
+            terms["slope"] = Term(by_item, STACKING_SD, learns_sd=True)
         cluster = np.arange(len(rows)) if data.unit is None else group_rows(data.unit[rows])
         without_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
 
@@ -265,7 +270,9 @@ class ContextModel:
 
         log_odds = self._policy.log_odds(rows, items).astype(np.float32)
         is_unsupported = self._policy.is_unsupported(log_odds)
-        predictions = Predictions(linear, others[visit], 0 * linear, log_odds * ~is_unsupported, is_unsupported)
+        log_odds[is_unsupported] = 0
+        item_group = self._item_features[items, 0].astype(np.int16)
+        predictions = Predictions(linear, others[visit], 0 * linear, log_odds, is_unsupported, item_group)
         if self._trees is None:
             return predictions
         trees = self._trees.score(self._tree_features(rows, items, predictions)[0], fold)
@@ -300,7 +307,7 @@ def _stack(coefficients: dict[str, Floats], linear: Floats, predictions: Predict
     if "spline" in coefficients:
         knots = np.array([-10.0, *SPLINE_KNOTS, 10.0])
         spline = np.interp(predictions.log_odds, knots, _spline_basis(knots) @ coefficients["spline"])
-        logs += spline.astype(logs.dtype)
+        logs += (spline + coefficients["slope"][predictions.item_group] * predictions.log_odds).astype(logs.dtype)
     return np.exp(np.minimum(logs, 30))
 
 

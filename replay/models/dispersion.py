@@ -46,6 +46,8 @@ class Dispersion:
         rewards = data.total_by_item(weighted_reward)
         rate = divide(rewards, total_exposure)
         residual = weighted_reward - rate[data.item] * weighted_exposure
+        if weight is not None:  # a heavy row pulls its item's rate along, so its residual is taken without it (HC3)
+            residual /= np.maximum(1 - divide(weighted_exposure, total_exposure[data.item]), 1e-3)
         variance, level_error = data.total_by_item(residual**2), 0.0
         if data.unit is not None:
             variance, level_error = _clustered_variance(data, residual, weighted_exposure, rewards)

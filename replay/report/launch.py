@@ -181,6 +181,8 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
         assumptions.append(f"Today means the test's {log.data.experiment.control_label!r}.")
     elif protocol.production.part is Part.RECENT:
         assumptions.append("Today means the log's last part, since things changed along the way.")
+    if log.bots:
+        assumptions.append("The bots go on visiting. It learns from them, but only people's rewards count.")
     if log.model.counts.factors.has_fatigue:
         assumptions.append("Visitors go on tiring of items that they have seen, under production too.")
     if isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN:

@@ -215,10 +215,17 @@ class ModelEnvironment:
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
         earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
         for rates, period in zip(self._rates[draw], np.split(stretches, cuts), strict=True):
-            simulator.set_rates(np.array([rates, rates]))
+            simulator.set_rates(np.array([self._with_bots(rates, draw), rates]))
             earned.append(simulator.advance(np.ascontiguousarray(period)))
             picks += simulator.take_picks()
         return np.concatenate(earned), picks
+
+    def _with_bots(self, rates: Floats, draw: int) -> Floats:
+        """Return the rates that a policy learns from. The log's bots go on clicking, though only people count."""
+        if (bots := self.log.bots) is None:
+            return rates
+        bot_rates = bots.sample_rates(np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
+        return ((1 - bots.share) * rates + bots.share * bot_rates / self._horizon.factors.mean()).astype(rates.dtype)
 
     def _unsupported(self, draw: int, picks: Ints, earned: float, by_context: bool) -> Floats:
         """Return the number of unsupported picks, and their share of what was `earned`, from the picks by item.

@@ -1,12 +1,12 @@
 """This checkout beside an earlier commit, in one run: are the results the same, and is it as fast?"""
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ import numpy as np
 import pandas as pd
 
 from . import rivals
-from .common import COMMAND, ROOT, print_table, real_data
+from .common import COMMAND, ROOT, measure, print_table, real_data
 
 _DROPPED = ["charset-normalizer", "duckdb"]  # that earlier commits depend on
 # Each side runs its own benchmarks' functions, in a process of its own.
 _SERVER = """
+import contextlib
 import json, sys
 import replay
 from benchmarks import common, serving, speed
@@ -43,13 +44,11 @@ class Side:
         print(expression, file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 
-    def seconds(self, *options: object) -> float:
-        """Of a whole command, with bytecode as when installed, and no clustering cached."""
-        with tempfile.TemporaryDirectory() as scratch:
-            command, start = [*COMMAND, "run", *map(str, options), "--out", f"{scratch}/out"], time.perf_counter()
+    def measure(self, *options: object) -> tuple[float, float]:
+        """Return a whole run's seconds and peak megabytes, with bytecode as when installed and no clustering cached."""
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(self.root):
             environment = self.environment | {"TLBANDIT_CACHE": scratch, "PYTHONDONTWRITEBYTECODE": ""}
-            subprocess.run(command, cwd=self.root, env=environment, check=True, capture_output=True)
-            return time.perf_counter() - start
+            return measure([*COMMAND, "run", *options, "--out", f"{scratch}/out"], **environment)
 
 
 def runs(scratch: Path, policies: list[str]) -> dict[str, dict]:
@@ -106,16 +105,55 @@ def compare_commands(then: Side, now: Side, passes: int) -> Iterator[list[str]]:
         "The dissertation's experiment": (experiment, max(1, passes // 2)),
     }
     for side in (then, now):
-        side.seconds(*experiment, "--rounds", 10, "--replicates", 2, "--clusters", "category")  # compiles
+        side.measure(*experiment, "--rounds", 10, "--replicates", 2, "--clusters", "category")  # compiles
     for name, (options, repeats) in commands.items():
-        before, after = np.min([[side.seconds(*options) for side in (then, now)] for _ in range(repeats)], axis=0)
+        before, after = np.min([[side.measure(*options)[0] for side in (then, now)] for _ in range(repeats)], axis=0)
         yield [name, f"{before:.1f}", f"{after:.1f}", f"{before / after:.2f}"]
+
+
+def million_row_logs(scratch: Path) -> Iterator[tuple[str, Path]]:
+    """Yield logs of 200 items, in pages of 4, each with its name."""
+    rng, pages, items = np.random.default_rng(0), 250_000, 200
+    user = rng.integers(50_000, size=pages).repeat(4)
+    device = rng.integers(3, size=50_000)[user]
+    rates = rng.beta(2, 40, items) * rng.lognormal(0, 0.4, (3, items))
+    columns = {
+        "time": 1_770_000_000 + 5 * np.arange(pages).repeat(4),
+        "user": user,
+        "position": np.tile([1, 2, 3, 4], pages),
+    }
+    attributes = {"device": np.array(["phone", "desk", "tv"])[device], "age": rng.integers(18, 80, 50_000)[user]}
+
+    def log(favour: np.ndarray) -> pd.DataFrame:
+        noise = rng.gumbel(size=(pages, items)).astype(np.float32)
+        item = np.argsort(-np.log(favour[device[::4]]) - noise, axis=1)[:, :4].ravel()
+        click = rng.random(len(item)) < rates[device, item] / np.sqrt(columns["position"])
+        return pd.DataFrame(columns | {"item": item, "click": 1 * click})
+
+    popular = log(np.tile(rates.mean(axis=0), (3, 1)))
+    for name, table in (
+        ("Item and click", popular[["item", "click"]]),
+        ("With times, users and positions", popular),
+        ("And two attributes", popular.assign(**attributes)),
+        ("Which production went by", log(rates).assign(**attributes)),
+    ):
+        table.to_csv(scratch / "million.csv", index=False)
+        yield name, scratch / "million.csv"
+
+
+def compare_logs(then: Side, now: Side, passes: int, scratch: Path) -> Iterator[list[str]]:
+    """Yield the costs of a default run on each log of a million rows."""
+    for side in (then, now):
+        side.measure("world:features=2", "--policy", "contextual", "--rounds", 10, "--replicates", 2)  # compiles
+    for name, path in million_row_logs(scratch):
+        before, after = np.min([[side.measure(path) for side in (then, now)] for _ in range(passes)], axis=0)
+        yield [name, f"{before[0]:.1f}", f"{after[0]:.1f}", f"{before[1]:,.0f}", f"{after[1]:,.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", nargs="?", default="1f23224", help="by default, release 0.1.0")
-    parser.add_argument("--only", nargs="*", choices=(parts := ["results", "costs", "commands"]), default=parts)
+    parser.add_argument("--only", nargs="*", choices=(parts := ["results", "costs", "commands", "logs"]), default=parts)
     parser.add_argument("--passes", type=int, default=4)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -132,6 +170,9 @@ def main() -> None:
             if "commands" in options.only:
                 header = ["Command", "Seconds then", "Now", "Times as fast"]
                 print_table(header, compare_commands(then, now, options.passes))
+            if "logs" in options.only:
+                header = ["A million rows", "Seconds then", "Now", "Peak MB then", "Now"]
+                print_table(header, compare_logs(then, now, options.passes, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ def evaluate(name: str, seed: int) -> dict:
             "rounds": ROUNDS,
             "seed": seed,
             "jobs": 1,
+            "assume_unconfounded": True,  # these logs have no user IDs to check it by
         }
         table = replay.run(log, items=task.items.reset_index(names="item"), out=folder, **how)
         bandit = replay.export(folder, "contextual")

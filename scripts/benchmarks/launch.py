@@ -62,7 +62,7 @@ def evaluate(seed: int, reward: str | None) -> dict:
     no_report = mock.patch("replay.report.files.render", lambda findings: {"results.csv": ""})  # a third of the time
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), no_report:
         settings = {"policies": POLICIES, "clusters": "none", "rounds": ROUNDS, "seed": seed, "jobs": 1}
-        table = replay.run(log, reward=reward, out=folder, **settings)
+        table = replay.run(log, reward=reward, out=folder, assume_unconfounded=True, **settings)
         bandits = [replay.export(folder) for _ in range(RUNS)]
     for number, bandit in enumerate(bandits):
         bandit._learner.reseed(seed * RUNS + number)

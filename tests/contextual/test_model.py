@@ -131,15 +131,15 @@ def test_the_simulator_makes_a_served_bandits_choices(slate):
     dataset = settings.loader(Needs()).load(settings.data)
     protocol, cell = make_protocol(dataset, settings), make_cells(["contextual"], ["none"])[0]
     learner, rates = protocol.trial(cell, None).learner, dataset.world.rates(1)[0].astype(np.float32) * 3
-    simulator = ModelSimulator(cell, learner.model, 30, protocol, protocol.inputs.pool(np.zeros(1, int)))
-    assert protocol.schedule == Schedule(slate)
+    simulator = ModelSimulator(cell, learner.model, 30, protocol.horizon, protocol.inputs.pool(np.zeros(1, int)))
+    assert protocol.horizon.schedule == Schedule(slate)
     simulator.restart(random_streams(7), None)
     simulator.set_rates(np.array([rates, rates]))
     learner.reseed(7)
     world = np.random.SFC64(np.random.SeedSequence(7).spawn(2)[1])
     for _ in range(500):
         page = learner.select_many(slate, None, None, None)
-        chances = rates[list(map(int, page))] * protocol.factors
+        chances = rates[list(map(int, page))] * protocol.horizon.factors
         assert simulator.advance(np.array([1]))[0] == pytest.approx(np.minimum(chances, 1).sum())
         for item, chance in zip(page, chances, strict=True):
             learner.update(item, to_unit(np.uint64(world.random_raw())) < chance, None)

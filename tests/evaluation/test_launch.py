@@ -120,15 +120,17 @@ def personalised(rows=60_000):
 
 def test_when_production_wins_everything_says_so_first(cli, tmp_path):
     personalised().to_csv("log.csv", index=False)
-    status, out, _ = cli("run", "log.csv", "--policy", "hierarchical", "--rounds", 2_000, "--out", "out")
+    status, out, _ = cli(
+        "run", "log.csv", "--policy", "hierarchical", "--rounds", 2_000, "--assume-unconfounded", "--out", "out"
+    )
     assert status == 0 and out.startswith("Keep what runs today") and "clicks a week" in out
     assert json.loads((tmp_path / "out/run.json").read_text())["decision"] == "keep"
     assert cli("export", "out", "--out", "b")[1].startswith("Keep what runs today")
     with pytest.warns(UserWarning, match="Keep what runs today"):
         replay.export("out")
-    table = replay.run(personalised(), **ONE)
+    table = replay.run(personalised(), assume_unconfounded=True, **ONE)
     assert table.attrs["verdict"][0].startswith("Keep") and table["lift_high"][0] < 0
-    assert replay.run(personalised(), segments="device", **ONE).attrs["decision"] == "launch"
+    assert replay.run(personalised(), segments="device", assume_unconfounded=True, **ONE).attrs["decision"] == "launch"
 
 
 def test_the_luckiest_of_many_equal_items_is_not_launched():
@@ -141,8 +143,8 @@ def test_the_luckiest_of_many_equal_items_is_not_launched():
 def test_a_production_that_has_learnt_is_judged_by_what_it_earns_now():
     log = click_log([0.02, 0.03, 0.08], 60_000).drop(columns="propensity").assign(time=np.arange(60_000))
     log.loc[30_000:, ["item", "click"]] = np.column_stack([np.full(30_000, 2), rng().random(30_000) < 0.08])
-    table = replay.run(log, **ONE)
-    assert table["lift_low"][0] > 0.15 and table.attrs["decision"] != "launch"
+    table = replay.run(log, assume_unconfounded=True, **ONE)
+    assert table["ctr_low"][0] > 1.15 * log["click"].mean() and table.attrs["decision"] != "launch"
     assert table.attrs["launch"]["today"] == pytest.approx(0.08, rel=0.05)
 
 

@@ -110,7 +110,9 @@ def test_estimators_intervals_cover_with_few_clicks():
     tables = pd.concat(replay.estimate(click_log(rates, 3_000, skew, seed)) for seed in range(100))
     covered = (tables["ctr_low"] <= rates.mean()) & (rates.mean() <= tables["ctr_high"])
     assert covered.groupby(tables["estimator"]).mean().min() >= 0.9
-    assert np.allclose(tables.groupby("estimator")["ctr"].mean(), rates.mean(), rtol=0.07)
+    means = tables.groupby("estimator")["ctr"].mean()
+    assert np.allclose(means.drop("dm"), rates.mean(), rtol=0.07)
+    assert means["dm"] == pytest.approx(rates.mean(), rel=0.15)  # it shrinks the rare, poor items toward the others
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import replay
 from bandits import Bandit
@@ -55,15 +56,13 @@ def test_a_columns_segments_earn_what_their_own_best_items_would():
 
 def test_segments_are_found_without_the_users_left_out():
     protocol = make_plan(resolve(population("interactions", False) | QUICK | {"segments": "auto"})).protocol
-    window, rng = protocol._window, np.random.default_rng
-    drawn = window.draw(rng(0))
-    old = protocol._variables[2].numbers[protocol._variables[2].codes] > 50
-    planted = np.where(np.arange(8) == old[:, None], 1, 0).astype(np.float32)
-    for changed, expected in ((drawn == 0, False), (drawn > 0, True)):
-        hits = np.where(changed[:, None], planted, window.hits.toarray())
-        window.hits, kept = type(window.hits)(hits), window.hits
-        assert bool(protocol._partition(window.inside(drawn), rng(1)).rules) == expected
-        window.hits = kept
+    segmentation, rng = protocol.segmentation, np.random.default_rng
+    is_drawn = protocol.windows[0].resample(rng(0)) > 0
+    age, hits = segmentation._variables[2], segmentation._choices.toarray()
+    planted = np.arange(8) == (age.numbers[age.codes] > 50)[:, None]
+    for is_changed, segments in ((~is_drawn, 1), (is_drawn, 2)):
+        segmentation._choices = sparse.csr_array(np.where(is_changed[:, None], planted, hits).astype(np.float32))
+        assert min(len(np.unique(segmentation.labels_from(np.flatnonzero(is_drawn), rng(1)))), 2) == segments
 
 
 def test_it_exports_and_serves(tmp_path):

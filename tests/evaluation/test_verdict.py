@@ -30,8 +30,8 @@ def test_a_grouping_that_matters_beats_flat_and_its_control():
 def test_a_meaningless_grouping_does_not_beat_its_control():
     items = pd.DataFrame({"item": range(200), "category": np.repeat(list("abcd"), 50)})
     data = interactions(np.tile(np.linspace(0.02, 0.4, 50), 4), 1_000)
-    verdict = findings(data, items=items, policies="thompson", clusters="category").verdict
-    assert verdict.gains["shuffled"].low < 0 and any("nothing shows" in sentence for sentence in verdict.sentences)
+    found = findings(data, items=items, policies="thompson", clusters="category")
+    assert found.verdict.gains["shuffled"].low < 0 and "nothing shows" in " ".join(found.verdict_sentences)
 
 
 def test_equal_cells_seldom_give_a_sole_winner_and_intervals_cover():
@@ -87,6 +87,7 @@ def test_a_gain_of_a_cell_that_does_not_lead_is_not_denied():
     """The first item was lucky in few rows. The second's smaller gain is certain."""
     log = click_log([0.15, 0.2, *[0.05] * 18], 60_000, [0.004, *[1] * 19])
     log.loc[log["item"] == 0, "click"] = 1 * (np.arange(np.sum(log["item"] == 0)) % 3 == 0)
-    verdict = findings(log, policies=["first", Second], clusters="none", rounds=100).verdict
+    found = findings(log, policies=["first", Second], clusters="none", rounds=100)
+    verdict, sentences = found.verdict, found.verdict_sentences
     assert verdict.best.policy_name == "first" and verdict.gains["random"].low < 0
-    assert "No policy" not in verdict.sentences[0] and any("Second (flat) is clear" in own for own in verdict.sentences)
+    assert "No policy" not in sentences[0] and "Second (flat) is clear" in " ".join(sentences)
