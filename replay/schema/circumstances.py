@@ -1,4 +1,7 @@
-"""What a log says of each impression besides its item, position and reward: when it was, and who saw it."""
+"""Reads the context of a log's impressions: the time, the visitor, the page, the candidates and any further columns.
+
+It also reads the items' availability windows from an item file.
+"""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
@@ -22,21 +25,32 @@ from .candidates import ItemLists
 from .pages import LIKE_A_POSITION, page_column
 from .times import time_columns, with_time
 
-SEGMENT = "the bandit's segment"  # a column that the IDs of a decision log imply
-AMONG = "the candidates"  # the column that a decision log's `among` lists become
+# These name the two attributes that are derived from a decision log: from its IDs, and from its `among` lists.
+SEGMENT = "the bandit's segment"
+AMONG = "the candidates"
+
+# These names are compared with column names and cells, as `plain` normalises them.
 CANDIDATE_NAMES = ["candidates", "candidateitems", "candidateids"]
-_VARIANTS = ["variant", "abvariant", "abgroup", "abtest", "testgroup", "experimentgroup", "treatment"]
-_CONTROLS = ["control", "today", "production", "baseline", "current", "holdout", "a", "0", "false"]
-_MOST_READ, _READ_ANYWAY = 30, 16
-_NEVER = 1e10  # seconds from 1970: a date such as 9999-12-31 stands for no bound
-LIFE_NAMES = {
+LIFE_NAMES = {  # An item file's columns with these names bound the item's availability window.
     "start": ["start", "startdate", "starttime", "startsat", "validfrom", "availablefrom"],
     "end": ["end", "enddate", "endtime", "endsat", "validto", "validuntil", "availableuntil", "expires", "expiresat"],
 }
+_VARIANT_NAMES = ["variant", "abvariant", "abgroup", "abtest", "testgroup", "experimentgroup", "treatment"]
+_CONTROL_NAMES = ["control", "today", "production", "baseline", "current", "holdout", "a", "0", "false"]
+
+_CONFOUNDER_P_VALUE = 0.01  # A column may be a confounder if the item depends on it with a p-value under this.
+_MAX_CONFOUNDERS_READ = 30
+_CONTEXT_COLUMNS_READ = 16  # This many columns may be read as context even if the item does not depend on them.
+# A column with many values gets a second, stricter test, if they average more than this many rows each.
+_MIN_ROWS_PER_VALUE = 3
+_VALUE_BUCKETS = 4 * MOST_LEVELS
+_BUCKETED_P_VALUE = 1e-4
+
+_MAX_BOUND_SECONDS = 1e10  # A date further than this from 1970, such as 9999-12-31, stands for no bound.
 
 
 class Test(NamedTuple):
-    """An A/B test: the attribute that says who got what, and its two values."""
+    """An A/B test in a log: the name of the variant column, and its values for the control and the treatment."""
 
     column: str
     control: str
@@ -45,105 +59,196 @@ class Test(NamedTuple):
 
 @dataclass(frozen=True)
 class Circumstances:
-    """Arrays are by row."""
+    """The context of a log's impressions. Each array has shape (rows,), and is None if the log does not supply it.
+
+    For a data set that is not a log, `attributes` has a value for each user instead of each row.
+
+    Attributes:
+        time: Each row's time in Unix seconds.
+        visitor: A code for each row's visitor, or -1 if the visitor is anonymous.
+        attributes: The further columns, by name. They may describe the visitor, the item or the outcome.
+        of_visitors: The names of the attributes that are known to describe the visitor.
+        positions: The names of the positions on a page, in the order of their codes.
+        pages: The number of pages if the log has page IDs and no positions, and otherwise 0.
+        page: A code for each row's page.
+        candidates: The lists of items that the pages were chosen from.
+        candidates_column: The name of the attribute that `candidates` was parsed from.
+        excluded: The lists of items that the pages were not allowed to show.
+        claims_certainty: Whether every logged propensity was 1, although the log shows several items.
+        decision_ids: Each row's decision ID, in a `Bandit`'s decision log.
+        eligible: The number of items that were available, in a decision log. It is NaN after a page's first row, and
+            where the caller restricted the choice with `among` or `exclude`.
+    """
 
     time: np.ndarray | None = None
-    visitor: np.ndarray | None = None  # a number for each, or -1 if unknown
+    visitor: np.ndarray | None = None
     attributes: dict[str, Ids] = field(default_factory=dict)
-    of_visitors: Collection[str] = ()  # the attributes that are known to describe them, and not the item
-    positions: Sequence[str] = ()  # their names
-    pages: int = 0  # how many, if it has IDs for them and no positions
-    page: np.ndarray | None = None  # a number for each page ID
+    of_visitors: Collection[str] = ()
+    positions: Sequence[str] = ()
+    pages: int = 0
+    page: np.ndarray | None = None
     candidates: ItemLists | None = None
-    candidates_column: str | None = None  # the attribute that they were parsed from
+    candidates_column: str | None = None
     excluded: ItemLists | None = None
-    claims_certainty: bool = False  # every propensity was 1
-    # Of a decision log.
+    claims_certainty: bool = False
     decision_ids: Column | None = None
-    eligible: np.ndarray | None = None  # the items on offer; NaN where the choice was narrowed
+    eligible: np.ndarray | None = None
 
     @property
     def test(self) -> Test | None:
+        """Return the A/B test that the log records, or None if it records none.
+
+        A test is an attribute with a name like "variant" and two values, one of which has a name like "control".
+        """
         for name, values in self.attributes.items():
-            if plain(name) in _VARIANTS and len(values.names) == 2 and values.sizes.all():
-                ranks = [_CONTROLS.index(own) if own in _CONTROLS else np.inf for own in map(plain, values.names)]
-                if min(ranks) < np.inf:
-                    return Test(name, *values.names[np.argsort(ranks)])
+            if plain(name) not in _VARIANT_NAMES or len(values.names) != 2 or not values.sizes.all():
+                continue
+            ranks = [_control_rank(variant) for variant in values.names]
+            if min(ranks) < np.inf:
+                control, treatment = values.names[np.argsort(ranks)]
+                return Test(name, control, treatment)
         return None
 
     def at(self, rows: np.ndarray) -> "Circumstances":
-        """Return the times, visitors and attributes of these rows alone."""
+        """Return the times, visitors and attributes of the given rows, without pages, candidates or decision fields."""
         return Circumstances(
-            None if self.time is None else self.time[rows],
-            None if self.visitor is None else self.visitor[rows],
-            {name: Ids(values.codes[rows], values.names) for name, values in self.attributes.items()},
-            self.of_visitors,
-            self.positions,
+            time=None if self.time is None else self.time[rows],
+            visitor=None if self.visitor is None else self.visitor[rows],
+            attributes={name: Ids(values.codes[rows], values.names) for name, values in self.attributes.items()},
+            of_visitors=self.of_visitors,
+            positions=self.positions,
             claims_certainty=self.claims_certainty,
         )
 
     def with_users(self, users: pd.DataFrame, user: np.ndarray | slice) -> "Circumstances":
-        """`users` has attributes for each `user`. Where the log has a column of the same name, that is renamed."""
-        own = {name + " (log)" * (name in users): values for name, values in self.attributes.items()}
-        listed = {name: Ids.of(pa.array(users[name], pa.string())) for name in users}
-        attributes = {name: Ids(values.codes[user], values.names) for name, values in listed.items()} | own
-        return replace(self, attributes=attributes, of_visitors={*self.of_visitors, *listed})
+        """Return a copy with the text columns of the table `users` added as attributes of the visitors.
+
+        `user` gives each log row's row number in `users`, or is `slice(None)` to keep one value for each user. An
+        existing attribute with the same name as a new one gets " (log)" appended to its name.
+        """
+        from_users = {}
+        for name in users:
+            values = Ids.of(pa.array(users[name], pa.string()))
+            from_users[name] = Ids(values.codes[user], values.names)
+        from_log = {f"{name} (log)" if name in users else name: values for name, values in self.attributes.items()}
+        return replace(self, attributes=from_users | from_log, of_visitors={*self.of_visitors, *from_users})
 
     def fingerprint(self) -> str:
-        arrays = [self.time, self.visitor, self.eligible, *(own.codes for own in self.attributes.values())]
-        digest = hashlib.blake2b(
-            repr([list(self.attributes), self.claims_certainty, self.pages]).encode(), digest_size=8
-        )
-        for values in arrays:
-            digest.update(b"" if values is None else np.ascontiguousarray(values).data)
+        """Return a hash, as 16 hexadecimal digits, that is saved with results to detect a change in the context.
+
+        It covers `time`, `visitor`, `eligible`, `pages`, `claims_certainty`, and the attributes' names and codes.
+        """
+        summary = repr([list(self.attributes), self.claims_certainty, self.pages])
+        digest = hashlib.blake2b(summary.encode(), digest_size=8)
+        attribute_codes = [values.codes for values in self.attributes.values()]
+        for array in (self.time, self.visitor, self.eligible, *attribute_codes):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
 
+def _control_rank(variant: str) -> float:
+    """Return a rank that is lower the more surely a variant's name means the control, or infinity if it does not."""
+    name = plain(variant)
+    return _CONTROL_NAMES.index(name) if name in _CONTROL_NAMES else np.inf
+
+
 def worth_reading(sample: Table, named: Collection[str], personal: bool) -> set[str]:
-    """Going by a log's first rows. Memory must not follow a wide file's size, so few attributes are read on spec."""
+    """Return the keys of a log's columns without a role that should be read in full, judging by its first rows.
+
+    They are the columns with a known use, the likeliest confounders, and a few more that may serve as context. Their
+    number is limited so that memory does not grow with the width of the file.
+
+    Args:
+        sample: The log's first rows.
+        named: The names of the context columns that must be read.
+        personal: Whether a target policy may use the visitors' context.
+    """
+    keys = _columns_with_known_use(sample, named)
+    p_values = _dependence_p_values(sample, [key for key in sample.others if key not in keys])
+    strongest_first = sorted(p_values, key=p_values.__getitem__)
+    confounders = [key for key in strongest_first if p_values[key] < _CONFOUNDER_P_VALUE]
+    keys.update(confounders[:_MAX_CONFOUNDERS_READ])
+
+    has_propensities = "propensity" in sample and not np.all(as_numbers(sample.columns["propensity"])[0] == 1)
+    is_small_log = len(sample) < SAMPLE_ROWS
+    if personal or is_small_log or not has_propensities:
+        keys.update(list(p_values)[:_CONTEXT_COLUMNS_READ])
+    return keys
+
+
+def _columns_with_known_use(sample: Table, named: Collection[str]) -> set[str]:
+    """Return the keys of the `named` columns, and of any for time, visitor, page, position, variant or candidates."""
     keys = {
         *time_columns(sample),
-        *visitor_columns(sample)[: "user" not in sample],
         page_column(sample),
         sample.find(SESSIONS),
-        sample.find(_VARIANTS),
+        sample.find(_VARIANT_NAMES),
         sample.find(CANDIDATE_NAMES),
         *(sample.find([plain(name)]) for name in named),
     }
+    if "user" not in sample:
+        keys.update(visitor_columns(sample)[:1])
     if "position" not in sample:
         keys.update(key for key in sample.others if LIKE_A_POSITION.fullmatch(plain(sample.headers[key])))
     if "tlbandit_log" in sample:
-        keys |= {"eligible", "among", "exclude"} & set(sample.others)
-    item, doubts = sample.values("item").codes, {}
-    for key in (key for key in sample.others if key not in keys):
+        keys.update(key for key in ("eligible", "among", "exclude") if key in sample.others)
+    return {key for key in keys if key}
+
+
+def _dependence_p_values(sample: Table, keys: Sequence[str]) -> dict[str, float]:
+    """Return, by key and in the order of `keys`, the p-value of a test that the item is independent of the column.
+
+    A column whose values are all rare, such as an ID, is left out unless the item clearly depends on it.
+    """
+    item = sample.values("item").codes
+    p_values = {}
+    for key in keys:
         values = sample.values(key)
         levels = levels_of(values)
-        if levels.any() or len(values.names) == 1:  # it may vary later
-            doubts[key] = p_of_independence(item, levels[values.codes])
-        if MOST_LEVELS < len(values.names) < len(sample) / 3:  # its many values may each have their own items
-            doubt = p_of_independence(item, values.codes % (4 * MOST_LEVELS))
-            doubts |= {key: doubt} if doubt < min(doubts.get(key, 1.0), 1e-4) else {}
-    has_propensities = "propensity" in sample and not np.all(as_numbers(sample.columns["propensity"])[0] == 1)
-    anyway = 0 if has_propensities and len(sample) >= SAMPLE_ROWS and not personal else _READ_ANYWAY
-    suspects = [key for key in sorted(doubts, key=doubts.__getitem__) if doubts[key] < 0.01]
-    return {key for key in keys if key} | {*suspects[:_MOST_READ], *list(doubts)[:anyway]}
+        is_constant = len(values.names) == 1  # It is kept, because it may vary later in the file.
+        if levels.any() or is_constant:
+            p_values[key] = p_of_independence(item, levels[values.codes])
+        if MOST_LEVELS < len(values.names) < len(sample) / _MIN_ROWS_PER_VALUE:
+            # Each of the many values may have its own items, which pooling them into levels would hide.
+            p_value = p_of_independence(item, values.codes % _VALUE_BUCKETS)
+            if p_value < min(p_values.get(key, 1.0), _BUCKETED_P_VALUE):
+                p_values[key] = p_value
+    return p_values
 
 
 def with_time_and_visitor(table: Table) -> Table:
+    """Return the table with the time and user roles given to columns that can fill them, where it lacks those roles.
+
+    A visitor ID is preferred for the user role, and then a session ID.
+    """
     table = with_time(table)
-    if "user" not in table and (key := next(iter(visitor_columns(table)), table.find(SESSIONS))):
-        table = table.with_role("user", key)
-    return table
+    if "user" in table:
+        return table
+    visitor_keys = visitor_columns(table)
+    key = visitor_keys[0] if visitor_keys else table.find(SESSIONS)
+    return table.with_role("user", key) if key else table
 
 
 def read_circumstances(
     table: Table, users: Ids | None, attributes: Collection[str], anonymous: Sequence[str] | None
 ) -> Circumstances:
+    """Return the time, the visitor and the attributes of each row of a log.
+
+    Args:
+        table: The log's rows.
+        users: Each row's user ID, or None if the log has none.
+        attributes: The keys of the columns to keep as attributes.
+        anonymous: The user IDs that, besides "", stand for unknown visitors, or None for the usual placeholders.
+    """
     visitor = None
-    if users:
-        names = pd.Index(users.names, dtype="str")
-        unknown = is_placeholder(names) if anonymous is None else names.isin(["", *map(str.strip, anonymous)])
-        visitor = np.where(unknown[users.codes], -1, users.codes)
+    if users is not None:
+        user_ids = pd.Index(users.names, dtype="str")
+        if anonymous is None:
+            is_anonymous = is_placeholder(user_ids)
+        else:
+            is_anonymous = user_ids.isin(["", *map(str.strip, anonymous)])
+        visitor = np.where(is_anonymous[users.codes], -1, users.codes)
     try:
         time = table.seconds("time") if "time" in table else None
     except InputError as error:
@@ -152,41 +257,61 @@ def read_circumstances(
 
 
 def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapping[str, str]) -> Circumstances:
-    """Return `found` with the lists of the table's `candidates` column, if it has one."""
+    """Return `found` with the item lists of the table's candidates column, or unchanged if it has no such column.
+
+    `item` holds each row's item, and `renamed` the column name that the user gave for each role.
+
+    Raises:
+        InputError: If a cell is not a list, or if none of the candidates is an item that the log shows.
+    """
     is_named = "candidates" in renamed
     key = table.find([plain(renamed["candidates"])] if is_named else CANDIDATE_NAMES)
-    if key is None or (not is_named and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py()):
-        return found  # a column of single values, such as a count of candidates, is an ordinary one
+    if key is None:
+        return found
+    if not is_named and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py():
+        return found  # A column of single values, such as the number of candidates, is an ordinary attribute.
     lists = ItemLists.read(table, key)
-    if lists and not pd.Index(lists.items.names).isin(item.names).any():
-        table.reject(key, int(np.argmax(lists.list_of >= 0)), "lists no item that the log shows")
+    if lists is not None and not pd.Index(lists.items.names).isin(item.names).any():
+        first_row_with_list = int(np.argmax(lists.list_of >= 0))
+        table.reject(key, first_row_with_list, "lists no item that the log shows")
     return replace(found, candidates=lists, candidates_column=table.headers[key])
 
 
 def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Column]) -> Circumstances:
-    """`pages` has a decision log's columns on what each page was picked from."""
-    ids, attributes = table.cells("decision_id"), dict(found.attributes)
-    if pc.any(pc.match_substring(ids, "-")).as_py():  # a segmented bandit ends each ID with the segment's number
-        attributes[SEGMENT] = Ids.of(pc.replace_substring_regex(ids, r"^[^-]*", ""))
+    """Return `found` with what only a `Bandit`'s decision log records: decision IDs, segments, pages and choice sets.
+
+    `pages` holds whichever of the columns `eligible`, `among` and `exclude` the log has, with a cell for each row of
+    `table`. All the attributes of a decision log are marked as describing the visitor.
+    """
+    decision_ids = table.cells("decision_id")
+    attributes = dict(found.attributes)
+    if pc.any(pc.match_substring(decision_ids, "-")).as_py():
+        # A segmented bandit ends each ID with a hyphen and the segment's number.
+        attributes[SEGMENT] = Ids.of(pc.replace_substring_regex(decision_ids, r"^[^-]*", ""))
+
+    if "position" in table:  # The lines of one page are consecutive, even if several workers write to the log.
+        starts_page = table.numbers("position") == 1
+        page: np.ndarray | None = np.maximum(np.cumsum(starts_page) - 1, 0)
+    else:
+        starts_page = np.ones(len(table), bool)
+        page = found.page
+
     eligible = None
     if "eligible" in pages:
-        is_first = table.numbers("position") == 1 if "position" in table else np.ones(len(table), bool)
-        narrowed = [np.asarray(pc.not_equal(pages[key], "")) for key in ("among", "exclude") if key in pages]
-        eligible = np.where(is_first & ~np.any(narrowed, axis=0), as_numbers(pages["eligible"])[0], np.nan)
-        if "among" in pages:  # it is on a page's first line alone
-            page_start = np.maximum.accumulate(np.where(is_first, np.arange(len(table)), 0))
-            attributes[AMONG] = Ids.of(pages["among"].take(page_start))
-    page = found.page
-    if "position" in table:  # another worker's lines never come between those of one page
-        page = np.maximum(np.cumsum(table.numbers("position") == 1) - 1, 0)
-    candidates, excluded = (
-        ItemLists.read(table, "item", pages[key]) if key in pages else None for key in ("among", "exclude")
-    )
+        has_list = [np.asarray(pc.not_equal(pages[key], "")) for key in ("among", "exclude") if key in pages]
+        is_restricted = np.any(has_list, axis=0)
+        eligible = np.where(starts_page & ~is_restricted, as_numbers(pages["eligible"])[0], np.nan)
+        if "among" in pages:  # The list is written only on a page's first line.
+            first_row_of_page = np.maximum.accumulate(np.where(starts_page, np.arange(len(table)), 0))
+            attributes[AMONG] = Ids.of(pages["among"].take(first_row_of_page))
+
+    candidates = ItemLists.read(table, "item", pages["among"]) if "among" in pages else None
+    excluded = ItemLists.read(table, "item", pages["exclude"]) if "exclude" in pages else None
     return replace(
         found,
         attributes=attributes,
         of_visitors=set(attributes),
-        decision_ids=ids,
+        decision_ids=decision_ids,
         eligible=eligible,
         page=page,
         candidates=candidates,
@@ -196,20 +321,42 @@ def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Colum
 
 
 def read_lives(items: Table, renamed: Mapping[str, str], log_has_time: bool) -> pd.DataFrame | None:
-    """By item, its `start` and `end` as far as the item file has such columns. An empty cell is no bound."""
-    lives = {}
-    for (role, names), unbounded in zip(LIFE_NAMES.items(), (-np.inf, np.inf), strict=True):
-        if key := items.find([plain(renamed[role])] if role in renamed else names):
-            if not log_has_time:
-                raise InputError(
-                    f"{items.source}: the column {items.headers[key]!r} says when items were on offer, but the log "
-                    f"has no time. Name it with --column time=NAME, or add --ignore {items.headers[key]!r}"
-                )
-            given, lives[role] = ~items.values(key).rows_with([""]), np.full(len(items), unbounded)
-            if given.any():
-                times = items.take(given).seconds(key, gaps_matter=True)
-                lives[role][given] = np.where(np.abs(times) > _NEVER, np.copysign(np.inf, times), times)
-            if len(lives) == 2:
-                items.require(key, lives["end"] >= lives["start"], "is before the item's start")
-    frame = pd.DataFrame(lives, index=items.text("item"))
-    return frame[~frame.index.duplicated()] if lives else None
+    """Return the availability windows that an item file states, or None if it has no start or end column.
+
+    The result is indexed by item ID, and has the column `start`, `end` or both, in Unix seconds. An empty cell means no
+    bound, and becomes -inf or inf. `renamed` holds the column name that the user gave for each role.
+
+    Raises:
+        InputError: If a window ends before it starts, or if there are windows and `log_has_time` is false.
+    """
+    bounds = {}
+    for role, no_bound in (("start", -np.inf), ("end", np.inf)):
+        key = items.find([plain(renamed[role])] if role in renamed else LIFE_NAMES[role])
+        if not key:
+            continue
+        if not log_has_time:
+            raise InputError(
+                f"{items.source}: the column {items.headers[key]!r} says when items were on offer, but the log "
+                f"has no time. Name it with --column time=NAME, or add --ignore {items.headers[key]!r}"
+            )
+        bounds[role] = _read_bound(items, key, no_bound)
+        if "start" in bounds and "end" in bounds:
+            items.require(key, bounds["end"] >= bounds["start"], "is before the item's start")
+    if not bounds:
+        return None
+    windows = pd.DataFrame(bounds, index=items.text("item"))
+    return windows[~windows.index.duplicated()]
+
+
+def _read_bound(items: Table, key: str, no_bound: float) -> np.ndarray:
+    """Return a column of dates as Unix seconds, shape (rows,), with `no_bound` for an empty cell.
+
+    A date in the distant past or future becomes -inf or inf.
+    """
+    seconds = np.full(len(items), no_bound)
+    is_filled = ~items.values(key).rows_with([""])
+    if is_filled.any():
+        times = items.take(is_filled).seconds(key, gaps_matter=True)
+        is_distant = np.abs(times) > _MAX_BOUND_SECONDS
+        seconds[is_filled] = np.where(is_distant, np.copysign(np.inf, times), times)
+    return seconds

@@ -1,4 +1,7 @@
-"""A catalogue and what people did with it, whatever it was read from."""
+"""The `Dataset`, which holds a catalogue and its events in one form, whatever files they were read from.
+
+Each format's reader returns a `Raw`, and `assemble` joins that to the item and user files to make the `Dataset`.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -16,48 +19,82 @@ from ..worlds.world import World
 from .circumstances import Circumstances
 from .units import Units
 
-INTERACTIONS, LOG, WORLD = "interactions", "log", "world"  # the kinds of data
-_MOST_LISTED = 12
-_BOOKKEEPING = ("exact", "tlbandit_log", "tlbandit_store")  # of a decision log
+# These are the kinds of data set.
+INTERACTIONS = "interactions"  # Each event is an item that a user chose, such as a rating or a purchase.
+LOG = "log"  # Each event is an item that was shown, with its reward.
+WORLD = "world"  # The data is synthetic, and its true reward rates are known.
+
+_MAX_HEADERS_LISTED = 12
+_MAX_HEADER_LENGTH = 40  # A longer column name is cut short in a list of names.
+_UNREPORTED_ROLES = ("exact", "tlbandit_log", "tlbandit_store")  # A decision log has these for its own bookkeeping.
+_MOVIELENS_NO_CATEGORY = "(no genres listed)"
+_MIN_MATCHED_SHARE = 0.5  # Of the shorter of two lists of IDs that are joined, this share must be in the other.
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`events` holds arrays of one length by column name; its `item` and `user` are row numbers.
+    """A catalogue of items, and the events in which they were shown or chosen.
 
-    A row of a log that has a `count` stands for that many impressions.
+    Attributes:
+        name: What messages call the data set.
+        kind: `INTERACTIONS`, `LOG`, `WORLD`, or "catalogue" for items without events.
+        items: A row for each item. Its ID is in the column `item`, and there may be `title`, `category`, `text`,
+            `tags`, `vector` and the item file's other columns.
+        events: Arrays of shape (rows,), by name. `item` indexes `items`, and `user` indexes `user_ids`. A log's row
+            that has a `count` stands for that many impressions.
+        user_ids: The distinct user IDs, as text.
+        notes: Sentences for the user on how the data was read.
+        world: The model that generates a synthetic data set, or None.
+        users: The user file's attributes as text, indexed by user ID, or None.
+        visitors: The attributes of each of `user_ids`, or of each row of a log. It is None unless it was asked for.
+        files: The files that were read.
+        in_stores: The totals of a decision log that a shared store has also recorded, as
+            `{store: {item: [impressions, reward]}}`.
+        circumstances: The context of each row of a log. For other kinds of data, it holds each user's attributes.
+        lives: The start and end of each item's availability in Unix seconds, shape (2, items), if a log's item file
+            states them. They are NaN for an item or a bound that the file lacks.
+        lists_items: Whether the source is a user-by-item matrix, which lists every item even if no one chose it.
+        units: The name and scale of the rewards, if they are amounts and not clicks.
     """
 
     name: str
-    kind: str  # interactions, log, world or catalogue
-    items: pd.DataFrame  # item, any of title, category, text, tags and the file's own columns, and `vector`
+    kind: str
+    items: pd.DataFrame
     events: dict[str, np.ndarray]
     user_ids: np.ndarray
     notes: list[str]
     world: World | None
-    users: pd.DataFrame | None  # attributes as text, by user ID
-    visitors: pd.DataFrame | None  # attributes for each of `user_ids`, or for each row of a log
-    files: list[Path]  # that it was read from
-    # Of a decision log, by store and item: the impressions and reward that a store was told of too.
+    users: pd.DataFrame | None
+    visitors: pd.DataFrame | None
+    files: list[Path]
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    circumstances: Circumstances = field(default_factory=Circumstances)  # of a log's rows; else attributes by user
-    lives: np.ndarray | None = None  # [start or end, item] by a log's item file; NaN where it does not say
-    lists_items: bool = False  # its table has a place for each item, whether anyone chose it or not
+    circumstances: Circumstances = field(default_factory=Circumstances)
+    lives: np.ndarray | None = None
+    lists_items: bool = False
     units: Units = field(default_factory=Units)
 
     @property
     def popularity(self) -> np.ndarray:
+        """Return each item's number of impressions in a log, or else its number of events, shape (items,)."""
         return np.bincount(self.events["item"], self.events.get("count"), len(self.items))
 
     def with_items(self, ids: Sequence[str]) -> "Dataset":
-        """With those of them that its catalogue lacks, as items that were never shown."""
-        new = pd.Index(ids, dtype="str").difference(self.items["item"], sort=False)
-        items = pd.concat([self.items, pd.DataFrame({"item": new})], ignore_index=True)
-        lives = None if self.lives is None else np.pad(self.lives, [(0, 0), (0, len(new))], constant_values=np.nan)
-        return replace(self, items=items, lives=lives)
+        """Return a copy in which those `ids` that the catalogue lacks are appended to it, as items without events."""
+        new_ids = pd.Index(ids, dtype="str").difference(self.items["item"], sort=False)
+        items = pd.concat([self.items, pd.DataFrame({"item": new_ids})], ignore_index=True)
+        windows = self.lives
+        if windows is not None:
+            windows = np.pad(windows, [(0, 0), (0, len(new_ids))], constant_values=np.nan)
+        return replace(self, items=items, lives=windows)
 
     def is_hit(self, min_rating: float | None) -> np.ndarray:
-        """Which rows count as a click."""
+        """Return a mask, shape (rows,), of the events that count as positive feedback.
+
+        An event must have a click if the data has clicks, and a rating of at least `min_rating` if that is given.
+
+        Raises:
+            InputError: If `min_rating` is given and no rating reaches it, or there are no ratings.
+        """
         clicked = self.events["click"] > 0 if "click" in self.events else np.ones(len(self.events["item"]), bool)
         if min_rating is None:
             return clicked
@@ -69,24 +106,33 @@ class Dataset:
         return clicked & (ratings >= min_rating)
 
     def fingerprint(self) -> str:
-        """It may have a second part, on a log's circumstances or users' attributes, which those of format 1 lack."""
+        """Return a hexadecimal hash of the data, which is saved with results to detect that the data has changed.
+
+        For a log, or for users with attributes, a hyphen and a hash of the context follow. Results saved in format 1
+        have only the part before the hyphen.
+        """
         digest = hashlib.sha256(f"{frame_fingerprint(self.items)} {self.world}".encode())
-        digest.update(f"{self.units.name} {self.units.scale}".encode() if self.units.name else b"")
+        if self.units.name:
+            digest.update(f"{self.units.name} {self.units.scale}".encode())
         if self.visitors is not None:
             digest.update(frame_fingerprint(self.visitors).encode())
         for name, values in sorted(self.events.items()):
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest() + (
-            f"-{self.circumstances.fingerprint()}" if self.kind == LOG or self.circumstances.attributes else ""
-        )
+        if self.kind == LOG or self.circumstances.attributes:
+            return f"{digest.hexdigest()}-{self.circumstances.fingerprint()}"
+        return digest.hexdigest()
 
 
 def frame_fingerprint(frame: pd.DataFrame) -> str:
+    """Return a hexadecimal SHA-256 hash of a DataFrame's column names and cells, ignoring its index.
+
+    A column named `vector` may hold an array in each cell.
+    """
     digest = hashlib.sha256(repr(list(frame.columns)).encode())
-    digest.update(
-        pd.util.hash_pandas_object(frame.drop(columns="vector", errors="ignore"), index=False).to_numpy().data
-    )
+    scalar_columns = frame.drop(columns="vector", errors="ignore")
+    row_hashes = pd.util.hash_pandas_object(scalar_columns, index=False)
+    digest.update(row_hashes.to_numpy().data)
     for vector in frame.get("vector", ()):
         digest.update(np.asarray(vector).tobytes())
     return digest.hexdigest()
@@ -94,19 +140,32 @@ def frame_fingerprint(frame: pd.DataFrame) -> str:
 
 @dataclass
 class Raw:
-    """What a format's reader found, before items are matched with events."""
+    """The events and side tables that a reader found, before `assemble` joins them into a `Dataset`.
+
+    The attributes that are not listed here mean the same as in `Dataset`.
+
+    Attributes:
+        item: Each event's item ID.
+        user: Each event's user ID, or None if there are none.
+        values: The events' other arrays, such as `click` or `rating`, each of shape (rows,).
+        item_tables: Tables that describe the items, each after the name of its source. Later ones take precedence.
+        users: The name of the user file and its table, or None.
+        context: A log's columns without a role as text, with a row for each event, if they were asked for.
+        details: A table that describes the items, built from columns of the event table, or None.
+        lives: The `start` and `end` of the items' availability in Unix seconds, indexed by item ID, or None.
+    """
 
     name: str
     kind: str
     item: Ids
     user: Ids | None
     values: dict[str, np.ndarray]
-    item_tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)  # by source; later ones win
+    item_tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     world: World | None = None
     users: tuple[str, pd.DataFrame] | None = None
-    context: pd.DataFrame | None = None  # a log's own further columns
-    details: pd.DataFrame | None = None  # of the items, from the events' own table
+    context: pd.DataFrame | None = None
+    details: pd.DataFrame | None = None
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     circumstances: Circumstances = field(default_factory=Circumstances)
     lives: pd.DataFrame | None = None
@@ -117,98 +176,162 @@ class Raw:
 def describe_use(
     name: str, table: Table, taken: Mapping[str, str], further: Sequence[str] = (), further_are: str = "attributes"
 ) -> str:
-    """One line on what each of a table's columns was taken for. `further` are keys, and `taken` gives headers."""
+    """Return a sentence for the user that says how each of a table's columns was used, and which were not.
 
-    def listed(headers: Sequence[str]) -> str:
-        more = f" and {len(headers) - _MOST_LISTED:,} more" if len(headers) > _MOST_LISTED + 1 else ""
-        return ", ".join(repr(header[:40]) for header in headers[: _MOST_LISTED if more else None]) + more
+    Args:
+        name: What the sentence calls the table.
+        table: The table that was read.
+        taken: The header of the column that was used for each role.
+        further: The keys of the columns that were used without a role.
+        further_are: What the sentence calls the `further` columns.
+    """
+    header_by_role = {**taken, **table.merged}
+    further_headers = [table.headers[key] for key in further]
+    used = set(map(plain, [*header_by_role.values(), *further_headers]))
+    unused_headers = [header for header in table.all_headers if plain(header) not in used]
+    assignments = [f"{role} = {header!r}" for role, header in header_by_role.items() if role not in _UNREPORTED_ROLES]
 
-    kept, taken = [table.headers[key] for key in further], {**taken, **table.merged}
-    used = set(map(plain, [*taken.values(), *kept]))
-    parts = [", ".join(f"{role} = {header!r}" for role, header in taken.items() if role not in _BOOKKEEPING)]
-    parts += [f"{further_are}: {listed(kept)}"] * bool(kept)
-    unused = [header for header in table.all_headers if plain(header) not in used]
-    parts += [f"unused: {listed(unused)}"] * bool(unused)
-    return f"Columns of {name}{''.join(f', {remark}' for remark in table.remarks)}: {'; '.join(filter(None, parts))}."
+    parts = []
+    if assignments:
+        parts.append(", ".join(assignments))
+    if further_headers:
+        parts.append(f"{further_are}: {_listed(further_headers)}")
+    if unused_headers:
+        parts.append(f"unused: {_listed(unused_headers)}")
+    subject = ", ".join([name, *table.remarks])
+    return f"Columns of {subject}: {'; '.join(parts)}."
+
+
+def _listed(headers: Sequence[str]) -> str:
+    """Return column names as a quoted list for a message. A long list is cut short, and ends like "and 5 more"."""
+    quoted = [repr(header[:_MAX_HEADER_LENGTH]) for header in headers]
+    surplus = len(headers) - _MAX_HEADERS_LISTED
+    if surplus > 1:
+        return f"{', '.join(quoted[:_MAX_HEADERS_LISTED])} and {surplus:,} more"
+    return ", ".join(quoted)
 
 
 def keyed_frame(table: Table, key: str) -> pd.DataFrame:
-    """One row for each ID. A row may be repeated, but not contradicted."""
-    table.ids(key)
-    frame = pd.DataFrame({role: table.text(role) for role in table.columns}).drop_duplicates()
+    """Return an item or user file as a DataFrame of text, with one row for each ID in the column `key`.
+
+    A column with a role also appears under its name in the file, so that `column:genre` still finds a `genre` column
+    that was read as the category. Identical rows count once.
+
+    Raises:
+        InputError: If an ID is empty, or occurs in rows that differ.
+    """
+    table.ids(key)  # This raises an error if an ID is empty.
+    frame = pd.DataFrame({column: table.text(column) for column in table.columns}).drop_duplicates()
     if "category" in frame:
-        frame["category"] = frame["category"].replace("(no genres listed)", "")  # as MovieLens writes none
-    repeated = frame.index[frame[key].duplicated()]
-    if len(repeated):
-        table.reject(key, int(repeated[0]), "is listed twice, with different details")
-    # A column keeps its own name too, such as "genre", for `column:NAME`.
-    own_names = {
-        table.headers[role]: frame[role] for role in frame if role != key and table.headers[role].lower() not in frame
-    }
-    return frame.assign(**own_names)
+        frame["category"] = frame["category"].replace(_MOVIELENS_NO_CATEGORY, "")
+    conflicting_rows = frame.index[frame[key].duplicated()]
+    if len(conflicting_rows):
+        table.reject(key, int(conflicting_rows[0]), "is listed twice, with different details")
+    aliases = {}
+    for column in frame:
+        header = table.headers[column]
+        if column != key and header.lower() not in frame:
+            aliases[header] = frame[column]
+    return frame.assign(**aliases)
 
 
 def assemble(raw: Raw, listing: Sequence[str], files: list[Path], as_table: bool, all_items: bool) -> Dataset:
-    """Items are ordered as in the item file's `listing`, then by ID.
+    """Join a reader's events to its item and user tables, and return them as a `Dataset`.
 
-    The catalogue of interactions is the items that occur in them. A log's also has those never shown.
-    With `as_table`, what is known of the visitors is also in `visitors`.
+    Args:
+        raw: What the reader found.
+        listing: The item file's IDs. The catalogue follows their order, and ends with the events' other items by ID.
+        files: The files that were read.
+        as_table: Whether to supply the visitors' attributes as a table too, in `Dataset.visitors`.
+        all_items: Whether the catalogue keeps the listed items that are in no event. A log's always does.
+
+    Raises:
+        InputError: If an item or user table has too few IDs in common with the events.
     """
-    occurring, listed = pd.Index(raw.item.names, dtype="str"), pd.Index(listing, dtype="str")
-    order = listed if raw.kind == LOG or all_items else listed.intersection(occurring, sort=False)
-    order = order.append(occurring.difference(listed, sort=False))
-    details, notes = pd.DataFrame(index=order), list(raw.notes)
-    for source, frame in raw.item_tables:
-        frame = frame.set_index("item")
-        _check_overlap(frame.index, occurring, source, raw.name, "item")
-        if absent := len(order.difference(frame.index, sort=False)):
-            notes.append(f"{Path(source).name} lacks {absent:,} of {counted(len(order), 'item')}.")
-        for column in frame:
-            given = frame[column].reindex(order)
-            if column != "vector":
-                given = given.replace("", None).fillna(details.get(column, ""))
-            details[column] = given
-    events = {"item": order.get_indexer(occurring).astype(np.int32)[raw.item.codes], **raw.values}
-    if raw.user is not None and raw.kind != "log":
+    event_items = pd.Index(raw.item.names, dtype="str")
+    listed_items = pd.Index(listing, dtype="str")
+    keeps_all_listed = raw.kind == LOG or all_items
+    catalogue = listed_items if keeps_all_listed else listed_items.intersection(event_items, sort=False)
+    catalogue = catalogue.append(event_items.difference(listed_items, sort=False))
+    items, item_notes = _merge_item_tables(raw, catalogue, event_items)
+
+    catalogue_row_by_code = catalogue.get_indexer(event_items).astype(np.int32)
+    events = {"item": catalogue_row_by_code[raw.item.codes], **raw.values}
+    if raw.user is not None and raw.kind != LOG:
         events["user"] = raw.user.codes
-    items = details.rename_axis("item").reset_index()
-    user_ids, users, visitors = raw.user.names if raw.user else np.empty(0, object), None, raw.context
-    circumstances = raw.circumstances
-    if raw.users:
-        source, users = raw.users[0], raw.users[1].set_index("user")
-        if raw.user is None:
-            raise InputError(f"{source} describes users, but {raw.name} has no user column")
-        _check_overlap(users.index, pd.Index(user_ids, dtype="str"), source, raw.name, "user")
-        visitors = users.reindex(user_ids).fillna("").reset_index(drop=True)
-        circumstances = circumstances.with_users(visitors, raw.user.codes if raw.kind == LOG else slice(None))
-        if raw.kind == LOG:
-            rows = None if raw.context is None else visitors.take(raw.user.codes).reset_index(drop=True)
-            visitors = None if rows is None else rows.join(raw.context, rsuffix=" (log)")
+    users, visitors, circumstances = _join_user_table(raw)
+    windows = None
+    if raw.lives is not None:
+        windows = raw.lives.reindex(catalogue, columns=["start", "end"]).to_numpy(float).T
     return Dataset(
-        raw.name,
-        raw.kind,
-        items,
-        events,
-        user_ids,
-        notes,
-        raw.world,
-        users,
-        visitors if as_table else None,
-        files,
-        raw.in_stores,
-        circumstances,
-        None if raw.lives is None else raw.lives.reindex(order, columns=["start", "end"]).to_numpy(float).T,
-        raw.lists_items,
-        raw.units,
+        name=raw.name,
+        kind=raw.kind,
+        items=items,
+        events=events,
+        user_ids=np.empty(0, object) if raw.user is None else raw.user.names,
+        notes=[*raw.notes, *item_notes],
+        world=raw.world,
+        users=users,
+        visitors=visitors if as_table else None,
+        files=files,
+        in_stores=raw.in_stores,
+        circumstances=circumstances,
+        lives=windows,
+        lists_items=raw.lists_items,
+        units=raw.units,
     )
 
 
-def _check_overlap(listed: pd.Index, occurring: pd.Index, source: str, name: str, key: str) -> None:
-    """Synopses for a few items are fine, and so is a catalogue far larger than the events."""
+def _merge_item_tables(raw: Raw, catalogue: pd.Index, event_items: pd.Index) -> tuple[pd.DataFrame, list[str]]:
+    """Return `raw.item_tables` merged into a row for each ID in `catalogue`, and a note on each that lacks items.
+
+    A later table's text replaces an earlier one's, unless it is empty. `event_items` are the IDs that occur in events.
+    """
+    merged = pd.DataFrame(index=catalogue)
+    notes = []
+    for source, frame in raw.item_tables:
+        frame = frame.set_index("item")
+        _require_matching_ids(frame.index, event_items, source, raw.name, "item")
+        if missing := len(catalogue.difference(frame.index, sort=False)):
+            notes.append(f"{Path(source).name} lacks {missing:,} of {counted(len(catalogue), 'item')}.")
+        for column in frame:
+            values = frame[column].reindex(catalogue)
+            if column != "vector":
+                earlier_values = merged.get(column, "")
+                values = values.replace("", None).fillna(earlier_values)
+            merged[column] = values
+    return merged.rename_axis("item").reset_index(), notes
+
+
+def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None, Circumstances]:
+    """Join any user file to the events, and return the `users`, `visitors` and `circumstances` of the `Dataset`."""
+    if raw.users is None:
+        return None, raw.context, raw.circumstances
+    source, users = raw.users
+    users = users.set_index("user")
+    if raw.user is None:
+        raise InputError(f"{source} describes users, but {raw.name} has no user column")
+    _require_matching_ids(users.index, pd.Index(raw.user.names, dtype="str"), source, raw.name, "user")
+    by_user = users.reindex(raw.user.names).fillna("").reset_index(drop=True)
+    if raw.kind != LOG:
+        return users, by_user, raw.circumstances.with_users(by_user, slice(None))
+    by_row = None
+    if raw.context is not None:
+        by_row = by_user.take(raw.user.codes).reset_index(drop=True)
+        by_row = by_row.join(raw.context, rsuffix=" (log)")
+    return users, by_row, raw.circumstances.with_users(by_user, raw.user.codes)
+
+
+def _require_matching_ids(listed: pd.Index, occurring: pd.Index, source: str, name: str, role: str) -> None:
+    """Raise an InputError if the IDs `listed` in the file `source` mostly differ from those `occurring` in the events.
+
+    The overlap is measured against the shorter list, so a file may describe only a few items, or many more than occur.
+    The message calls the events `name`, and `role` is "item" or "user".
+    """
     matched = len(listed.intersection(occurring, sort=False))
-    if 2 * matched < min(len(listed), len(occurring)):
+    if matched < _MIN_MATCHED_SHARE * min(len(listed), len(occurring)):
         raise InputError(
-            f"{source}: only {matched:,} of its {len(listed):,} {key} IDs occur in {name}. It has IDs like "
+            f"{source}: only {matched:,} of its {len(listed):,} {role} IDs occur in {name}. It has IDs like "
             f"{listed.difference(occurring)[0]!r}, the data like {occurring.difference(listed)[0]!r}; IDs are "
             "compared as text"
         )

@@ -1,4 +1,8 @@
-"""The columns that `contextual` goes by in a run, and its learner before any feedback."""
+"""Chooses and encodes the visitor attributes and item features that a contextual model uses in a run.
+
+They pass through the feature encoder of a served bandit, so that a simulation sees what a service would. An encoded
+row is sparse: it holds the number of features that are set, then an (index, value) pair for each, then zeros.
+"""
 
 import re
 from collections import defaultdict
@@ -34,74 +38,121 @@ from .attributes import typed_values, with_one_notation
 from .circumstances import LIFE_NAMES
 from .context import Role
 
-_MOST_COUNTED, _MOST_DISTINCT = (
-    4_000,
-    1_000,
-)  # visitors for the scheme; and numbers of a column, past which they are banded
-_MOST_CATEGORIES = 500
-_MOST_DESCRIBED_ITEMS = 50_000  # beyond this, only their categories are covariates of the items' rates
-_OF_THE_OUTCOME = re.compile(
+_MAX_SAMPLED_VISITORS = 4_000  # The feature encoder is fitted to at most this many visitors.
+_MAX_DISTINCT_NUMBERS = 1_000  # A column with more distinct values has its numbers binned before they are encoded.
+_MAX_CATEGORIES = 500
+_MAX_DESCRIBED_ITEMS = 50_000  # In a larger catalogue, the item matrix holds only the categories.
+_VECTOR_DECIMALS = 6
+# An encoded row starts with three cells: the number of pairs, and the pair (0, 1) for the intercept.
+_PAIR_COUNT_CELL = 0
+_INTERCEPT_VALUE_CELL = 2
+_LEADING_CELLS = 3
+# An item column with such a name was counted from outcomes, so using it as a feature would leak them.
+_OUTCOME_NAME = re.compile(
     r"click|(?<![a-z])(ctr|cvr)(?![a-z])|impression|(?<!re)(?<!over)(?<!inter)view(s|ed|count|$)|conversion|popularity"
     r"|(?<![a-z])plays|play.?count|(num|n).?ratings|ratings?.?count"
 )
 
 
 def chosen(names: Iterable[str], wanted: Sequence[str], flag: str) -> list[str]:
-    """The `names` that the user `wanted`, which may be "none"."""
-    by_plain = {plain(name): name for name in names}
-    if [plain(name) for name in wanted] == ["none"] and "none" not in by_plain:
+    """Return those of the column `names` that match the `wanted` ones, ignoring case and punctuation.
+
+    The single name "none" selects no column, unless a column has that name.
+
+    Raises:
+        InputError: If a wanted name matches no column. The message cites the command-line option `flag`.
+    """
+    by_plain_name = {plain(name): name for name in names}
+    if [plain(name) for name in wanted] == ["none"] and "none" not in by_plain_name:
         return []
     for name in wanted:
-        if plain(name) not in by_plain:
-            hint = suggest(name, by_plain.values(), "columns") if by_plain else "there are none"
+        if plain(name) not in by_plain_name:
+            hint = suggest(name, by_plain_name.values(), "columns") if by_plain_name else "there are none"
             raise InputError(f"{flag} {name}: no such column; {hint}")
-    return list(dict.fromkeys(by_plain[plain(name)] for name in wanted))
+    return list(dict.fromkeys(by_plain_name[plain(name)] for name in wanted))
 
 
 def item_columns(items: pd.DataFrame) -> dict[str, list]:
-    """By name, each item's value as a service would give it."""
+    """Return a catalogue's possible features by name, each as a list of the items' values as a service would pass them.
+
+    The ID, the availability dates and copies of other columns are left out. A `year` is added if any item has one, in
+    a column or in its title. If there is a `text` column, the titles only fill its empty cells.
+    """
     columns: dict[str, list] = {}
-    bounds = {name for names in LIFE_NAMES.values() for name in names}
+    availability_names = {name for names in LIFE_NAMES.values() for name in names}
     for name in items.columns.drop(["item", "title", "text"], errors="ignore"):
         is_copy = any(items[name].equals(items[other]) for other in ("title", "text", *columns) if other in items)
-        if not is_copy and plain(name) not in bounds:
+        if not is_copy and plain(name) not in availability_names:
             columns[name] = with_one_notation(items[name].tolist())
     if "category" in columns:
         columns["category"] = categories_of(items)
     if "vector" in columns:
-        columns["vector"] = [own.astype(float).round(6).tolist() if np.ndim(own) else None for own in columns["vector"]]
-    if any(found := years(items)):
-        columns = {name: own for name, own in columns.items() if plain(name) != "year"}
-        columns["year"] = [year or None for year in found]
-    if "text" in items:
-        columns["text"] = [
-            text or title for title, text in zip(*(column_text(items, own) for own in ("title", "text")), strict=True)
+        columns["vector"] = [
+            vector.astype(float).round(_VECTOR_DECIMALS).tolist() if np.ndim(vector) else None
+            for vector in columns["vector"]
         ]
+    item_years = years(items)
+    if any(item_years):
+        columns = {name: values for name, values in columns.items() if plain(name) != "year"}
+        columns["year"] = [year or None for year in item_years]
+    if "text" in items:
+        titles = column_text(items, "title")
+        texts = column_text(items, "text")
+        columns["text"] = [text or title for title, text in zip(titles, texts, strict=True)]
     elif "title" in items:
         columns["title"] = column_text(items, "title")
     return columns
 
 
 def as_served(values: Ids) -> Ids:
+    """Return a column with numbers such as "1,234" or "1,5" rewritten without the comma, as a service would pass them.
+
+    The rows keep their codes.
+    """
     return Ids(values.codes, np.array(with_one_notation(values.names), object))
 
 
 class Pool(NamedTuple):
-    """Visitors by number, as a simulator meets them."""
+    """The visitors that a simulator draws from, numbered from 0.
+
+    Attributes:
+        rows: Each visitor's encoded features, shape (visitors, row length).
+        attributes: The data set's attribute columns, by name.
+        origin: Each visitor's index in those columns, shape (visitors,).
+    """
 
     rows: np.ndarray
     attributes: Mapping[str, Ids]
-    origin: np.ndarray  # their numbers in those
+    origin: np.ndarray
 
     def visitor(self, number: int) -> dict[str, Any]:
-        """With numbers as floats, and without what is missing."""
-        return typed_values(
-            {name: values.names[values.codes[self.origin[number]]] for name, values in self.attributes.items()}
-        )
+        """Return one visitor's attributes by name, with numbers as floats and with missing values left out."""
+        cells = {name: values.names[values.codes[self.origin[number]]] for name, values in self.attributes.items()}
+        return typed_values(cells)
+
+
+class _ItemColumns(NamedTuple):
+    """The item columns that a model may use, by name, and the names of those left out because they leak the outcome."""
+
+    usable: dict[str, list]
+    leaking: list[str]
+
+
+class _FittedEncoder(NamedTuple):
+    """The visitors' feature encoder, the column statistics it was fitted to, and how many visitors those cover."""
+
+    scheme: Scheme
+    statistics: Census
+    sample_size: int
 
 
 class Inputs:
-    """The visitors' attributes and the items' features that a contextual model uses, and their encoding."""
+    """The visitor attributes and item features that a contextual model uses, and their encoding.
+
+    Attributes:
+        ids: The item IDs, in the order of the catalogue.
+        visitors: The number of visitors, or 1 if there are no attributes.
+    """
 
     def __init__(
         self,
@@ -111,11 +162,17 @@ class Inputs:
         wanted_features: Sequence[str] | None = None,
         roles: Mapping[str, Role] | None = None,
     ) -> None:
-        """`attributes` have a value for each visitor: a log's row, a user, or one of a world's pool.
+        """Select the columns that the model may use.
 
-        The wanted columns are those that the user chose. Without a choice, a log's `roles` say which are context.
+        Args:
+            items: The catalogue, with a row for each item.
+            attributes: Columns with a value for each visitor, which is a log's row, a user or a synthetic visitor.
+            wanted_attributes: The attributes that the user chose, or None for all those that are context.
+            wanted_features: The item columns that the user chose, or None for all that do not leak the outcome.
+            roles: What each attribute of a log describes. Without it, every attribute is context.
         """
-        self._items, self._wanted_features = items, wanted_features
+        self._items = items
+        self._wanted_features = wanted_features
         self.ids: list[str] = items["item"].tolist()
         if wanted_attributes is None:
             roles = roles or dict.fromkeys(attributes, Role.CONTEXT)
@@ -124,169 +181,252 @@ class Inputs:
         else:
             names = chosen(attributes, wanted_attributes, "--attribute")
             self._not_context = []
-        self._offered = {name: as_served(values) for name, values in attributes.items() if name in names}
+        self._context = {name: as_served(values) for name, values in attributes.items() if name in names}
         self.visitors = len(next(iter(attributes.values())).codes) if attributes else 1
 
     @cached_property
-    def _item_columns(self) -> tuple[dict[str, list], list[str]]:
-        """Those to use, and the names of those that were counted from such data as they would be judged on."""
+    def _item_columns(self) -> _ItemColumns:
+        """Return the item columns that the user chose, or by default all but those named like a count of outcomes."""
         columns = item_columns(self._items)
         if self._wanted_features is not None:
-            return {name: columns[name] for name in chosen(columns, self._wanted_features, "--feature")}, []
-        counted = [name for name in columns if _OF_THE_OUTCOME.search(name.casefold())]
-        return {name: own for name, own in columns.items() if name not in counted}, counted
+            names = chosen(columns, self._wanted_features, "--feature")
+            return _ItemColumns({name: columns[name] for name in names}, leaking=[])
+        leaking = [name for name in columns if _OUTCOME_NAME.search(name.casefold())]
+        usable = {name: values for name, values in columns.items() if name not in leaking}
+        return _ItemColumns(usable, leaking)
 
     @cached_property
     def features(self) -> list[Features]:
-        """By item."""
-        columns = self._item_columns[0].items()
+        """Return a dict of features for each item, in the order of `ids`, with missing values left out."""
+        columns = self._item_columns.usable
         return [
-            {name: own[item] for name, own in columns if own[item] not in ("", None, [])}
+            {name: values[item] for name, values in columns.items() if values[item] not in ("", None, [])}
             for item in range(len(self.ids))
         ]
 
     @cached_property
     def feature_names(self) -> list[str]:
-        """Of the items' columns that tell them apart."""
-        used = set(Description.fit(self.features).columns)
-        return [name for name in self._item_columns[0] if name in used]
+        """Return the names of the item columns that yield at least one feature that tells items apart."""
+        encoded_columns = set(Description.fit(self.features).columns)
+        return [name for name in self._item_columns.usable if name in encoded_columns]
 
     @cached_property
-    def _census(self) -> tuple[Census, Scheme, int]:
-        census, rng = Census(), np.random.default_rng(0)
-        rows = rng.choice(self.visitors, min(self.visitors, _MOST_COUNTED) * bool(self._offered), replace=False)
-        varying = {name: own for name, own in self._offered.items() if np.ptp(own.codes)}
-        for values in zip(*(own.names[own.codes[rows]] for own in varying.values()), strict=True):
-            census.observe(read(dict(zip(varying, values, strict=True)), census.names))
-        return census, census.scheme(Scheme(), most_features(slots_for(len(self.ids)))), len(rows)
+    def _encoder(self) -> _FittedEncoder:
+        """Return the feature encoder for the visitors' attributes, fitted to a fixed random sample of visitors."""
+        sample_size = min(self.visitors, _MAX_SAMPLED_VISITORS) if self._context else 0
+        sample = np.random.default_rng(0).choice(self.visitors, sample_size, replace=False)
+        varying = {
+            name: values.names[values.codes[sample]] for name, values in self._context.items() if _varies(values)
+        }
+        statistics = Census()
+        for cells in zip(*varying.values(), strict=True):
+            visitor = dict(zip(varying, cells, strict=True))
+            statistics.observe(read(visitor, statistics.names))
+        max_features = most_features(slots_for(len(self.ids)))
+        return _FittedEncoder(statistics.scheme(Scheme(), max_features), statistics, sample_size)
 
     @cached_property
     def attributes(self) -> dict[str, Ids]:
-        """Those that tell visitors apart, and are no IDs."""
-        census, scheme, _ = self._census
-        used = {census.names[key] for key in scheme.rules}
+        """Return the attribute columns that the encoder uses, by name. It does not use IDs or constant columns."""
+        rules = self._encoder.scheme.rules
+        encoded_names = {self._encoder.statistics.names[key] for key in rules}
+        # A column of vectors is encoded as one column for each component, named "name#1", "name#2" and so on.
         return {
             name: values
-            for name, values in self._offered.items()
-            if column_key(name) in scheme.rules or f"{name}#1" in used
+            for name, values in self._context.items()
+            if column_key(name) in rules or f"{name}#1" in encoded_names
         }
 
     def pool(self, visitors: np.ndarray) -> Pool:
-        visitors = visitors if self.attributes else 0 * visitors
+        """Return a `Pool` of the visitors with these indexes, for a simulator to draw from."""
+        if not self.attributes:  # All visitors are then alike.
+            visitors = np.zeros_like(visitors)
         return Pool(self.encode(visitors), self.attributes, visitors)
 
     def encode(self, visitors: np.ndarray) -> np.ndarray:
-        return encode(self._census[1], taken(self.attributes, visitors), len(visitors))
+        """Return the encoded rows of the visitors with these indexes, as float32 of shape (visitors, row length).
+
+        A row holds a count followed by that many (feature, value) pairs. `dense` turns the rows into a matrix.
+        """
+        return encode(self._encoder.scheme, taken(self.attributes, visitors), len(visitors))
 
     @property
     def says_more_than_a_clustering(self) -> bool:
-        has_one_category = all(len(own.get("category", ())) < 2 for own in self.features)
-        return bool(self.attributes or set(self.feature_names) - ({"category"} if has_one_category else set()))
+        """Return whether there is any visitor attribute, or any item feature beyond a single category for each item."""
+        extra_features = set(self.feature_names)
+        if all(len(item.get("category", ())) <= 1 for item in self.features):
+            extra_features.discard("category")
+        return bool(self.attributes or extra_features)
 
     @property
     def not_known_beforehand(self) -> list[str]:
-        """The columns that are left out because they describe the item, the time or the outcome."""
-        return [*self._not_context, *self._item_columns[1]]
+        """Return the names of the columns that are left out because they are not context known before a decision.
+
+        They are the attributes that describe the item, the time or the outcome, and item columns that count outcomes.
+        """
+        return [*self._not_context, *self._item_columns.leaking]
 
     @property
     def uninformative(self) -> list[str]:
-        """The attributes that are left out because they are IDs or constant."""
-        return sorted(self._offered.keys() - self.attributes.keys())
+        """Return the sorted names of the context columns that the encoder does not use, such as IDs and constants."""
+        return sorted(self._context.keys() - self.attributes.keys())
 
     @cached_property
     def categories(self) -> np.ndarray:
-        """A number for each item's first category, or -1 if it has none, or one that is among the rarest."""
+        """Return a code for each item's first category, shape (items,), with 0 for the commonest.
+
+        The code is -1 if the item has no category, is alone in it, or the category is not among the 500 commonest.
+        """
         if "category" not in self._items:
             return np.full(len(self.ids), -1)
-        first = pd.Series([names[0] if names else None for names in categories_of(self._items)], dtype=object)
-        sizes = first.value_counts()
-        return sizes.index[sizes > 1][:_MOST_CATEGORIES].get_indexer(first)
+        first_category = pd.Series([names[0] if names else None for names in categories_of(self._items)], dtype=object)
+        sizes = first_category.value_counts()
+        common_categories = sizes.index[sizes > 1][:_MAX_CATEGORIES]
+        return common_categories.get_indexer(first_category)
 
     @cached_property
     def item_matrix(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """The items' features with shape (items, features), and for each feature the number of its source column."""
-        blocks, groups = [sparse.csr_array((len(self.ids), 0))], []
-        if len(self.ids) <= _MOST_DESCRIBED_ITEMS and self._item_columns[0].keys() - {"category"}:
+        """Return the items' design matrix, shape (items, features), and a group code for each feature.
+
+        Features that come from the same column share a group. The matrix has no intercept, and its last features are
+        a one-hot encoding of `categories`, if there are at least two.
+        """
+        item_count = len(self.ids)
+        blocks = [sparse.csr_array((item_count, 0))]
+        groups: list[int] = []
+        has_other_columns = any(name != "category" for name in self._item_columns.usable)
+        if has_other_columns and item_count <= _MAX_DESCRIBED_ITEMS:
             features = [{name: item[name] for name in item if name != "category"} for item in self.features]
-            description = Description.fit(features)
-            blocks.append(sparse.csr_array(dense(description.rows(features), len(description.columns))[:, 1:]))
-            groups += pd.factorize(np.array(description.columns[1:], object))[0].tolist()
-        if (category_count := int(self.categories.max()) + 1) > 1:
+            item_encoder = Description.fit(features)
+            matrix = dense(item_encoder.rows(features), len(item_encoder.columns))
+            blocks.append(sparse.csr_array(matrix[:, 1:]))  # Feature 0 is the intercept.
+            source_columns = np.array(item_encoder.columns[1:], object)
+            groups += pd.factorize(source_columns)[0].tolist()
+        category_count = int(self.categories.max()) + 1
+        if category_count > 1:
             items = np.flatnonzero(self.categories >= 0)
-            shape = len(self.ids), category_count
-            blocks.append(sparse.csr_array((np.ones(len(items)), (items, self.categories[items])), shape))
-            groups += [len(groups)] * category_count
+            cells = (items, self.categories[items])
+            blocks.append(sparse.csr_array((np.ones(len(items)), cells), shape=(item_count, category_count)))
+            category_group = len(groups)
+            groups += [category_group] * category_count
         return sparse.hstack(blocks, "csr"), np.array(groups, int)
 
     def learner(
         self, policy: Contextual, labels: np.ndarray | None, slate: int, scale: float | None
     ) -> ContextualLearner:
-        """It has seen who the visitors are, and nothing of what they like."""
+        """Return a new contextual learner that has the items' features and the fitted encoder, but no rewards yet.
+
+        Args:
+            policy: The settings of the contextual policy.
+            labels: Each item's cluster, shape (items,), or None for no clusters.
+            slate: The number of items on a page.
+            scale: The factor that turns a stored reward back into an amount, or None if the rewards are clicks.
+        """
         clusters = None if labels is None else dict(zip(self.ids, labels.tolist(), strict=True))
-        learner = start_learner(policy, self.ids, clusters, 0, dict(zip(self.ids, self.features, strict=True)))
+        features_by_id = dict(zip(self.ids, self.features, strict=True))
+        learner = start_learner(policy, self.ids, clusters, 0, features_by_id)
         assert isinstance(learner, ContextualLearner)
-        census, scheme, watched = self._census
-        learner.reward_scale, learner.watch = scale, Watch(Census.from_dict(census.to_dict()), watched)
-        learner.use(learner.model.rearranged(Scheme(scheme.rules, bands_of(slate))))
+        learner.reward_scale = scale
+        statistics = Census.from_dict(self._encoder.statistics.to_dict())  # The learner updates its own copy.
+        learner.watch = Watch(statistics, self._encoder.sample_size)
+        scheme_with_positions = Scheme(self._encoder.scheme.rules, bands_of(slate))
+        learner.use(learner.model.rearranged(scheme_with_positions))
         learner.model.refit()
         return learner
 
 
+def _varies(values: Ids) -> bool:
+    """Return whether a column has different values in at least two rows."""
+    return bool(np.ptp(values.codes))
+
+
 def encode(scheme: Scheme, attributes: Mapping[str, Ids], count: int) -> np.ndarray:
-    """A row for each of `count` visitors. Each distinct value goes through the scheme as a served one does."""
-    tables, spellings = [], defaultdict[int, dict[str, Ids]](dict)
+    """Encode the `attributes` of `count` visitors, and return their sparse rows as float32, shape (count, row length).
+
+    A row holds the number of features that are set, then an (index, value) pair for each, then zeros. The first pair is
+    the intercept, (0, 1). Each distinct value goes once through the feature encoder `scheme`, as it would in a service.
+    """
+    # Columns whose names differ only in spelling, such as `device_type` and `deviceType`, are one attribute.
+    columns_by_attribute = defaultdict[int, dict[str, Ids]](dict)
     for name, values in attributes.items():
-        spellings[column_key(name)][name] = values if is_code(name) else _banded(values)
-    for columns in spellings.values():  # `device_type` and `deviceType` are one attribute
-        codes, distinct = _together(columns)
-        entries = [scheme.entries(read(own)) for own in distinct]
-        table = np.zeros((len(entries), max(map(len, entries), default=0)), np.float32)
-        for row, own in zip(table, entries, strict=True):
-            row[: len(own)] = own
-        tables.append((table, codes))
-    length = 3 + sum(table.shape[1] for table, _ in tables)
-    rows, ends = np.zeros((count, length), np.float32), np.arange(count) * length + 3
-    for table, codes in tables:
-        for column in range(0, table.shape[1], 2):  # an empty entry is overwritten by the next
-            indexes = table[:, column][codes]
-            rows.ravel()[ends], rows.ravel()[ends + 1] = indexes, table[:, column + 1][codes]
-            ends += 2 * (indexes > 0)
-    rows[:, 0], rows[:, 2] = (ends - np.arange(count) * length) // 2, 1
+        columns_by_attribute[column_key(name)][name] = values if is_code(name) else _binned(values)
+    lookups = []
+    for columns in columns_by_attribute.values():
+        codes, combinations = _distinct_combinations(columns)
+        lookups.append((_encoded_pairs(scheme, combinations), codes))
+
+    row_length = _LEADING_CELLS + sum(pairs.shape[1] for pairs, _ in lookups)
+    rows = np.zeros((count, row_length), np.float32)
+    cells = rows.ravel()  # This is a view of `rows`, and one index into it is faster than two.
+    row_starts = np.arange(count) * row_length
+    next_free = row_starts + _LEADING_CELLS
+    for pairs, codes in lookups:
+        for column in range(0, pairs.shape[1], 2):
+            feature_indexes = pairs[:, column][codes]
+            cells[next_free] = feature_indexes
+            cells[next_free + 1] = pairs[:, column + 1][codes]
+            next_free += 2 * (feature_indexes > 0)  # A pair of zeros is padding, which the next pair overwrites.
+    rows[:, _PAIR_COUNT_CELL] = (next_free - row_starts) // 2
+    rows[:, _INTERCEPT_VALUE_CELL] = 1
     return rows
 
 
-def _together(columns: Mapping[str, Ids]) -> tuple[np.ndarray, list[dict[str, str]]]:
-    """A code for each visitor, and by code the columns' values."""
+def _encoded_pairs(scheme: Scheme, visitors: Sequence[Mapping[str, str]]) -> np.ndarray:
+    """Return each visitor's (feature index, value) pairs end to end and padded with zeros, shape (visitors, cells)."""
+    entries_by_visitor = [scheme.entries(read(visitor)) for visitor in visitors]
+    width = max(map(len, entries_by_visitor), default=0)
+    pairs = np.zeros((len(visitors), width), np.float32)
+    for row, entries in zip(pairs, entries_by_visitor, strict=True):
+        row[: len(entries)] = entries
+    return pairs
+
+
+def _distinct_combinations(columns: Mapping[str, Ids]) -> tuple[np.ndarray, list[dict[str, str]]]:
+    """Return a code for each row's combination of values in `columns`, and for each code those values by column."""
     if len(columns) == 1:
-        ((name, values),) = columns.items()
+        [(name, values)] = columns.items()
         return values.codes, [{name: value} for value in values.names]
-    _, examples, codes = np.unique(
-        group_rows(*(own.codes for own in columns.values())), return_index=True, return_inverse=True
-    )
-    return codes, [{name: own.names[own.codes[row]] for name, own in columns.items()} for row in examples]
+    groups = group_rows(*(values.codes for values in columns.values()))
+    _, first_rows, codes = np.unique(groups, return_index=True, return_inverse=True)
+    combinations = [{name: values.names[values.codes[row]] for name, values in columns.items()} for row in first_rows]
+    return codes, combinations
 
 
 def dense(rows: np.ndarray, width: int) -> np.ndarray:
     """Return encoded rows, each a count followed by (feature, value) pairs, as a matrix of shape (rows, width)."""
-    values = np.zeros((len(rows), width))
-    is_used = np.arange(rows.shape[1] // 2) < rows[:, :1]
-    values[np.nonzero(is_used)[0], rows[:, 1::2][is_used].astype(int)] = rows[:, 2::2][is_used]
-    return values
+    pair_counts = rows[:, :1]
+    feature_indexes = rows[:, 1::2]
+    feature_values = rows[:, 2::2]
+    is_used = np.arange(rows.shape[1] // 2) < pair_counts
+    row_of_pair = np.nonzero(is_used)[0]
+    matrix = np.zeros((len(rows), width))
+    matrix[row_of_pair, feature_indexes[is_used].astype(int)] = feature_values[is_used]
+    return matrix
 
 
 def taken(attributes: Mapping[str, Ids], visitors: np.ndarray) -> dict[str, Ids]:
-    """With only the values that those have."""
-    kept = {name: renumber(values.codes[visitors]) for name, values in attributes.items()}
-    return {name: Ids(codes, attributes[name].names[used]) for name, (used, codes) in kept.items()}
+    """Return the attribute columns at the indexes `visitors`, recoded to list only the values that occur there."""
+    selected = {}
+    for name, values in attributes.items():
+        old_codes, new_codes = renumber(values.codes[visitors])
+        selected[name] = Ids(new_codes, values.names[old_codes])
+    return selected
 
 
-def _banded(values: Ids) -> Ids:
-    """Of many distinct numbers, close ones become one, which moves their features by about a hundredth."""
-    if len(values.names) <= _MOST_DISTINCT:
+def _binned(values: Ids) -> Ids:
+    """Return a column with its distinct numbers cut into at most 1,000 bins by rank, each replaced by its middle one.
+
+    This makes encoding faster, and moves a feature by about 0.01. Text, and a column with few values, are unchanged.
+    """
+    if len(values.names) <= _MAX_DISTINCT_NUMBERS:
         return values
     numbers = as_numbers(pa.array(values.names, pa.string()))[0]
-    order = np.argsort(numbers)[: np.count_nonzero(np.isfinite(numbers))]
-    step, stands_for = len(order) // _MOST_DISTINCT + 1, np.arange(len(numbers))
-    stands_for[order] = order[np.minimum(np.arange(len(order)) // step * step + step // 2, len(order) - 1)]
-    kept, codes = np.unique(stands_for, return_inverse=True)
-    return Ids(codes[values.codes], values.names[kept])
+    number_count = np.count_nonzero(np.isfinite(numbers))
+    code_by_rank = np.argsort(numbers)[:number_count]  # Text is NaN here, which sorts last.
+    bin_size = number_count // _MAX_DISTINCT_NUMBERS + 1
+    bin_starts = np.arange(number_count) // bin_size * bin_size
+    middle_ranks = np.minimum(bin_starts + bin_size // 2, number_count - 1)
+    replacement = np.arange(len(numbers))
+    replacement[code_by_rank] = code_by_rank[middle_ranks]
+    kept_codes, new_codes = np.unique(replacement, return_inverse=True)
+    return Ids(new_codes[values.codes], values.names[kept_codes])
