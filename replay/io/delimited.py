@@ -267,11 +267,14 @@ def _find_header(block: str, wanted: Wanted, source: str) -> tuple[str, list[str
 def _record_end(lines: list[str], start: int) -> int:
     """Return the index just past the record that begins at `lines[start]`, which runs on until its quotes pair up.
 
-    If they do not pair up within a few lines, the record is taken to be one line.
+    The record is taken to be one line if they do not pair up within a few lines, or if those lines are not one record
+    under any delimiter. That happens when the first quote is an inch mark, or closes a cell from an earlier line.
     """
     for end in range(start + 1, start + _MAX_HEADER_LINES + 1):
-        if "".join(lines[start:end]).count('"') % 2 == 0:
-            return end
+        record = "\n".join(lines[start:end])
+        if record.count('"') % 2 == 0:
+            is_one_record = end == start + 1 or any(map(_is_plausible, _splits(record)))
+            return end if is_one_record else start + 1
     return start + 1
 
 
@@ -288,13 +291,19 @@ def _best_split(record: str, wanted: Wanted) -> _Split:
 
     complete = [split for split in splits if wanted.required and not wanted.missing(split.cells)]
     best = max(complete or splits, key=rank)
-    if best.delimiter == " " and _count_filled(best.cells) != _count_usual(best.cells):
-        return splits[0]
-    return best
+    return best if _is_plausible(best) else splits[0]
+
+
+def _is_plausible(split: _Split) -> bool:
+    """Return whether a split could be a header. One at spaces could only if every non-empty cell is a usual name."""
+    return split.delimiter != " " or _count_filled(split.cells) == _count_usual(split.cells)
 
 
 def _splits(line: str) -> Iterator[_Split]:
-    """Yield the line's cells under the comma, and then under each other known delimiter that the line contains."""
+    """Yield the line's cells under the comma, and then under each other known delimiter that the line contains.
+
+    `line` may hold quoted line breaks. A delimiter under which it is not exactly one record is skipped.
+    """
     for delimiter in _DELIMITERS:
         if delimiter != "," and delimiter not in line:
             continue
@@ -302,9 +311,10 @@ def _splits(line: str) -> Iterator[_Split]:
             dialect = _Dialect(_one_character(delimiter), quoting)
             with suppress(pa.ArrowInvalid):
                 record = dialect.tidy(line.replace(delimiter, dialect.delimiter))
-                names = dialect.parse(record + "\n").column_names
-                yield _Split(delimiter, [name.strip() for name in names])
-                break
+                table = dialect.parse(record + "\n")
+                if not table.num_rows:  # Arrow takes the first record for the header, so any row is a second record.
+                    yield _Split(delimiter, [name.strip() for name in table.column_names])
+                    break
 
 
 def _count_filled(cells: Sequence[str]) -> int:

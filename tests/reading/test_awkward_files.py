@@ -1,0 +1,37 @@
+"""Tests files whose quoting or missing IDs are easy to misread."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from replay.io.columns import Wanted
+from replay.io.reading import read_table
+
+
+def read_cells(path, columns):
+    """Return the named columns of a file as lists of text."""
+    table = read_table(path, Wanted(columns))
+    return {column: table.text(column).tolist() for column in columns}
+
+
+def test_two_multi_line_cells_near_the_top(tmp_path):
+    path = tmp_path / "notes.csv"
+    path.write_text('user,item,note\n1,a,"x\ny"\n2,b,c\n3,c,"p\nq"\n')
+    assert read_cells(path, ["user", "item"]) == {"user": ["1", "2", "3"], "item": ["a", "b", "c"]}
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_multi_line_cells_in_any_row(tmp_path, delimiter):
+    rng = np.random.default_rng(0)
+    path = tmp_path / "notes.csv"
+    for _ in range(10):
+        texts = rng.choice(["plain", "two\nlines", "one, two\nand\nthree", 'a "quote"\nhere'], 8)
+        frame = pd.DataFrame({"user": list("12345678"), "item": list("abcdefgh"), "text": texts})
+        frame.to_csv(path, sep=delimiter, index=False)
+        assert read_cells(path, list(frame)) == frame.to_dict("list")
+
+
+def test_inch_marks_do_not_join_the_first_row_to_the_header(tmp_path):
+    path = tmp_path / "records.csv"
+    path.write_text('user,item,size in "\n1,a,7"\n2,b,12\n')
+    assert read_cells(path, ["user", "item"]) == {"user": ["1", "2"], "item": ["a", "b"]}
