@@ -105,6 +105,10 @@ class _Dialect:
             ),
         )
 
+    def with_stand_in(self, block: str) -> str:
+        """Return text from the file with each "::" replaced by its one-character stand-in, if it is the delimiter."""
+        return block.replace("::", self.delimiter) if self.delimiter == _DOUBLE_COLON_STAND_IN else block
+
     def tidy(self, block: str) -> str:
         """Return the block without the spaces between a delimiter and an opening quote.
 
@@ -147,9 +151,7 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None, layout: Lay
         block = "".join(block.split("\n", skipped)[skipped:])
         line = skipped + 1
         while True:
-            if delimiter == "::":
-                block = block.replace("::", _DOUBLE_COLON_STAND_IN)
-            dialect, block = _whole_records(text, dialect, block, line)
+            dialect, block = _whole_records(text, dialect, dialect.with_stand_in(block), line)
             read = partial(_parse, dialect, dialect.tidy(block), len(header), f"{path}", line, not layout)
             yield Piece(header, read, text.share_read, remarks)
             line = text.lines + 1
@@ -186,7 +188,7 @@ def _whole_records(text: Text, dialect: _Dialect, block: str, line: int) -> tupl
             more = text.read(_FIRST_BLOCK)
             if not more:
                 break
-            block += more
+            block += dialect.with_stand_in(more)
         else:
             return trial, block
         broken_at = max(broken_at, end)

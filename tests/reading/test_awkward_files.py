@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from replay.io import delimited
 from replay.io.columns import Wanted
 from replay.io.reading import read_table
 
@@ -35,3 +36,17 @@ def test_inch_marks_do_not_join_the_first_row_to_the_header(tmp_path):
     path = tmp_path / "records.csv"
     path.write_text('user,item,size in "\n1,a,7"\n2,b,12\n')
     assert read_cells(path, ["user", "item"]) == {"user": ["1", "2"], "item": ["a", "b"]}
+
+
+def test_double_colons_after_a_quoted_cell_that_crosses_a_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_FIRST_BLOCK", 200)
+    monkeypatch.setattr(delimited, "_BLOCK", 200)
+    rng = np.random.default_rng(0)
+    users = [str(user) for user in range(200)]
+    items = rng.choice(list("abc"), len(users)).tolist()
+    texts = ["plain"] * len(users)
+    texts[50] = "\n".join(["a line"] * 60)  # It is longer than a block, so a block must end inside it.
+    rows = [f'{user}::{item}::"{text}"\n' for user, item, text in zip(users, items, texts, strict=True)]
+    path = tmp_path / "ratings.dat"
+    path.write_text("user::item::text\n" + "".join(rows))
+    assert read_cells(path, ["user", "item", "text"]) == {"user": users, "item": items, "text": texts}
