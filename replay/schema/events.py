@@ -178,10 +178,22 @@ def _from_stream(table: Table, needs: Needs, renamed: Mapping[str, str]) -> tupl
     if "user" in table and "request" not in table:
         table, anonymous_notes = without_anonymous(table, needs.anonymous)
         notes += anonymous_notes
+        _require_known_visitor(table, impression_events)
+        _require_known_visitor(table, reward_events)
         table.ids("user")  # This raises an error if a user ID is empty.
     is_impression = table.values("event").rows_with(impression_events)
     table, clicks, join_notes = streams.join(table, is_impression, settings)
     return table, clicks, notes + join_notes
+
+
+def _require_known_visitor(table: Table, events: list[str]) -> None:
+    """Raise an InputError if a stream has none of these `events` left after its anonymous rows were removed."""
+    if not table.values("event").rows_with(events).any():
+        raise InputError(
+            f"{table.source}: by the column {table.headers['user']!r}, every {_listed(events)} is from a visitor who "
+            "is not known, so no reward can be joined to its impression. Name a request's ID with "
+            "--column request=NAME, or another ID of the visitor with --column user=NAME"
+        )
 
 
 def _with_join_columns(table: Table, renamed: Mapping[str, str]) -> Table:

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from replay.datasets.loading import Loader
 from replay.io import delimited
 from replay.io.columns import Wanted
 from replay.io.reading import read_table
+from tlbandit import InputError
 
 
 def read_cells(path, columns):
@@ -50,3 +52,15 @@ def test_double_colons_after_a_quoted_cell_that_crosses_a_block(tmp_path, monkey
     path = tmp_path / "ratings.dat"
     path.write_text("user::item::text\n" + "".join(rows))
     assert read_cells(path, ["user", "item", "text"]) == {"user": users, "item": items, "text": texts}
+
+
+@pytest.mark.parametrize("placeholder", ["", "guest"])
+@pytest.mark.parametrize("anonymous_event", ["click", "impression"])
+def test_a_stream_in_which_one_side_of_the_join_is_all_anonymous(tmp_path, anonymous_event, placeholder):
+    rng = np.random.default_rng(0)
+    shown = pd.DataFrame({"user": rng.integers(50, size=300).astype(str), "item": rng.integers(5, size=300)})
+    stream = pd.concat([shown.assign(event="impression"), shown[:60].assign(event="click")], ignore_index=True)
+    stream.loc[stream["event"] == anonymous_event, "user"] = placeholder
+    stream.to_csv(tmp_path / "events.csv", index=False)
+    with pytest.raises(InputError, match=f"every '{anonymous_event}' is from a visitor who is not known"):
+        Loader().load(tmp_path / "events.csv")
