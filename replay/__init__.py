@@ -1,4 +1,4 @@
-"""Offline evaluation of bandit policies: `replay.run(...)` is `tlbandit run` for scripts."""
+"""Offline evaluation of bandit policies. `replay.run(...)` does in Python what the `tlbandit run` command does."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Results", "Shop", "World", "estimate", "export", "run", "segments", "study"]
 
-# Loaded on first use, so that `tlbandit --help` does not wait for pandas and numba.
-_HOMES = {
+# The module that defines each public name. It is imported on first use, so that `tlbandit --help` does not wait for
+# pandas and numba.
+_DEFINING_MODULES = {
     "run": ".running",
     "World": ".worlds.world",
     "Shop": ".datasets.shop",
@@ -30,7 +31,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import and return the public function or class called `name`, and keep it for later look-ups."""
+    if name not in _DEFINING_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    module = import_module(_DEFINING_MODULES[name], __name__)
+    globals()[name] = getattr(module, name)
     return globals()[name]

@@ -1,14 +1,20 @@
-"""From a results folder to a bandit that a service can load."""
+"""Building a bandit that a service can load from the results folder of a finished run.
+
+The folder's `catalogue.json`, whose content comes from `experiment.handover`, describes the items and each cell (one
+policy with one clustering). Older folders lack some of its keys, which are therefore read with `get`.
+"""
 
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bandits import Bandit, Segment, SegmentedBandit
 from bandits.checkpoint import Checkpoint
 from bandits.policies.registry import from_stored
+from bandits.policies.two_level import AnyPolicy
 from bandits.storage.migrations import policy_from_1
 from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
@@ -16,19 +22,22 @@ from tlbandit.errors import InputError, counted
 from .experiment.folder import CATALOGUE, RESULTS, read_record
 from .simulate.cells import import_policy, source_digest
 
+_JsonObject = dict[str, Any]
+
 
 def export(
     folder: str | Path, policy: str | None = None, clusters: str | None = None, segments: str | None = None
 ) -> Bandit:
-    """The best cell of a finished run, as a bandit to serve. From a log, it starts with the log's counts.
+    """Return a finished run's best cell (one policy with one clustering) as a bandit that is ready to serve.
 
-    If the run's decision was to keep what runs today, this warns.
+    If the run was on a log, the bandit is warm-started from that log. If the run's decision was to keep the production
+    system, a `UserWarning` says so.
 
     Args:
-        folder: The run's results. If its policy is one's own, that module is imported.
-        policy: Take the best cell with this policy, as the run named it.
-        clusters: Likewise, with this clustering.
-        segments: Likewise, with these segments, or "none".
+        folder: The run's results folder. If the policy is user-written, its module is imported.
+        policy: Consider only the cells with this policy, spelt as in the run's results.
+        clusters: Consider only the cells with this clustering.
+        segments: Consider only the cells with this `segments` setting, or "none" for those without segments.
 
     Example:
         >>> import replay
@@ -45,113 +54,201 @@ def export(
 def export_cell(
     folder: Path, policy: str | None, clusters: str | None, segments: str | None
 ) -> tuple[Bandit, list[str]]:
-    """The bandit, and sentences on what it is."""
+    """Return a bandit for the best matching cell of the run in `folder`, and sentences that describe it to the user.
+
+    `policy`, `clusters` and `segments` each restrict the choice of cell, unless they are None. If the run's decision
+    was to keep the production system, the first sentence says so.
+
+    Raises:
+        InputError: If the run is unfinished, no cell matches, or the cell's policy cannot be exported.
+    """
     record = read_record(folder)
-    if not (folder / RESULTS).exists():
-        raise InputError(f"the run in {folder} is not finished; repeat its command first")
-    try:
-        catalogue = json.loads((folder / CATALOGUE).read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder / CATALOGUE} cannot be read; repeat the run's command to write it again") from error
-    cell = _choose(catalogue["cells"], {"policy": policy, "clusters": clusters, "segments": segments}, folder)
+    catalogue = _read_catalogue(folder)
+    cell = _best_matching_cell(
+        catalogue["cells"], {"policy": policy, "clusters": clusters, "segments": segments}, folder
+    )
     if cell["runs"] is None:
         raise InputError(
             f"{cell['policy']} cannot be exported. Plain-Python policies have no saved form, and a recommender "
             "for one person is saved by `tlbandit recommend --save`"
         )
-    items, method, assignment = catalogue["items"], parse_clustering(cell["clusters"]), None
-    if method.kind != "none":
-        stored = catalogue["clusterings"][str(method.source)]
-        fitted = Clusters(np.array(stored["labels"]), stored["names"])
-        if method.shuffled:
-            fitted = fitted.shuffled(np.random.default_rng(record["identity"]["seed"]))
-        assignment = dict(zip(items, fitted.assignment, strict=True))
-
-    stored = policy_from_1(cell["runs"]) if record["tlbandit_results_format"] == 1 else cell["runs"]
-    runs = from_stored(stored, import_policy)
-    if cell.get("source", "") != source_digest(runs):
-        raise InputError(f"the code of {cell['policy']} has changed since the run in {folder}; run it again first")
-
-    # A folder of format 1 has none of these, nor `in_stores`.
-    off_offer, clicks = set(catalogue.get("off_offer", ())), catalogue.get("clicks", ())
-    rows = {item: row for row, item in enumerate(items) if row not in off_offer}
-
-    def start(history: dict | None) -> Bandit:
-        bandit = Bandit(
-            runs,
-            list(rows),
-            assignment and {item: assignment[item] for item in rows},
-            None,
-            catalogue.get("reward_scale"),
-            {item: catalogue["features"][row] for item, row in rows.items()} if catalogue.get("features") else None,
-        )
-        if cell.get("checkpoint"):
-            counts = {item: history["counts"][row] for item, row in rows.items()} if history else {}
-            bandit._learner.adopt(Checkpoint.loads(cell["checkpoint"]), counts)
-        elif history:
-            bandit.warm_start(
-                *({item: history[part][row] for item, row in rows.items()} for part in ("counts", "corrected"))
-            )
-        if positions := catalogue.get("positions"):
-            bandit._learner.know_positions(positions)
-        return bandit
-
+    cluster_of = _cluster_assignment(cell, catalogue, record)
+    running_policy = _load_policy(cell, record, folder)
+    bandit = _build_bandit(running_policy, cluster_of, cell, catalogue)
     sentences = [
-        f"Exported {cell['policy']} with clusters {cell['clusters']}, over {counted(len(rows), 'item')}. "
+        *_describe_decision(cell, catalogue, record),
+        *_describe_contents(cell, catalogue),
+        *_describe_usage(bandit, cell, catalogue),
+        f"The run's verdict: {record['verdict']['sentences'][0]}",
+    ]
+    return bandit, sentences
+
+
+def _read_catalogue(folder: Path) -> _JsonObject:
+    """Return the content of the folder's `catalogue.json`. Raise `InputError` if it is unreadable or not yet final."""
+    if not (folder / RESULTS).exists():
+        raise InputError(f"the run in {folder} is not finished; repeat its command first")
+    try:
+        return json.loads((folder / CATALOGUE).read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder / CATALOGUE} cannot be read; repeat the run's command to write it again") from error
+
+
+def _best_matching_cell(cells: list[_JsonObject], filters: dict[str, str | None], folder: Path) -> _JsonObject:
+    """Return the first of `cells`, which are ordered best first, whose fields equal `filters`, ignoring case.
+
+    A filter of None matches every cell. If no cell matches, an `InputError` lists the values that are available.
+    """
+    for field, wanted in filters.items():
+        matching = [cell for cell in cells if wanted is None or cell[field].lower() == wanted.lower()]
+        if not matching:
+            available = dict.fromkeys(cell[field] for cell in cells)
+            raise InputError(f"the run in {folder} has no {field} {wanted!r}; it has {', '.join(available)}")
+        cells = matching
+    return cells[0]
+
+
+def _cluster_assignment(cell: _JsonObject, catalogue: _JsonObject, record: _JsonObject) -> dict[str, Any] | None:
+    """Return a dict from each item's ID to its cluster in this cell, or None if the cell uses no clustering."""
+    method = parse_clustering(cell["clusters"])
+    if method.kind == "none":
+        return None
+    stored = catalogue["clusterings"][str(method.source)]
+    clusters = Clusters(np.array(stored["labels"]), stored["names"])
+    if method.shuffled:
+        clusters = clusters.shuffled(np.random.default_rng(record["identity"]["seed"]))
+    return dict(zip(catalogue["items"], clusters.assignment, strict=True))
+
+
+def _load_policy(cell: _JsonObject, record: _JsonObject, folder: Path) -> AnyPolicy:
+    """Return the policy that the cell ran. Raise `InputError` if it is user-written and its code has since changed."""
+    stored = cell["runs"]
+    if record["tlbandit_results_format"] == 1:
+        stored = policy_from_1(stored)
+    policy = from_stored(stored, import_policy)
+    if cell.get("source", "") != source_digest(policy):
+        raise InputError(f"the code of {cell['policy']} has changed since the run in {folder}; run it again first")
+    return policy
+
+
+def _exported_rows(catalogue: _JsonObject) -> dict[str, int]:
+    """Return a dict from the ID of each item that the bandit will offer to its index in the catalogue's lists."""
+    excluded_rows = set(catalogue.get("off_offer", ()))
+    return {item: row for row, item in enumerate(catalogue["items"]) if row not in excluded_rows}
+
+
+def _by_item(values: list[Any], row_of: dict[str, int]) -> dict[str, Any]:
+    """Return a dict from each item in `row_of` to its entry in `values`, which has one for each catalogue item."""
+    return {item: values[row] for item, row in row_of.items()}
+
+
+def _build_bandit(
+    policy: AnyPolicy, cluster_of: dict[str, Any] | None, cell: _JsonObject, catalogue: _JsonObject
+) -> Bandit:
+    """Return the bandit for a cell in its starting state. It is a `SegmentedBandit` if the cell has segments."""
+    if cell["segments"] == "none":
+        bandit = _build_single_bandit(policy, cluster_of, cell, catalogue, catalogue["history"])
+    else:
+        stored_segments = catalogue["segments"]
+        segments = [Segment(stored["name"], stored["conditions"]) for stored in stored_segments]
+        bandits = [
+            _build_single_bandit(policy, cluster_of, cell, catalogue, stored["history"]) for stored in stored_segments
+        ]
+        bandit = SegmentedBandit(segments, bandits)
+
+    if catalogue["history"]:
+        # Tell the bandit which of the log's counts a shared store also holds, and which clicks came last, so that it
+        # counts neither twice.
+        exported = _exported_rows(catalogue)
+        store_counts = {}
+        for store, counts in catalogue.get("in_stores", {}).items():
+            store_counts[store] = {item: counts[item] for item in counts if item in exported}
+        bandit._has_counted(store_counts, catalogue.get("clicks", ()))
+    return bandit
+
+
+def _build_single_bandit(
+    policy: AnyPolicy,
+    cluster_of: dict[str, Any] | None,
+    cell: _JsonObject,
+    catalogue: _JsonObject,
+    history: _JsonObject | None,
+) -> Bandit:
+    """Return one unsegmented bandit over the exported items, warm-started from `history` if there is one.
+
+    `history` holds the log's raw and corrected counts, for all visitors or for one segment. A contextual cell starts
+    from its checkpoint instead, and takes only the raw counts from `history`.
+    """
+    row_of = _exported_rows(catalogue)
+    features = catalogue.get("features")
+    bandit = Bandit(
+        policy,
+        list(row_of),
+        clusters=None if cluster_of is None else {item: cluster_of[item] for item in row_of},
+        reward_scale=catalogue.get("reward_scale"),
+        features=_by_item(features, row_of) if features else None,
+    )
+    counts = _by_item(history["counts"], row_of) if history else {}
+    if cell.get("checkpoint"):
+        bandit._learner.adopt(Checkpoint.loads(cell["checkpoint"]), counts)
+    elif history:
+        bandit.warm_start(counts, corrected=_by_item(history["corrected"], row_of))
+    if position_counts := catalogue.get("positions"):
+        bandit._learner.know_positions(position_counts)
+    return bandit
+
+
+def _describe_decision(cell: _JsonObject, catalogue: _JsonObject, record: _JsonObject) -> list[str]:
+    """Return sentences on the run's launch decision if it bears on this cell, and on the lift of a runner-up."""
+    sentences = []
+    is_leader = cell is catalogue["cells"][0]
+    launch = record.get("launch")
+    if launch and (is_leader or launch["decision"] == "keep"):
+        sentences.append(launch["headline"])
+    if not is_leader and cell.get("lift"):
+        lift, low, high = cell["lift"]
+        change = f"{lift:+z.1%} ({low:+z.1%} to {high:+z.1%})"
+        sentences.append(f"This is not the run's leader. Its own lift over the log's mean is {change}.")
+    return sentences
+
+
+def _describe_contents(cell: _JsonObject, catalogue: _JsonObject) -> list[str]:
+    """Return sentences on the exported bandit's policy, its items and the impressions that it starts with."""
+    row_of = _exported_rows(catalogue)
+    sentences = [
+        f"Exported {cell['policy']} with clusters {cell['clusters']}, over {counted(len(row_of), 'item')}. "
         "Their IDs are text."
     ]
-    if off_offer:
+    excluded_count = len(set(catalogue.get("off_offer", ())))
+    if excluded_count:
         sentences.append(
-            f"It leaves out {counted(len(off_offer), 'item')} that the log never showed, or that were not on "
+            f"It leaves out {counted(excluded_count, 'item')} that the log never showed, or that were not on "
             "offer at its end."
         )
     if history := catalogue["history"]:
-        shown = [history["counts"][row][0] for row in rows.values()]
-        sentences.append(
-            f"It starts with the log's {counted(sum(shown), 'impression')}{' of its own items' * bool(off_offer)}."
-        )
-        if untried := shown.count(0):
+        impressions = [shown for shown, _ in _by_item(history["counts"], row_of).values()]
+        qualifier = " of its own items" if excluded_count else ""
+        sentences.append(f"It starts with the log's {counted(sum(impressions), 'impression')}{qualifier}.")
+        if never_shown := impressions.count(0):
             sentences.append(
-                f"The log never showed {counted(untried, 'item')}, and most policies will spend their first "
+                f"The log never showed {counted(never_shown, 'item')}, and most policies will spend their first "
                 "picks on those."
             )
-    if cell["segments"] == "none":
-        bandit = start(history)
-    else:
-        parts = catalogue["segments"]
-        bandit = SegmentedBandit(
-            [Segment(part["name"], part["conditions"]) for part in parts], [start(part["history"]) for part in parts]
-        )
-        sentences.append(f"Pass each call a `visitor`; the segments are: {'; '.join(part['name'] for part in parts)}.")
-    if names := bandit._learner.attributes:
-        sentences.append(f"Pass each call a `visitor` with: {', '.join(names)}.")
-    if history:
-        in_stores = catalogue.get("in_stores", {}).items()
-        bandit._has_counted(
-            {store: {item: own[item] for item in own if item in rows} for store, own in in_stores}, clicks
-        )
+    return sentences
+
+
+def _describe_usage(bandit: Bandit, cell: _JsonObject, catalogue: _JsonObject) -> list[str]:
+    """Return sentences on what callers must pass to the bandit, and a warning if the run evaluated a cold start."""
+    sentences = []
+    if cell["segments"] != "none":
+        segment_names = [segment["name"] for segment in catalogue["segments"]]
+        sentences.append(f"Pass each call a `visitor`; the segments are: {'; '.join(segment_names)}.")
+    if attributes := bandit._learner.attributes:
+        sentences.append(f"Pass each call a `visitor` with: {', '.join(attributes)}.")
     if catalogue.get("was_restricted"):
         sentences.append("Pass each call `among` or `exclude`, as in the log: the run's figures keep to those items.")
     if bandit.reward_scale:
         sentences.append("Its rewards are amounts from 0 up: report each with `click(id, item, amount)` or `update`.")
-    if history and catalogue.get("start") == "cold":
+    if catalogue["history"] and catalogue.get("start") == "cold":
         sentences.append("The run's figures are for a cold start. To judge this file, run again with --start warm.")
-    is_leader = cell is catalogue["cells"][0]
-    if not is_leader and cell.get("lift"):
-        change = "{:+z.1%} ({:+z.1%} to {:+z.1%})".format(*cell["lift"])
-        sentences.insert(0, f"This is not the run's leader. Its own lift over the log's mean is {change}.")
-    if (launch := record.get("launch")) and (is_leader or launch["decision"] == "keep"):
-        sentences.insert(0, launch["headline"])
-    return bandit, [*sentences, f"The run's verdict: {record['verdict']['sentences'][0]}"]
-
-
-def _choose(cells: list[dict], asked: dict[str, str | None], folder: Path) -> dict:
-    for key, wanted in asked.items():
-        matching = [cell for cell in cells if wanted is None or cell[key].lower() == wanted.lower()]
-        if not matching:
-            raise InputError(
-                f"the run in {folder} has no {key} {wanted!r}; it has "
-                f"{', '.join(dict.fromkeys(cell[key] for cell in cells))}"
-            )
-        cells = matching
-    return cells[0]
+    return sentences

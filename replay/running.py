@@ -1,4 +1,4 @@
-"""`tlbandit run` for scripts."""
+"""`replay.run`, the Python equivalent of the `tlbandit run` command."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -14,6 +14,7 @@ from .report.findings import Findings
 from .settings import resolve
 from .worlds.world import World
 
+# A policy may be given by its name or as an object.
 Named = str | AnyPolicy
 
 
@@ -58,66 +59,73 @@ def run(
     experiment: str | Path | None = None,
     fingerprint: str | None = None,
 ) -> pd.DataFrame:
-    """Evaluate every policy with every clustering.
+    """Evaluate every policy with every clustering of the items, and return a table that ranks them.
 
-    Any file may be a DataFrame, a list of files or a pattern. A setting that is left out comes from `experiment`, or
-    else is the default.
+    Wherever a file is expected, a DataFrame, a list of files or a glob pattern is accepted too. A setting that is left
+    out is taken from the `experiment` file if it is there, and otherwise has its default.
 
     Args:
-        data: Ratings, a click log, a known data set or a `World`. By default, a synthetic catalogue.
-        items: The item file: `item`, and any of `title`, `category`, `text` and `tags`.
-        text: Synopses: `item` and `text`.
-        vectors: Embeddings: `item`, and columns of numbers.
-        users: `user`, and attributes such as age.
-        columns: Columns with unusual names, by role, such as `{"item": "SKU"}`; or places, counted from 1.
-        encoding: The files', if the guess is wrong.
-        ignore: Columns not to use.
-        impression_event: In a stream, the events that show an item, if their names are unusual.
-        reward_event: The events that reward it; by default, clicks.
-        join_window: How long after its impression a reward may come, such as "30m"; a day by default.
-        anonymous: User IDs that stand for unknown visitors, in place of the guess.
-        reward: In a log, a column of amounts to earn in place of clicks, such as revenue.
-        protocol: How policies are judged. By default it follows from the columns.
-        policies: Names, policy objects or plain-Python classes; or a dict of them by label. A name may be a sweep,
-            such as "ucb1:c=1,2". By default, a standard comparison.
-        clusters: Names of clusterings, mappings from item to cluster, or scikit-learn estimators. By default,
-            those that the items allow.
-        min_rating: Lower ratings are no click.
-        half_life: The rounds in which policies halve what they have learnt.
-        windows: Average over so many periods of equal size; 1 by default.
-        segments: `auto` or a column: also run one bandit for each segment of visitors.
-        attributes: The visitors' columns that `contextual` goes by, or "none". By default, all known before the pick.
-        features: Likewise, the items' columns.
-        slate: The items on a page. By default as in the log, or 1.
-        batch: The policy is updated only every so many rounds.
-        delay: The rounds by which feedback is late.
-        start: On a log, `warm` (the default) evaluates the bandit that `export` writes; `cold` starts from nothing.
-        assume_unconfounded: Accept that production used nothing about a visitor beyond the log's columns, where the
-            log cannot check that. It never overrides evidence to the contrary.
-        trace: Replicates, counted from 0, whose every pick and reward goes to `picks.csv`.
-        known: Under `personal`, how many of each user's items are revealed first.
-        rounds: Visitors in each replicate; for most protocols 10,000 by default.
-        replicates: Resamples of the data; 100 by default.
-        seed: The same seed gives the same results; 0 by default.
-        jobs: Cores to use; all by default.
+        data: Ratings, a click log, the name of a known data set, or a `World`. The default is a synthetic catalogue.
+        items: The item file, with the column `item` and any of `title`, `category`, `text` and `tags`.
+        text: A file of item descriptions, with the columns `item` and `text`.
+        vectors: A file of item embeddings, with the column `item` and columns of numbers.
+        users: The user file, with the column `user` and attributes such as age.
+        columns: A mapping from roles to columns with unusual names, such as `{"item": "SKU"}`. A column may also be
+            given by its number, counted from 1.
+        encoding: The text encoding of the files. By default it is detected.
+        ignore: The columns to leave out.
+        impression_event: In an event stream, the names of the events that show an item, if they are unusual.
+        reward_event: In an event stream, the names of the events that reward an impression. The default is clicks.
+        join_window: How long after its impression a reward may come, such as "30m". The default is a day.
+        anonymous: The user IDs that stand for unknown visitors. By default they are detected.
+        reward: A log's column of amounts, such as revenue, to use as the reward instead of clicks.
+        protocol: The name of the evaluation protocol. By default it is chosen from the data's columns.
+        policies: Policy names, policy objects or plain-Python classes, or a dict from labels to any of those. A name
+            may be a parameter sweep, such as "ucb1:c=1,2". The default is a standard set of policies.
+        clusters: Names of clusterings, mappings from item to cluster, or scikit-learn estimators. The default is the
+            clusterings that the items' columns support.
+        min_rating: The lowest rating that counts as a click.
+        half_life: The number of rounds after which a policy gives an observation half its weight.
+        windows: Split the data into this many periods of equal size, and average over them. The default is 1.
+        segments: Also evaluate a separate bandit for each segment of visitors. Give the column that defines the
+            segments, or "auto" to have them found.
+        attributes: The visitors' columns that the policy `contextual` uses as context, or "none". The default is all
+            those that are known before an item is picked.
+        features: The items' columns that `contextual` uses, or "none". The default is all of them.
+        slate: The number of items on a page. The default is the log's page size, or else 1.
+        batch: The number of rounds between updates of the policy. The default is 1.
+        delay: The number of rounds by which feedback is late.
+        start: On a log, "warm" (the default) starts each bandit from the log, as `export` does, and "cold" starts it
+            with no data.
+        assume_unconfounded: Assume that production used no information about a visitor beyond the log's columns, where
+            the log cannot check that. It never overrides evidence to the contrary.
+        trace: The replicates, counted from 0, whose every pick and reward is written to `picks.csv`.
+        known: Under the protocol `personal`, how many of each user's items are revealed before the first round.
+        rounds: The number of visitors in each replicate. For most protocols the default is 10,000.
+        replicates: How many times each policy is simulated, each on a resample of the data. The default is 100.
+        seed: The random seed. The same seed gives the same results, and the default is 0.
+        jobs: The number of cores to use. The default is all of them.
         dask: The address of a Dask scheduler to run on.
-        out: The results folder. Without it, nothing is written.
-        overwrite: Replace another run's results there.
+        out: The results folder. Without it, no results are written.
+        overwrite: Whether to replace another run's results in `out`.
         experiment: A TOML file of these settings.
-        fingerprint: Refuse data that differs from the run whose `settings.toml` has this.
+        fingerprint: The hash of the data in an earlier run's `settings.toml`. Data with another hash is refused.
 
     Returns:
-        The rows of `results.csv`, best first. The verdict's sentences are in `.attrs["verdict"]`, and what to know
-        about the data in `.attrs["notes"]`. For a log, `.attrs["decision"]` is "launch", "keep" or "unsure", and
-        `.attrs["launch"]` has its `lift`, its sentences, and the `visitors` and `days` of the next step.
-        `.attrs["evidence"]` is "experiment", "randomised" or "observational".
+        The rows of `results.csv`, one for each policy and clustering, best first. `.attrs["verdict"]` holds the
+        verdict's sentences, and `.attrs["notes"]` holds remarks on the data.
+
+        For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the decision's `lift`,
+        its sentences, and the `visitors` and `days` that the next step needs. `.attrs["evidence"]` is "experiment",
+        "randomised" or "observational".
 
     Example:
         >>> table = run(World(items=20), policies=["random", "thompson"], clusters="none", replicates=10)
         >>> table["policy"].tolist()
         ['thompson', 'random']
     """
-    return table_of(conduct(resolve(locals())))
+    settings = resolve(locals())  # At this point, the only local variables are the arguments.
+    return table_of(conduct(settings))
 
 
 def table_of(findings: Findings) -> pd.DataFrame:
@@ -128,7 +136,7 @@ def table_of(findings: Findings) -> pd.DataFrame:
         table.attrs["evidence"] = findings.evidence
     if launch := findings.launch:
         table.attrs.update(decision=launch.decision, launch=asdict(launch))
-        if launch.decision == "keep":  # no script should print a winner without this
+        if launch.decision == "keep":  # A script that prints only the headline must still advise against a launch.
             headline = f"{launch.headline} {headline}"
     table.attrs["verdict"] = [headline, *details]
     table.attrs["notes"] = [*findings.notes[:1], *findings.origins, *findings.notes[1:]]

@@ -1,3 +1,5 @@
+"""The `tlbandit estimate` command, which prints off-policy estimates of a fixed policy's click-through rate."""
+
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +32,20 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
 
     check_table_output(out)
     if policy:
-        import_policy(policy)
+        import_policy(policy)  # A saved bandit with a user-written policy needs that policy's module to be loaded.
     table = estimating.estimate(log, target, **given_settings(given))
     protect_inputs(out, map(Path, table.attrs["files"]))
     if out:
         write_csv(out, table)
+
+    # The notes are a heading, the sentences on the log's origins, the advice on which estimate to trust, and the rest.
     heading, *notes = table.attrs["notes"]
+    origins = table.attrs["origins"]
+    advice, *other_notes = notes[len(origins) :]
+    formatted = table[["ctr", "ctr_low", "ctr_high"]].map("{:.6f}".format).replace("nan", "withheld")
+    formatted.columns = [table.attrs["rate"], "low", "high"]
     say([heading], style="bold")
-    say(table.attrs["origins"])
-    figures = ["ctr", "ctr_low", "ctr_high"]
-    text = table[figures].map("{:.6f}".format).replace("nan", "withheld")
-    text.columns = [table.attrs["rate"], "low", "high"]
-    show(table[["estimator"]].join(text), numeric=text.columns)
-    advice, *others = notes[len(table.attrs["origins"]) :]
+    say(origins)
+    show(table[["estimator"]].join(formatted), numeric=formatted.columns)
     say([advice], style="bold")
-    say(others)
+    say(other_notes)

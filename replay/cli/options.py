@@ -7,32 +7,49 @@ import click
 
 
 class Command(click.Command):
-    """click would keep the last of an option's values, and drop the others in silence."""
+    """A click command that refuses a single-valued option if it is given more than once.
+
+    By itself, click would keep the last value and silently drop the others.
+    """
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        given = self.make_parser(context).parse_args(list(arguments))[2]
-        for option in given:
-            if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+        """Parse `arguments` into `context` and return those left over. Raise `UsageError` for a repeated option."""
+        _, _, occurrences = self.make_parser(context).parse_args(list(arguments))
+        for option in occurrences:
+            takes_one_value = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if takes_one_value and occurrences.count(option) > 1:
                 raise click.UsageError(f"{option.opts[0]} takes one value, but is given more than once", context)
         return super().parse_args(context, arguments)
 
 
 def given_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """Without the repeatable options that were left out."""
+    """Return a command's parameters without the empty tuples that click passes for unused repeatable ones."""
     return {key: value for key, value in given.items() if value != ()}
 
 
-def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+    """Return `--column ROLE=NAME` values as a dict from lower-case role to name, or None if there are none.
+
+    Raises:
+        click.BadParameter: If a value is not of that form, or a role is given twice.
+    """
+    roles = []
+    names = []
     for value in values:
-        if not all(value.partition("=")):
+        role, _, name = value.partition("=")
+        if not role or not name:
             raise click.BadParameter(f"{value!r} should be ROLE=NAME, such as item=SKU")
-    roles = [value.partition("=")[0].strip().lower() for value in values]
-    if twice := [role for role in roles if roles.count(role) > 1]:
-        raise click.BadParameter(f"the role {twice[0]} is given twice")
-    return {role.strip().lower(): name for role, _, name in (value.partition("=") for value in values)} or None
+        roles.append(role.strip().lower())
+        names.append(name)
+    for role in roles:
+        if roles.count(role) > 1:
+            raise click.BadParameter(f"the role {role} is given twice")
+    return dict(zip(roles, names, strict=True)) or None
 
 
-def _together(*options: Callable) -> Callable:
+def _option_group(*options: Callable) -> Callable:
+    """Return one decorator that adds all the click `options` to a command, so that its help lists them in order."""
+
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -42,13 +59,13 @@ def _together(*options: Callable) -> Callable:
 
 
 encoding_option = click.option("--encoding", metavar="NAME", help="The files' encoding, if the guess is wrong.")
-table_options = _together(
+table_options = _option_group(
     click.option(
         "--column",
         "columns",
         multiple=True,
         metavar="ROLE=NAME",
-        callback=_pairs,
+        callback=_parse_columns,
         help="A column with an unusual name, such as item=SKU, or its place if there is no header, such as item=2. "
         "Repeatable.",
     ),
@@ -70,7 +87,7 @@ table_options = _together(
         "--anonymous", multiple=True, metavar="ID", help="A user ID that stands for unknown visitors. Repeatable."
     ),
 )
-item_options = _together(
+item_options = _option_group(
     click.option("--items", metavar="FILE", help="Item file: item, and any of title, category, text, tags."),
     click.option("--text", metavar="FILE", help="Synopses: item and text."),
     click.option(

@@ -1,3 +1,5 @@
+"""The `tlbandit run` command, which evaluates policies and clusterings and prints their ranking."""
+
 from pathlib import Path
 from typing import Any
 
@@ -98,11 +100,14 @@ def run(**given: Any) -> None:
     settings = resolve(given_settings(given))
     with progress_bar() as progress:
         findings = conduct(settings, progress, home=Path("tlbandit-results"))
+
+    origins = findings.origins
     if launch := findings.launch:
         say(launch.sentences[:1], style="bold")
         say([*launch.sentences[1:], f"It assumes: {' '.join(launch.assumptions)}", ""])
+        origins = origins[1:]  # The first one states the kind of evidence, which the decision has just done.
     say([findings.heading], style="bold")
-    say([*findings.origins[1 if launch else 0 :], *findings.notes])  # a decision has stated the evidence
+    say([*origins, *findings.notes])
     if findings.resumed:
         say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
     table = readable(findings, brief=True)

@@ -1,4 +1,4 @@
-"""One run from start to end: plan, play, judge, write."""
+"""The pipeline of one run: plan it, simulate its cells, compare them, and write the results folder."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tlbandit.errors import InputError
 
@@ -25,43 +25,95 @@ from .runner import Progress, Runner
 from .tracing import check_trace, trace
 from .workers import LocalWorkers, Study, Workers, code_version
 
+_DIGEST_LENGTH = 32
+# A default results folder is named with at most this many characters of the data's name and of the run's digest.
+_FOLDER_NAME_LENGTH = 40
+_FOLDER_DIGEST_LENGTH = 8
+
+
+class _CellResult(NamedTuple):
+    """A cell, which is one policy with one clustering, together with the outcome of simulating it."""
+
+    cell: Cell
+    outcome: Outcome
+
 
 def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path | None = None) -> Findings:
-    """Carry out a run. Without `settings.out`, its results go to a new folder under `home`, or else nowhere."""
+    """Carry out a whole run, from reading the data to writing the report, and return its `Findings`.
+
+    Args:
+        settings: The run's validated settings.
+        progress: A callback that receives the stage's name, the number of finished replicates, and their total.
+        home: The folder in which to put a results folder, named after the data and the settings, if `settings.out` is
+            None. If both are None, no results are written.
+    """
     progress("Reading and clustering", 0, 0)
-    check_trace(plan := make_plan(settings))
-    settings, stored = plan.settings, plan.stored_settings()
-    # Where the files lie, and how they are spelled, is no part of what a run is.
-    shared = {key: value for key, value in stored.items() if key not in (*FILE_KEYS, *READING_KEYS)}
-    shared |= {"data": shared.pop("fingerprint"), "code": _digest([code_version(), versions()])}
-    identity = shared | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
-    if mappings := [entry for entry in stored["clusters"] if not isinstance(entry, str)]:  # too long to keep whole
-        identity["clusters"] = [*(settings.clusters or ()), _digest(mappings)]
-    context = _digest({key: value for key, value in shared.items() if key not in ("policies", "clusters")})
-    slug = re.sub(r"\W+", "-", re.split("[.:]", plan.dataset.name)[0])[:40]
-    path = settings.out or (home and home / f"{slug}-{_digest(identity)[:8]}")
+    plan = make_plan(settings)
+    check_trace(plan)
+    settings = plan.settings
+    stored_settings = plan.stored_settings()
+    identity, cache_context = _identify_run(plan, stored_settings)
+    path = settings.out
+    if path is None and home is not None:
+        path = home / _default_folder_name(plan.dataset.name, identity)
     study = Study(plan.protocol, {method: clusters.labels for method, clusters in plan.clusterings.items()})
-    inputs = [*plan.dataset.files, *filter(None, [settings.experiment])]
+    input_files = list(plan.dataset.files)
+    if settings.experiment:
+        input_files.append(settings.experiment)
+
     with ExitStack() as stack:
         workers = stack.enter_context(closing(_start_workers(study, settings)))
-        folder = (
-            stack.enter_context(closing(Folder(path, identity, stored, settings.overwrite, inputs))) if path else None
-        )
-        findings = _evaluate(plan, Runner(study, context, workers, folder, progress), path)
+        folder = None
+        if path:
+            folder = Folder(path, identity, stored_settings, settings.overwrite, input_files)
+            stack.callback(folder.close)
+        runner = Runner(study, cache_context, workers, folder, progress)
+        findings = _evaluate(plan, runner, path)
         if folder:
-            from ..report.files import render  # matplotlib is slow to import
+            from ..report.files import render  # It is imported late because matplotlib is slow to import.
 
             progress("Writing the report", 0, 0)
-            folder.finish(render(findings) | {CATALOGUE: json.dumps(describe_catalogue(findings))}, _details(findings))
-    plan.protocol.horizon.stop[0] = 0  # nothing is under way, and a figure that is drawn later may need a replicate
+            files = render(findings) | {CATALOGUE: json.dumps(describe_catalogue(findings))}
+            folder.finish(files, _record_details(findings))
+    # Closing the workers set the flag that stops simulations. Clear it, because a figure that is drawn later may need
+    # to simulate a replicate.
+    plan.protocol.horizon.stop[0] = 0
     return findings
 
 
+def _identify_run(plan: Plan, stored_settings: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Return the run's identity, and the digest that goes into the cache key of each of its outcomes.
+
+    The identity tells whether a results folder belongs to this run. It covers the settings, the data's fingerprint and
+    the code, but not the files' paths or the options for reading them. The digest also leaves out the policies and
+    clusterings, because each cell adds its own to its cache key.
+    """
+    common = {key: value for key, value in stored_settings.items() if key not in (*FILE_KEYS, *READING_KEYS)}
+    common["data"] = common.pop("fingerprint")
+    common["code"] = _digest([code_version(), versions()])
+    cache_context = _digest({key: value for key, value in common.items() if key not in ("policies", "clusters")})
+
+    identity = common | {"policy code": _digest([cell.identity for cell in plan.cells if cell.own_code])}
+    custom_assignments = [entry for entry in stored_settings["clusters"] if not isinstance(entry, str)]
+    if custom_assignments:  # They list every item, so only their digest is kept.
+        identity["clusters"] = [*(plan.settings.clusters or ()), _digest(custom_assignments)]
+    return identity, cache_context
+
+
+def _default_folder_name(dataset_name: str, identity: dict[str, Any]) -> str:
+    """Return a name for a results folder, such as "ratings-1a2b3c4d", that is the same whenever the run is repeated."""
+    stem = re.split("[.:]", dataset_name)[0]
+    slug = re.sub(r"\W+", "-", stem)[:_FOLDER_NAME_LENGTH]
+    return f"{slug}-{_digest(identity)[:_FOLDER_DIGEST_LENGTH]}"
+
+
 def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
+    """Return a hexadecimal hash of `repr(value)`. The order of a dict's keys therefore affects it."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _start_workers(study: Study, settings: Settings) -> Workers:
+    """Return the workers that will run the simulations: on a Dask cluster if the settings name one, or else local."""
     if not settings.dask:
         return LocalWorkers(study, settings.jobs or 1)
     try:
@@ -72,49 +124,71 @@ def _start_workers(study: Study, settings: Settings) -> Workers:
 
 
 def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
-    """Simulate the plan's cells, rank those that the data can speak for, and decide on a launch."""
+    """Simulate and rank the plan's cells, and return `Findings` with the verdict and, for a log, a launch decision.
+
+    Cells whose estimates are withheld, for confounding or too little overlap, are not ranked and come last. `path` is
+    the results folder, which is only noted in the findings.
+    """
     protocol = plan.protocol
-    count = protocol.fixed_replicates or plan.settings.replicates
+    replicate_count = protocol.fixed_replicates or plan.settings.replicates
 
-    def play(cells: Sequence[Cell], replicates: range) -> list[Outcome]:
-        return runner.outcomes(cells, replicates, "Confirming" if replicates.start else "Replaying")
+    def simulate(cells: Sequence[Cell], replicates: range) -> list[Outcome]:
+        """Return each cell's outcome. Replicates that do not start at 0 are the extra ones that confirm a verdict."""
+        stage = "Confirming" if replicates.start else "Replaying"
+        return runner.outcomes(cells, replicates, stage)
 
-    estimated: list[tuple[Cell, Outcome]] = []
-    withheld: list[tuple[Cell, Outcome]] = []
-    for cell, outcome in zip(plan.cells, play(plan.cells, range(count)), strict=True):
-        is_withheld = isinstance(protocol, Log) and protocol.withholds(outcome)
-        (withheld if is_withheld else estimated).append((cell, outcome))
-    resumed = runner.reused
-    estimated.sort(key=lambda pair: (-pair[1].scores.mean(), pair[0].segments, pair[0].label))
-    # Ranking the withheld cells would give their estimates away, so the one that needs no tuning goes first.
-    withheld.sort(key=lambda pair: pair[0].policy_name != "hierarchical")
+    outcomes = simulate(plan.cells, range(replicate_count))
+    resumed_count = runner.reused
+    estimated: list[_CellResult] = []
+    withheld: list[_CellResult] = []
+    for cell, outcome in zip(plan.cells, outcomes, strict=True):
+        if isinstance(protocol, Log) and protocol.withholds(outcome):
+            withheld.append(_CellResult(cell, outcome))
+        else:
+            estimated.append(_CellResult(cell, outcome))
+
+    estimated.sort(key=lambda result: (-result.outcome.scores.mean(), result.cell.segments, result.cell.label))
+    # Ranking the withheld cells would give their estimates away, so the policy that needs no tuning goes first.
+    withheld.sort(key=lambda result: result.cell.policy_name != "hierarchical")
     if estimated:
-        verdict = judge(protocol, [cell for cell, _ in estimated], [outcome for _, outcome in estimated], play, count)
-        estimated.sort(key=lambda pair: pair[0] is not verdict.best)  # further replicates may have changed the leader
+        ranked_cells = [result.cell for result in estimated]
+        ranked_outcomes = [result.outcome for result in estimated]
+        verdict = judge(protocol, ranked_cells, ranked_outcomes, simulate, replicate_count)
+        # The extra replicates may have changed the leader, so move it to the front.
+        estimated.sort(key=lambda result: result.cell is not verdict.best)
     else:
-        verdict = Verdict(withheld[0][0], [cell for cell, _ in withheld[1:]])
-    contenders = [outcome for cell, outcome in estimated if cell is verdict.best or cell in verdict.tied]
+        first, *others = [result.cell for result in withheld]
+        verdict = Verdict(first, others)
+
+    decision = None
+    if isinstance(protocol, Log):
+        contenders = [outcome for cell, outcome in estimated if cell is verdict.best or cell in verdict.tied]
+        decision = decide(protocol, verdict, contenders)
+    traced_cells = [cell for cell in plan.cells if any(cell is result.cell for result in estimated)]
+    results = estimated + withheld
     return Findings(
-        plan.settings,
-        plan.dataset,
-        protocol,
-        plan.clusterings,
-        [cell for cell, _ in estimated + withheld],
-        [outcome for _, outcome in estimated + withheld],
-        len(estimated),
-        verdict,
-        decide(protocol, verdict, contenders) if isinstance(protocol, Log) else None,
-        path,
-        resumed,
-        trace(plan, [cell for cell in plan.cells if any(cell is other for other, _ in estimated)]),
+        settings=plan.settings,
+        dataset=plan.dataset,
+        protocol=protocol,
+        clusterings=plan.clusterings,
+        cells=[result.cell for result in results],
+        outcomes=[result.outcome for result in results],
+        estimated_count=len(estimated),
+        verdict=verdict,
+        decision=decision,
+        folder=path,
+        resumed=resumed_count,
+        picks=trace(plan, traced_cells),
     )
 
 
-def _details(findings: Findings) -> dict[str, Any]:
-    """Return what `run.json` says about the finished run."""
-    verdict, details = findings.verdict, dict[str, Any]()
+def _record_details(findings: Findings) -> dict[str, Any]:
+    """Return the entries that a finished run adds to `run.json`: its verdict, and any launch decision and evidence."""
+    verdict = findings.verdict
+    details: dict[str, Any] = {}
     if launch := findings.launch:
-        details |= {"decision": launch.decision, "launch": asdict(launch)}
+        details["decision"] = launch.decision
+        details["launch"] = asdict(launch)
     if findings.evidence:
         details["evidence"] = findings.evidence
     return details | {

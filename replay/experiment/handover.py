@@ -1,4 +1,4 @@
-"""What a run leaves in its folder for `export`."""
+"""The content of `catalogue.json`, which a run leaves in its results folder so that `export` can build a bandit."""
 
 import math
 from typing import Any
@@ -14,14 +14,15 @@ from ..report.findings import Findings
 from ..simulate.cells import Cell, source_digest
 from ..simulate.protocol import Protocol
 
-_REMEMBERED_CLICKS = 5_000
+_REMEMBERED_CLICKS = 5_000  # An exported bandit recognises this many of the log's last clicks.
 
 
 def describe_catalogue(findings: Findings) -> dict[str, Any]:
-    """Return the content of `catalogue.json`: all that an export needs, so that it works without the data."""
+    """Return the content of `catalogue.json`, from which any exportable cell can be rebuilt without the data."""
     protocol = findings.protocol
     has_contextual = any(cell.is_contextual for cell in findings.cells)
     rows = findings.table.to_dict("records")
+    log_entries = _describe_log(protocol.log) if protocol.log else {"history": None}
     return {
         "items": findings.dataset.items["item"].tolist(),
         "clusterings": {
@@ -31,7 +32,7 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
         "cells": [_describe_cell(findings, cell, row) for cell, row in zip(findings.cells, rows, strict=True)],
         "start": protocol.conditions.get("start"),
         "features": protocol.inputs.features if protocol.inputs and has_contextual else None,
-        **(_from_log(protocol.log) if protocol.log else {"history": None}),
+        **log_entries,
         "positions": protocol.position_counts().tolist() if isinstance(protocol, Log) else [],
         "in_stores": findings.dataset.in_stores,
         "segments": _describe_segments(protocol),
@@ -39,6 +40,11 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
 
 
 def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[str, Any]:
+    """Return the entry in `catalogue.json` for a cell whose row of the results table is `row`.
+
+    Its "runs" is the stored form of the policy, or None if the cell cannot be exported. Its "source" is a digest of
+    any user-written code, and its "checkpoint" is a contextual policy's starting state.
+    """
     can_be_served = findings.protocol.exports and not cell.is_plain_python
     has_lift = not math.isnan(row.get("lift", math.nan))
     return {
@@ -52,11 +58,16 @@ def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[
     }
 
 
-def _from_log(log: LogAnalysis) -> dict[str, Any]:
-    """Return a warm start's counts, the items to leave out, and tokens of the last clicks that it has learnt from."""
+def _describe_log(log: LogAnalysis) -> dict[str, Any]:
+    """Return the entries in `catalogue.json` that only a run on a log has.
+
+    "history" holds the counts for a warm start, "off_offer" the indices of the items to leave out, and "clicks" the
+    tokens that identify the log's last clicks. "was_restricted" says whether the items that could be shown varied
+    from visitor to visitor.
+    """
     data = log.data
     return {
-        "history": _history(log, None),
+        "history": _warm_start_counts(log, None),
         "reward_scale": data.units.scale if data.units.name else None,
         "off_offer": np.flatnonzero(~log.policy.servable).tolist(),
         "clicks": data.click_tokens(data.rewarded_rows()[-_REMEMBERED_CLICKS:]),
@@ -64,15 +75,29 @@ def _from_log(log: LogAnalysis) -> dict[str, Any]:
     }
 
 
-def _history(log: LogAnalysis, members: Flags | None) -> dict[str, list]:
-    raw, corrected = (counts * [1, log.data.units.scale] for counts in log.start_counts(members))
-    return {"counts": raw.tolist(), "corrected": corrected.astype(np.float32).tolist()}
+def _warm_start_counts(log: LogAnalysis, in_segment: Flags | None) -> dict[str, list]:
+    """Return each item's [impressions, total reward], as logged under "counts" and debiased under "corrected".
+
+    Only the rows that `in_segment` marks are counted, or all rows if it is None. Rewards are in the log's own units.
+    """
+    raw, corrected = log.start_counts(in_segment)
+    column_scales = [1, log.data.units.scale]
+    return {
+        "counts": (raw * column_scales).tolist(),
+        "corrected": (corrected * column_scales).astype(np.float32).tolist(),
+    }
 
 
 def _describe_segments(protocol: Protocol) -> list[dict[str, Any]]:
-    if (segmentation := protocol.segmentation) is None:
+    """Return each visitor segment's definition with its warm-start counts, which are None unless the data is a log.
+
+    The list is empty if the run has no segments.
+    """
+    segmentation = protocol.segmentation
+    if segmentation is None:
         return []
-    return [
-        segment._asdict() | {"history": _history(protocol.log, segmentation.labels == number) if protocol.log else None}
-        for number, segment in enumerate(segmentation.segments)
-    ]
+    entries = []
+    for number, segment in enumerate(segmentation.segments):
+        history = _warm_start_counts(protocol.log, segmentation.labels == number) if protocol.log else None
+        entries.append(segment._asdict() | {"history": history})
+    return entries
