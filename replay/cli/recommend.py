@@ -53,10 +53,10 @@ def recommend(
     from .terminal import say, show
 
     # Check the outputs before any slow work.
-    check_output(save)
-    csv_outputs = [path for path in (rules, groups) if path]
-    for output in csv_outputs:
-        check_table_output(output)
+    check_output(save, "--save")
+    csv_outputs = {option: path for option, path in (("--rules", rules), ("--groups", groups)) if path}
+    for option, output in csv_outputs.items():
+        check_table_output(output, option)
         if policy.partition(":")[0].strip().lower() != "rules" or rules == groups:
             raise InputError("--rules and --groups are for --policy rules, and each needs a file of its own")
     if save and save.exists():
@@ -74,7 +74,7 @@ def recommend(
     histories = plan.protocol.histories  # type: ignore[attr-defined]
     (cell,) = plan.cells
     labels = None if cell.is_flat else plan.clusterings[cell.method.source].labels
-    for output in csv_outputs:
+    for output in csv_outputs.values():
         protect_inputs(output, dataset.files)
 
     # Fit the model to every user, with nothing held out.

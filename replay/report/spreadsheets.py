@@ -43,28 +43,29 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     write_text(path, to_csv(frame))
 
 
-def check_table_output(out: Path | None) -> None:
+def check_table_output(out: Path | None, option: str = "--out") -> None:
     """Raise `InputError` if `out` is no place for a CSV file. None, meaning no output, is accepted.
 
     Besides what `check_output` refuses, this refuses another format's extension, such as `.parquet`, and an existing
-    ZIP archive, such as a workbook.
+    ZIP archive, such as a workbook. The error names `option`, the command-line option that gave the path.
     """
-    check_output(out)
+    check_output(out, option)
     if out and (out.suffix.lower() in _NON_CSV_SUFFIXES or (out.is_file() and zipfile.is_zipfile(out))):
-        raise InputError(f"--out {out}: the output is CSV, so give it a name that ends in .csv")
+        raise InputError(f"{option} {out}: the output is CSV, so give it a name that ends in .csv")
 
 
-def check_output(out: Path | None) -> None:
+def check_output(out: Path | None, option: str = "--out") -> None:
     """Raise `InputError` if the output path `out` is a folder, or lies in a folder that does not exist.
 
-    Commands call this before any slow work. None, meaning no output, is accepted.
+    Commands call this before any slow work. None, meaning no output, is accepted. The error names `option`, the
+    command-line option that gave the path.
     """
     if out is None:
         return
     if out.is_dir():
-        raise InputError(f"--out {out} is a folder")
+        raise InputError(f"{option} {out} is a folder")
     if not out.parent.is_dir():
-        raise InputError(f"--out {out}: there is no folder {out.parent}")
+        raise InputError(f"{option} {out}: there is no folder {out.parent}")
 
 
 def protect_inputs(output: Path | None, inputs: Iterable[Path]) -> None:
