@@ -1,6 +1,7 @@
-"""BRED as it was published, for comparison with papers: a policy is scored on the rows that it learnt from.
+"""The `bred-published` protocol: bootstrapped replay (BRED) as in Mary, Preux and Nicol (2014).
 
-Rows that are drawn with replacement from all the data click at the data's own rates, so no resample has to be made.
+It scores a policy on the rows that it learnt from, which overstates learning policies, so it is only for comparison
+with papers. Rows drawn with replacement from all the data click at the data's own rates, so no resample is made.
 """
 
 from dataclasses import replace
@@ -26,16 +27,21 @@ _METHOD = (
 
 
 class PublishedInteractions(Interactions):
+    """Published BRED on ratings, plays or purchases: a policy learns from all users, and is scored on them too."""
+
     name = _NAME
     options = ("min_rating", "windows", "trace")
     caveat = _CAVEAT
     method = _METHOD
 
     def draw_rates(self, replicate: int, window: int) -> Floats:
+        """Return the window's observed click rates twice, with shape (2, items), whatever the replicate."""
         return np.array([self.windows[window].rates] * 2)
 
 
 class PublishedLog(Protocol):
+    """Published BRED on a click log: a policy learns from each item's logged click rate, and is scored by it too."""
+
     name = _NAME
     reads = LOG
     options = ("windows", "trace")
@@ -47,33 +53,48 @@ class PublishedLog(Protocol):
         self.log: LogAnalysis = LogAnalysis.of(dataset)
         windows = self.log.in_windows(dataset, settings.windows)
         self.horizon = replace(self.horizon, factors=np.ones(1))
-        self._exposure, self._rates = [], []
+        self._impressions: list[Floats] = []  # Both lists have an array of shape (items,) for each window.
+        self._rates: list[Floats] = []
         for window in windows:
-            exposure, rewards = window.start_counts()[1].T
-            self._exposure.append(exposure)
-            self._rates.append(np.minimum(divide(rewards, exposure, rewards.sum() / exposure.sum()), 1))
+            impressions, rewards = window.start_counts()[1].T  # These counts are corrected for position and context.
+            overall_rate = rewards.sum() / impressions.sum()
+            self._impressions.append(impressions)
+            self._rates.append(np.minimum(divide(rewards, impressions, default=overall_rate), 1))
         self._replay = Replay(self.horizon, [window.items for window in windows], self._draw_rates, self.units.scale)
         self.baseline = float(np.mean([rates.mean() for rates in self._rates])) * self.units.scale
         self.best_curve = self.horizon.stops * np.mean([rates.max() for rates in self._rates]) * self.units.scale
         self.sample_size = max(self.log.data.impressions, 2)
 
     def _draw_rates(self, replicate: int, window: int) -> Floats:
+        """Return the window's logged click rates twice, with shape (2, items), whatever the replicate."""
         return np.array([self._rates[window]] * 2)
 
     def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:
+        """Simulate these replicates of a cell whose items have the cluster `labels`, and return their outcome."""
         return self._replay.play(cell, labels, replicates)
 
     def influence(self, outcome: Outcome) -> Floats:
-        parts = []
-        for sensitivity, rates, exposure in zip(
-            self._replay.sensitivities(outcome), self._rates, self._exposure, strict=True
-        ):
-            standard_errors = np.sqrt(divide(rates * (1 - rates), exposure, rates**2))
-            parts += [sensitivity * standard_errors, unseen_clicks(divide(sensitivity, exposure))]
-        return np.concatenate(parts)
+        """Return terms whose squares sum to the sampling variance of the outcome's CTR, by the delta method.
+
+            term[item] = d CTR / d rate * sqrt(rate * (1 - rate) / impressions)
+
+        An item with no impressions has a standard error equal to its rate. Each window's terms are followed by as many
+        again, for clicks that the log may lack by chance.
+        """
+        terms = []
+        sensitivities = self._replay.sensitivities(outcome)
+        for sensitivity, rates, impressions in zip(sensitivities, self._rates, self._impressions, strict=True):
+            standard_errors = np.sqrt(divide(rates * (1 - rates), impressions, default=rates**2))
+            terms.append(sensitivity * standard_errors)
+            terms.append(unseen_clicks(divide(sensitivity, impressions)))
+        return np.concatenate(terms)
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
-        return self.log.support.columns(float(self.exposure(outcome) @ (self.log.data.shown == 0)))
+        """Return the results table's columns on the log's support. Picks of items never logged are unsupported."""
+        is_unlogged = self.log.data.shown == 0
+        unsupported_share = float(self.exposure(outcome) @ is_unlogged)
+        return self.log.support.columns(unsupported_share)
 
     def exposure(self, outcome: Outcome) -> Floats:
+        """Return each catalogue item's share of the outcome's picks over all windows, with shape (items,)."""
         return self._replay.exposure(outcome, len(self.played_items))

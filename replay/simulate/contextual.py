@@ -1,4 +1,4 @@
-"""Simulates a policy that uses the visitor's context, and the environments in which visitors differ."""
+"""The simulator for policies that use the visitor's context, and two environments in which visitors differ."""
 
 from collections import deque
 
@@ -20,7 +20,7 @@ from .simulator import EnvironmentFactory, Simulator
 
 
 class ModelSimulator(Simulator):
-    """Runs the contextual learner, or in its place a plain-Python policy that asks for the visitor."""
+    """A simulator for the built-in contextual bandit, or for a plain-Python policy that takes a `visitor` argument."""
 
     def __init__(
         self,
@@ -31,23 +31,29 @@ class ModelSimulator(Simulator):
         pool: Pool,
         environment: EnvironmentFactory | None = None,
     ) -> None:
-        """Each replicate starts from a copy of the `initial` model, whose first slots hold the items."""
-        self._initial, self.pool = initial, pool
+        """Set up a simulation in which visitors come from `pool`, and each replicate starts from the `initial` model.
+
+        That model is not changed. Its first `item_count` slots must hold the items, in order.
+        """
+        self._initial = initial
+        self.pool = pool
         self.model = initial.copy()
         self.model.meet(pool.rows)
         self.is_plain_python = cell.is_plain_python
         super().__init__(cell, None, item_count, horizon.stop, horizon.schedule, horizon.factors, environment)
 
     def make_learner(self, labels: Ints | None, item_count: int) -> tuple[Record, np.ndarray]:
+        """Set `order` and `items`, and return the learner's record and random streams. `labels` is ignored."""
         if self.is_plain_python:
-            made = super().make_learner(None, item_count)
+            record, rngs = super().make_learner(None, item_count)
             self.engine.described = self._cell.described
-            return made
+            return record, rngs
         self.order = np.arange(item_count)
         self.items = np.zeros(item_count, dtype_of(Item))
         return self.model.record, self.model.arrays["rngs"]
 
     def restart(self, streams: np.ndarray, counts: Floats | None) -> None:
+        """Reset the learner to its initial state, with these random `streams`. `counts` is ignored."""
         if self.is_plain_python:
             super().restart(streams, None)
             self._pass_visitors()
@@ -56,12 +62,14 @@ class ModelSimulator(Simulator):
             self.model.arrays["rngs"][:] = streams
 
     def _pass_visitors(self) -> None:
-        """Give a plain-Python policy the visitor of each pick, and the same one again with that pick's feedback."""
-        instance, fields = self.engine.instances[0], self.environment.fields
+        """Install callbacks that give a plain-Python policy the visitor of each pick, and again with its feedback."""
+        instance = self.engine.instances[0]
+        fields = self.environment.fields
         awaiting_feedback = deque[Visitor]()
 
         def ask(*_: object) -> int:
-            instance.visitor = self.pool.visitor(int(fields["visitor"]) if "visitor" in fields.dtype.names else 0)
+            visitor_number = int(fields["visitor"]) if "visitor" in fields.dtype.names else 0
+            instance.visitor = self.pool.visitor(visitor_number)
             awaiting_feedback.append(instance.visitor)
             return instance.ask()
 
@@ -69,16 +77,20 @@ class ModelSimulator(Simulator):
             instance.visitor = awaiting_feedback.popleft()
             return instance.tell(arm, reward)
 
-        self._callbacks = ask, tell  # the kernels hold only their ids
+        self._callbacks = ask, tell  # The kernels hold only their ids, so this keeps them alive.
         state = self.engine.levels[0].state
-        state["_ask"][0], state["_tell"][0] = id(ask), id(tell)
+        state["_ask"][0] = id(ask)
+        state["_tell"][0] = id(tell)
 
 
 class LinearWorld:
-    """An environment in which an item's log odds are its `coefficients` times the visitor's true context."""
+    """An environment with logistic clicks: P(click | visitor, item) = sigmoid(contexts[visitor] @ coefficients[item]).
+
+    The position's factor multiplies that probability. Write to `coefficients` in place, since compiled code reads it.
+    """
 
     def __init__(self, contexts: Floats, item_count: int) -> None:
-        """`contexts` has shape (visitors, features). The `coefficients`, with shape (items, features), start at 0."""
+        """Store `contexts`, of shape (visitors, features), and zero `coefficients`, of shape (items, features)."""
         features = contexts.shape[1]
         self.coefficients = np.zeros((item_count, features), np.float32)
         # The kernels take a visitor as the number of its features, followed by (feature, value) pairs.
@@ -87,6 +99,7 @@ class LinearWorld:
         self._rows[:, 2::2] = contexts
 
     def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+        """Return this environment's compiled record for `simulator`, given the fields `common` to all environments."""
         return Record(
             Tastes,
             **common,
@@ -101,17 +114,23 @@ class LinearWorld:
 
 
 class RealUsers:
-    """An environment in which a policy learns from a resample's users, and is scored on the users left out."""
+    """An environment in which a policy learns from a bootstrap resample of users, and is scored on those left out.
+
+    Attributes:
+        tallies: An array of shape (users, 2), summed over all replicates. It holds how many pages were scored on each
+            user, and the hits on those pages, weighted by position and multiplied by a million.
+    """
 
     def __init__(self, hits: sparse.csr_array) -> None:
-        """`hits` has shape (users, items), and says which items each user chose."""
+        """Store `hits`, a 0/1 matrix of shape (users, items) that says which items each user chose."""
         self._hits = hits
         self._inside = np.zeros(hits.shape[0], np.int64)
         self._outside = np.zeros(hits.shape[0], np.int64)
-        self._ask = self._fill_page  # bound once, since the kernels hold its id
-        self.tallies = np.zeros((hits.shape[0], 2), np.int64)  # by user: pages scored, and hits in millionths
+        self._ask = self._fill_page  # The kernels hold only its id, so this keeps the bound method alive.
+        self.tallies = np.zeros((hits.shape[0], 2), np.int64)
 
     def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+        """Return this environment's compiled record for `simulator`, given the fields `common` to all environments."""
         assert isinstance(simulator, ModelSimulator)
         self._simulator = simulator
         self._page = np.zeros(len(simulator.factors), np.int64)
@@ -132,7 +151,10 @@ class RealUsers:
         )
 
     def _fill_page(self, user: int, _: float) -> int:
-        """Have a plain-Python policy pick the page by which it is scored, for a user who was left out."""
+        """Have a plain-Python policy pick a page of distinct items for a left-out `user`, and store it for scoring.
+
+        Compiled code calls this with a second argument and expects a result. Neither is used, and the result is 0.
+        """
         engine = self._simulator.engine
         instance = engine.instances[0]
         instance.visitor = self._simulator.pool.visitor(user)
@@ -143,7 +165,7 @@ class RealUsers:
         return 0
 
     def set_resample(self, multiplicity: Ints) -> None:
-        """Set the resample, given how many times each user is in it."""
+        """Choose the users to learn from and to score on, given how many times each user is in the resample."""
         left_out = np.flatnonzero(multiplicity == 0)
         self._inside[:] = np.repeat(np.arange(len(multiplicity)), multiplicity)
         self._outside[: len(left_out)] = left_out

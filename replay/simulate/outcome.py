@@ -13,16 +13,31 @@ from ..arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Outcome:
-    curves: Floats  # shape (replicates, stops): the reward earned so far
-    scores: Floats  # by replicate: the mean reward of an impression
-    picks: Ints  # shape (2, items): picks in the first and the second half of the runs, summed over the replicates
-    measures: dict[str, Floats]  # a protocol's further results, by replicate
-    totals: dict[str, Ints] = field(default_factory=dict)  # its further whole counts, summed over the replicates
+    """The results of simulating one cell for a number of replicates.
+
+    Attributes:
+        curves: The cumulative reward at each of the rounds in `Horizon.stops`, with shape (replicates, stops).
+        scores: The mean reward per impression, such as the CTR, with shape (replicates,).
+        picks: How often each item was picked in the first and the second half of a replicate, summed over replicates,
+            with shape (2, items). A protocol that does not tell the halves apart puts all picks in the second row.
+        measures: Further results of the protocol, by name, each with a row for each replicate.
+        totals: Further integer counts of the protocol, by name, summed over replicates.
+        note: A caveat about this cell for the report, or "".
+    """
+
+    curves: Floats
+    scores: Floats
+    picks: Ints
+    measures: dict[str, Floats]
+    totals: dict[str, Ints] = field(default_factory=dict)
     note: str = ""
 
     @classmethod
     def join(cls, parts: Sequence["Outcome"]) -> "Outcome":
-        """Combine blocks of replicates. Only whole numbers are added, so how the work was split leaves no trace."""
+        """Return one outcome that has the replicates of all the `parts`, in order.
+
+        Only integers are summed, so the result is exactly the same however the replicates were divided into parts.
+        """
         return cls(
             np.concatenate([part.curves for part in parts]),
             np.concatenate([part.scores for part in parts]),
@@ -33,6 +48,7 @@ class Outcome:
         )
 
     def save(self, path: Path) -> None:
+        """Write the outcome to `path` in NumPy's .npz format, atomically replacing any existing file."""
         arrays = {name: value for name, value in vars(self).items() if not isinstance(value, dict)}
         arrays |= {f"measures.{name}": value for name, value in self.measures.items()}
         arrays |= {f"totals.{name}": value for name, value in self.totals.items()}
@@ -41,10 +57,14 @@ class Outcome:
 
     @classmethod
     def load(cls, path: Path) -> "Outcome":
+        """Return the outcome that `save` wrote to `path`."""
         with path.open("rb") as file, np.load(file) as stored:
             arrays = dict(stored)
-        measures, totals = (
-            {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
-            for prefix in ("measures.", "totals.")
-        )
+        measures = _with_prefix(arrays, "measures.")
+        totals = _with_prefix(arrays, "totals.")
         return cls(arrays["curves"], arrays["scores"], arrays["picks"], measures, totals, str(arrays["note"]))
+
+
+def _with_prefix(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """Return the arrays whose names start with `prefix`, keyed by the rest of their names."""
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}

@@ -15,7 +15,16 @@ from .seeds import SEGMENTING
 
 
 class Segmentation:
-    """The segments of a column, or those that subgroup discovery finds. A visitor is a user, or a row of a log."""
+    """A division of the visitors into segments, by the values of one column or by subgroup discovery.
+
+    A visitor is a user, or a row of a log.
+
+    Attributes:
+        segments: The segments' definitions, found from all the data. An exported bandit uses these.
+        labels: The segment number of each visitor in use.
+        is_searched: Whether the segments come from subgroup discovery.
+        left_out: The names of the columns that could not be used to define segments.
+    """
 
     def __init__(
         self,
@@ -26,9 +35,15 @@ class Segmentation:
         seed: int,
         not_context: Collection[str] = (),
     ) -> None:
-        """`setting` is a column's name or "auto". `used` are the rows of `visitors` that `choices` has a row for.
+        """Find the segments, or raise `InputError` if there is no column to define them by.
 
-        `choices` has shape (visitors, items). The columns that are `not_context` are never divided by.
+        Args:
+            setting: The name of the column to segment by, or "auto" for subgroup discovery over all columns.
+            visitors: The visitors' attributes, with a row for each visitor.
+            used: The rows of `visitors` to segment.
+            choices: What those visitors chose, with shape (len(used), items).
+            seed: The seed of the subgroup discovery.
+            not_context: The names of columns that must not define segments.
         """
         from clustering.subgroups import describe_columns  # scipy.stats is slow to import
 
@@ -50,30 +65,38 @@ class Segmentation:
                 f"--segments {setting}: no column divides the visitors; each is constant, an ID, or given by the "
                 "item or the reward"
             )
-        self.is_searched, self._choices = setting == "auto", choices
+        self.is_searched = setting == "auto"
+        self._choices = choices
         if self.is_searched:
             partition = partitions.by_taste(self._variables, choices, np.random.default_rng([seed, SEGMENTING]))
         else:
             partition = partitions.by_column(self._variables[0])
-        self.segments: list[Segment] = partition.segments  # found on all the data; an export serves these
+        self.segments: list[Segment] = partition.segments
         self.labels: Ints = partition.labels(self._variables)
 
     @property
     def shares(self) -> Floats:
-        """Each segment's share of the visitors."""
+        """Return each segment's share of the visitors, with shape (segments,)."""
         return np.bincount(self.labels, minlength=len(self.segments)) / len(self.labels)
 
     def labels_from(self, members: Ints, rng: np.random.Generator) -> Ints:
-        """Return every visitor's segment, if the segments are searched for among these `members` alone."""
+        """Return every visitor's segment number, with subgroup discovery repeated on only the visitors in `members`.
+
+        This keeps the other visitors' choices from leaking into the segments. Segments by a column do not change.
+        """
         from . import partitions
 
         if not self.is_searched:
             return self.labels
         variables = [variable.at(members) for variable in self._variables]
-        return partitions.by_taste(variables, self._choices[members], rng).labels(self._variables)
+        partition = partitions.by_taste(variables, self._choices[members], rng)
+        return partition.labels(self._variables)
 
 
 def arrivals(shares: Floats, stretches: Ints, seed: int, replicate: int) -> Ints:
-    """Return how many of each stretch's rounds go to each segment, with shape (segments, stretches)."""
+    """Return how many rounds of each block go to each segment, with shape (segments, blocks).
+
+    `stretches` holds the blocks' lengths. Each is split by a multinomial draw with the segments' `shares`.
+    """
     rng = np.random.default_rng([seed, SEGMENTING, replicate + 1, 1])
     return np.ascontiguousarray(rng.multinomial(stretches, shares).T)

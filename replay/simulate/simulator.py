@@ -1,4 +1,4 @@
-"""Plays one cell's policy on the compiled engine, a replicate at a time."""
+"""Simulates one cell's policy on the compiled bandit engine, one replicate at a time."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -17,44 +17,64 @@ from bandits.kernels.rng import random_streams
 from bandits.kernels.structs import Record, dtype_of
 from tlbandit.errors import InputError
 
+from ..arrays import Floats, Ints
 from .cells import Cell
 from .seeds import PLAYING, SHUFFLING
 
-# Every cell uses the same ones, and making them holds the GIL.
-_streams = lru_cache(10_000)(random_streams)
-_recorded = ContextVar[list[np.ndarray] | None]("recorded", default=None)
+# Every cell uses the same random streams, and making them holds the GIL, so they are cached by seed.
+_cached_streams = lru_cache(maxsize=10_000)(random_streams)
+_recorded_picks = ContextVar[list[Floats] | None]("recorded", default=None)
 
 
 @contextmanager
-def recording() -> Iterator[list[np.ndarray]]:
-    """Collect every pick that this thread's simulators make, as arrays whose rows are (item, reward, score)."""
-    token = _recorded.set(parts := list[np.ndarray]())
+def recording() -> Iterator[list[Floats]]:
+    """Yield a list that collects the picks that this thread's simulators make within the context.
+
+    Each call of `Simulator.advance` appends an array of shape (picks, 3), whose columns are the item, the reward that
+    the policy observed, and the score that it was credited with.
+    """
+    recorded: list[Floats] = []
+    token = _recorded_picks.set(recorded)
     try:
-        yield parts
+        yield recorded
     finally:
-        _recorded.reset(token)
+        _recorded_picks.reset(token)
 
 
-# Makes an environment's record for a simulator, given the fields that every environment has.
+# A function that returns a compiled environment's record, given the simulator and the fields common to all.
 EnvironmentFactory = Callable[["Simulator", dict[str, np.ndarray | int]], Record]
 
 
 class Simulator:
-    """Runs one cell's policy. By default each item has a click rate, which its position's factor multiplies."""
+    """Runs one cell's policy against an environment. For each replicate, call `start`, `set_rates` and then `advance`.
 
-    order: np.ndarray  # the item in each slot
+    In the default environment, the probability of a click is the item's rate times its position's factor. The engine
+    stores the items in slots, sorted by cluster, but the arrays that methods take and return are indexed by item.
+    """
+
+    order: Ints  # The number of the item in each slot.
 
     def __init__(
         self,
         cell: Cell,
-        labels: np.ndarray | None,
+        labels: Ints | None,
         item_count: int,
         stop: np.ndarray | None = None,
         schedule: Schedule | None = None,
-        factors: Sequence[float] | np.ndarray | None = None,
+        factors: Sequence[float] | Floats | None = None,
         environment: EnvironmentFactory | None = None,
     ) -> None:
-        """`labels` are the items' clusters. Another thread can end a run by setting the one byte of `stop`."""
+        """Build the policy's learner and its environment.
+
+        Args:
+            cell: The policy and clustering to simulate.
+            labels: Each item's cluster, or None for no clustering.
+            item_count: The number of items.
+            stop: An array of one byte, which another thread sets to cancel the run.
+            schedule: The slate size, and the batching and delay of feedback.
+            factors: The position bias, as a multiplier of the click rate for each position. The default is all ones.
+            environment: Makes the environment, in place of the default one.
+        """
         self._cell = cell
         self._labels = labels
         self._schedule = schedule or Schedule()
@@ -63,78 +83,101 @@ class Simulator:
         self.factors = np.ones(self._schedule.slate) if factors is None else np.array(factors, float)
         if not len(self.factors) == self._schedule.slate <= item_count:
             raise InputError(f"a slate of {self._schedule.slate:,} needs as many items, and a factor for each position")
-        # As in a served bandit, an impression counts by its position's worth, and the average position for 1.
-        self._worths = self.factors / self.factors.mean()
-        self._arrange(labels, item_count)
+        # As in a served bandit, an impression is weighted by its position's factor, scaled to a mean of 1.
+        self._position_weights = self.factors / self.factors.mean()
+        self._build(labels, item_count)
 
-    def _arrange(self, labels: np.ndarray | None, item_count: int) -> None:
+    def _build(self, labels: Ints | None, item_count: int) -> None:
+        """Create the learner, the environment and the compiled simulation for items with these cluster `labels`."""
         learner, rngs = self.make_learner(labels, item_count)
         self.environment = self._make_environment(self, {"items": self.items, "slots": item_count, "rngs": rngs})
-        self._simulation = Simulation(learner, self.environment, self._schedule, self._stop, self._worths)
+        self._simulation = Simulation(learner, self.environment, self._schedule, self._stop, self._position_weights)
 
-    def make_learner(self, labels: np.ndarray | None, item_count: int) -> tuple[Record, np.ndarray]:
-        """Return the learner's record and its random streams, and set `order` and `items`."""
-        self.order, sizes = (np.arange(item_count), item_count) if labels is None else sort_by_cluster(labels)
+    def make_learner(self, labels: Ints | None, item_count: int) -> tuple[Record, np.ndarray]:
+        """Create the learner, and return its compiled record and the array that holds its random streams' state.
+
+        This also sets `order`, and `items`, the array in which the environment keeps each slot's rates and picks.
+        """
+        sizes: Ints | int
+        if labels is None:
+            self.order = np.arange(item_count)
+            sizes = item_count
+        else:
+            self.order, sizes = sort_by_cluster(labels)
         self.engine = Engine(self._cell.running_policy, sizes)
-        if described := self._cell.described:
-            self.engine.described = described._replace(clusters=None if labels is None else labels.tolist()).at(
-                self.order
-            )
+        if self._cell.described:
+            clusters = None if labels is None else labels.tolist()
+            self.engine.described = self._cell.described._replace(clusters=clusters).at(self.order)
         self.items = self.engine.totals.view(dtype_of(Item))
         return self.engine.record, self.engine.rngs
 
-    def start(self, seed: int, *replicate: int, counts: np.ndarray | None = None) -> None:
-        """Begin a replicate. A warm start's `counts` have shape (items, 2): impressions and total reward.
+    def start(self, seed: int, *replicate: int, counts: Floats | None = None) -> None:
+        """Reset the simulation for a new replicate, whose random numbers depend only on `seed` and `replicate`.
 
-        A plain-Python policy cannot take counts, so it always starts cold.
+        For a warm start, `counts` has shape (items, 2) and holds each item's impressions and total reward. A
+        plain-Python policy cannot take counts, so it always starts cold. If the clustering is a shuffled control, each
+        replicate gets a new permutation of the cluster labels.
         """
         if self._labels is not None and self._cell.method.shuffled:
-            dealt = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
-            self._arrange(dealt, len(dealt))
+            shuffled_labels = np.random.default_rng([seed, SHUFFLING, *replicate]).permutation(self._labels)
+            self._build(shuffled_labels, len(shuffled_labels))
         self._simulation.restart()
         with blaming_own_code(self._cell):
-            self.restart(_streams((seed, PLAYING, *replicate)), counts)
+            self.restart(_cached_streams((seed, PLAYING, *replicate)), counts)
 
-    def restart(self, streams: np.ndarray, counts: np.ndarray | None) -> None:
+    def restart(self, streams: np.ndarray, counts: Floats | None) -> None:
+        """Reset the learner with these random `streams`, and warm-start it from any `counts`, of shape (items, 2)."""
         self.engine.restart(streams)
         if counts is not None and not self._cell.is_plain_python:
-            serve.warm_start(self.engine, np.arange(len(counts)), *[counts[self.order]] * 2)
+            slot_counts = counts[self.order]
+            serve.warm_start(self.engine, np.arange(len(counts)), slot_counts, slot_counts)
 
-    def set_lives(self, starts: np.ndarray, ends: np.ndarray) -> None:
-        """Put each item on offer from its round in `starts` until its round in `ends`. Some item must always be."""
-        starts, ends, slots = starts[self.order], ends[self.order], np.arange(len(self.order))
-        is_late = (starts > 0) | (starts >= ends)
-        steps = [
-            (0 * starts, VACANT, is_late),
-            (starts, OPEN, is_late & (starts < ends)),
-            (ends, ABSENT, starts < ends),
-        ]
-        changes = np.concatenate(
-            [np.column_stack([rounds, slots, np.full(len(slots), status)])[rows] for rounds, status, rows in steps]
-        )
-        self._simulation.plan(changes[np.argsort(changes[:, 0], kind="stable")])
+    def set_lives(self, starts: Ints, ends: Ints) -> None:
+        """Make each item available from its round in `starts` up to, but not including, its round in `ends`.
 
-    def set_rates(self, rates: np.ndarray) -> None:
-        """Set the click rates, with shape (2, items): those that the policy learns from, and those that score it."""
+        Both arrays have shape (items,). At least one item must be available in every round.
+        """
+        starts = starts[self.order]
+        ends = ends[self.order]
+        slots = np.arange(len(self.order))
+        is_ever_available = starts < ends
+        starts_unavailable = (starts > 0) | ~is_ever_available
+
+        def status_changes(rounds: Ints, status: int) -> Ints:
+            """Return a row of (round, slot, status) for every slot."""
+            return np.column_stack([rounds, slots, np.full(len(slots), status)])
+
+        vacancies = status_changes(np.zeros_like(starts), VACANT)[starts_unavailable]
+        arrivals = status_changes(starts, OPEN)[starts_unavailable & is_ever_available]
+        expiries = status_changes(ends, ABSENT)[is_ever_available]
+        changes = np.concatenate([vacancies, arrivals, expiries])
+        by_round = np.argsort(changes[:, 0], kind="stable")
+        self._simulation.plan(changes[by_round])
+
+    def set_rates(self, rates: Floats) -> None:
+        """Set the click rates, of shape (2, items). Row 0 generates the policy's feedback, and row 1 scores it."""
         load_rates(self.items, self.order, rates)
 
-    def advance(self, stretches: np.ndarray) -> np.ndarray:
-        """Play each stretch of rounds, and return what it earned."""
+    def advance(self, stretches: Ints) -> Floats:
+        """Simulate consecutive blocks of rounds, whose lengths are `stretches`, and return each block's total score."""
         with blaming_own_code(self._cell):
-            if (parts := _recorded.get()) is None:
+            recorded = _recorded_picks.get()
+            if recorded is None:
                 return self._simulation.advance(stretches)
             earned, picks = self._simulation.trace(stretches)
-            parts.append(np.column_stack([self.order[picks[:, 0].astype(int)], picks[:, 1:]]))
+            picked_items = self.order[picks[:, 0].astype(int)]
+            recorded.append(np.column_stack([picked_items, picks[:, 1:]]))
             return earned
 
-    def take_picks(self) -> np.ndarray:
-        """Return how often each item was picked since the last call."""
+    def take_picks(self) -> Ints:
+        """Return how often each item was picked since the last call, with shape (items,)."""
         picks = np.empty(len(self.order), np.int64)
         collect_picks(self.items, self.order, picks)
         return picks
 
 
 def _rates_environment(simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
+    """Return the default environment, in which an item's click rate is the same for every visitor."""
     return Record(Rates, **common, factors=simulator.factors, positions=len(simulator.factors))
 
 

@@ -17,33 +17,51 @@ from .contextual import ModelSimulator
 from .horizon import Horizon
 from .simulator import EnvironmentFactory
 
+_NO_ITEM_KEY = "null"  # A checkpoint entry with this key matches no item, and is adopted as an anonymous retired one.
+
 
 class Trial:
-    """Holds the learner from which each replicate starts. For a plain-Python policy it only encodes the visitors."""
+    """The initial learner of a cell that uses the visitor's context. Each replicate starts from a copy of its model.
+
+    For a plain-Python policy, the learner is a default `Contextual` one whose only job is to encode the visitors.
+
+    Attributes:
+        inputs: The item features and visitor attributes that the learner may use.
+        learner: The learner that replicates start from.
+        on_offer: For each item, whether it is available. After `learn_log`, this refers to the end of the log.
+        from_log: The learner that was fitted to a log, if there is one.
+    """
 
     def __init__(self, inputs: Inputs, cell: Cell, labels: Ints | None, horizon: Horizon, units: Units) -> None:
-        self.inputs, self._cell, self._horizon = inputs, cell, horizon
+        self.inputs = inputs
+        self._cell = cell
+        self._horizon = horizon
         if cell.described and labels is not None:
             self._cell = replace(cell, described=cell.described._replace(clusters=labels.tolist()))
         policy = cell.policy if cell.is_contextual else Contextual()
         scale = units.scale if units.name else None
         self.learner: ContextualLearner = inputs.learner(policy, labels, horizon.schedule.slate, scale)
         self.on_offer = np.ones(len(inputs.ids), bool)
-        self.from_log: ContextualLearner | None = None  # fitted to a log; an export starts with it
+        self.from_log: ContextualLearner | None = None
 
     def learn_log(self, fitted: ContextualLearner, on_offer: Flags, is_warm: bool) -> None:
-        """Keep a learner that was `fitted` to a log for the export, and if `is_warm`, start the replicates from it."""
-        self.from_log, self.on_offer = fitted, on_offer
-        if is_warm:  # expired items stand in for new ones, so the learner must know nothing of them
+        """Keep a learner that was `fitted` to a log for export, and if `is_warm`, also start the replicates from it.
+
+        `on_offer` flags the items that are available at the end of the log.
+        """
+        self.from_log = fitted
+        self.on_offer = on_offer
+        if is_warm:
+            # Expired items stand in for new ones in the simulation, so the learner must not recognise them.
             checkpoint = self.checkpoint()
             expired = {key_of(self.inputs.ids[item]) for item in np.flatnonzero(~on_offer)}
-            keys = ["null" if key in expired else key for key in checkpoint.keys]
+            keys = [_NO_ITEM_KEY if key in expired else key for key in checkpoint.keys]
             self.learner.adopt(replace(checkpoint, keys=keys), {})
 
     def simulator(self, pool: Pool, environment: EnvironmentFactory | None = None) -> ModelSimulator:
-        """Return a simulator in which the cell meets the visitors of the `pool`."""
+        """Return a simulator that runs the cell from its initial model, with visitors drawn from `pool`."""
         return ModelSimulator(self._cell, self.learner.model, len(self.on_offer), self._horizon, pool, environment)
 
     def checkpoint(self) -> Checkpoint:
-        """Return the state that an export of this cell starts with."""
+        """Return the state to export: that of the learner fitted to a log if there is one, or else the initial one."""
         return (self.from_log or self.learner).checkpoint(np.inf)
