@@ -1,4 +1,7 @@
-"""What a trained contextual model goes by, for the report. These are its beliefs, and no tests."""
+"""Explains what a trained contextual model depends on, for the report.
+
+Everything here is computed from the model's own coefficients. It describes the model, and is not a statistical test.
+"""
 
 from dataclasses import dataclass
 
@@ -9,73 +12,148 @@ import pyarrow as pa
 from bandits.contextual.beliefs import expected_rates
 from bandits.contextual.model import Model
 
+from ..arrays import Flags, Floats, Ints
 from ..io.cells import as_numbers
 from ..io.table import Ids
 from ..schema.features import dense, encode, taken
 from ..simulate.trials import Trial
 
-_VISITORS, _CONTENDERS, _ATTRIBUTES_SHOWN, _GROUPS, _ITEMS_SHOWN = 3_000, 400, 3, 6, 3
-_MATTERS = 0.005
+# These limits on the samples keep the explanation fast.
+_SAMPLED_VISITORS = 3_000
+_SHORTLIST_VISITORS = 100
+_SHORTLIST_ITEMS = 400
+_SPREAD_VISITORS = 300
+_SPREAD_ITEMS = 3_000
+
+# These decide what the table of each group's favourite items shows.
+_MIN_LOSS_SHOWN = 0.005
+_MAX_ATTRIBUTES_SHOWN = 3
+_MAX_GROUPS_SHOWN = 6
+_MAX_ITEMS_SHOWN = 3
+
+# An attribute is a quantity if it has more distinct values than this, and over this share of visitors have numbers.
+_MAX_CATEGORY_VALUES = 12
+_MIN_NUMERIC_SHARE = 0.5
+
+# This is (a group's description, its share of the visitors, [(item, share of the group for whom that item is best)]).
+Favourites = tuple[str, float, list[tuple[int, float]]]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    losses: pd.Series  # by attribute, the share of the reward that is lost without it
-    spreads: pd.Series  # by item feature, the standard deviation of what it adds to the score
-    favourites: list[tuple[str, float, list[tuple[int, float]]]]  # visitors, their share, and items with theirs
+    """A summary of what a trained contextual model depends on.
+
+    Attributes:
+        losses: For each visitor attribute, the share of the predicted reward that is lost if items are picked without
+            it, in descending order.
+        spreads: For each item feature, the standard deviation between items of its contribution to the linear score,
+            in descending order.
+        favourites: The items that the model most often ranks first, for groups of visitors that are defined by the most
+            important attributes.
+    """
+
+    losses: pd.Series
+    spreads: pd.Series
+    favourites: list[Favourites]
 
 
 def explain(trial: Trial, model: Model) -> Explanation:
-    """Return what the trained `model` of a contextual cell depends on, and what it shows to whom."""
-    inputs, rng = trial.inputs, np.random.default_rng(0)
-    drawn, width = rng.integers(inputs.visitors, size=_VISITORS), len(model.scheme.features)
-    sample = taken(inputs.attributes, drawn)
+    """Return what the trained `model` of a contextual cell depends on, and which items it prefers for which visitors.
 
-    def traits(attributes: dict[str, Ids]) -> np.ndarray:
-        return dense(encode(model.scheme, attributes, _VISITORS), width)
+    It is computed from the posterior mean coefficients, on a fixed random sample of the trial's visitors.
+    """
+    visitors = np.random.default_rng(0).integers(trial.inputs.visitors, size=_SAMPLED_VISITORS)
+    attributes = taken(trial.inputs.attributes, visitors)
+    contexts = _contexts(model, attributes)
+    items = np.flatnonzero(trial.on_offer)
+    coefficients = model.arrays["means"][:, items]
+    shortlist = _shortlist(contexts, coefficients)
+    coefficients = coefficients[:, shortlist]
 
-    known, items = traits(sample), np.flatnonzero(trial.on_offer)
-    means = model.arrays["means"][:, items]
-    kept = np.argsort(-(known[:100] @ means - (known[:100] @ means).max(axis=1, keepdims=True)).max(axis=0))[
-        :_CONTENDERS
-    ]
-    scores = known @ means[:, kept]
-    rates, picks, losses = expected_rates(scores, 0.0, bool(model.core["amounts"])), scores.argmax(axis=1), {}
-    for name in sample:
-        own, blind = np.flatnonzero(np.ptp(traits({name: sample[name]}), axis=0)), known.copy()
-        blind[:, own] = known[:, own].mean(axis=0)
-        losses[name] = (
-            1 - rates[np.arange(_VISITORS), (blind @ means[:, kept]).argmax(axis=1)].mean() / rates.max(axis=1).mean()
-        )
-    ranked = pd.Series(losses, dtype=float).sort_values(ascending=False, kind="stable")
-    favourites = [
-        (
-            f"{name}: {label}",
-            float(members.mean()),
-            list(pd.Series(items[kept][picks[members]]).value_counts(normalize=True)[:_ITEMS_SHOWN].items()),
-        )
-        for name in ranked.index[ranked > _MATTERS][:_ATTRIBUTES_SHOWN]
-        for label, members in _groups(sample[name])
-    ]
-    columns = np.array(trial.learner.description.columns)
-    features = dense(model.arrays["item_features"][items[:: len(items) // _VISITORS + 1]], len(columns))
-    weights = (known[:300] - model.arrays["centre"]) @ model.arrays["weights"]
-    spreads = {
-        str(name): float(np.sqrt(np.mean(np.var(weights[:, columns == name] @ features[:, columns == name].T, axis=1))))
-        for name in dict.fromkeys(columns[1:])
-    }
-    return Explanation(ranked, pd.Series(spreads, dtype=float).sort_values(ascending=False, kind="stable"), favourites)
+    losses = _attribute_losses(model, attributes, contexts, coefficients)
+    best_items = items[shortlist][(contexts @ coefficients).argmax(axis=1)]
+    favourites: list[Favourites] = []
+    for name in losses.index[losses > _MIN_LOSS_SHOWN][:_MAX_ATTRIBUTES_SHOWN]:
+        for label, is_member in _groups(attributes[name]):
+            item_shares = pd.Series(best_items[is_member]).value_counts(normalize=True)[:_MAX_ITEMS_SHOWN]
+            favourites.append((f"{name}: {label}", float(is_member.mean()), list(item_shares.items())))
+    return Explanation(losses, _feature_spreads(trial, model, contexts, items), favourites)
 
 
-def _groups(values: Ids) -> list[tuple[str, np.ndarray]]:
-    """Thirds of a quantity, or else the commonest values."""
+def _contexts(model: Model, attributes: dict[str, Ids]) -> Floats:
+    """Return the sampled visitors' `attributes` as the model encodes them, with shape (visitors, context features)."""
+    return dense(encode(model.scheme, attributes, _SAMPLED_VISITORS), len(model.scheme.features))
+
+
+def _shortlist(contexts: Floats, coefficients: Floats) -> Ints:
+    """Return the indices of up to 400 items that come closest to the top score for any of the first 100 visitors.
+
+    `contexts` has shape (visitors, context features), and `coefficients` has shape (context features, items).
+    """
+    scores = contexts[:_SHORTLIST_VISITORS] @ coefficients
+    relative_scores = scores - scores.max(axis=1, keepdims=True)
+    return np.argsort(-relative_scores.max(axis=0))[:_SHORTLIST_ITEMS]
+
+
+def _attribute_losses(model: Model, attributes: dict[str, Ids], contexts: Floats, coefficients: Floats) -> pd.Series:
+    """Return the share of the predicted reward that is lost without each attribute, by name, in descending order.
+
+        loss = 1 - mean(rate of the item picked without the attribute) / mean(rate of the best item)
+
+    An attribute is removed by setting its features to their means, and the rates are predicted with all attributes.
+    `contexts` has shape (visitors, context features), and `coefficients` has shape (context features, items).
+    """
+    rates = expected_rates(contexts @ coefficients, 0.0, bool(model.core["amounts"]))
+    losses = {}
+    for name, values in attributes.items():
+        # An attribute's features are those that vary between visitors when it is encoded alone.
+        features = np.flatnonzero(np.ptp(_contexts(model, {name: values}), axis=0))
+        ablated = contexts.copy()
+        ablated[:, features] = contexts[:, features].mean(axis=0)
+        picks = (ablated @ coefficients).argmax(axis=1)
+        ablated_rate = rates[np.arange(len(contexts)), picks].mean()
+        losses[name] = 1 - ablated_rate / rates.max(axis=1).mean()
+    return _descending(losses)
+
+
+def _feature_spreads(trial: Trial, model: Model, contexts: Floats, items: Ints) -> pd.Series:
+    """Return how much each item feature makes the scores of the `items` differ, by name, in descending order.
+
+        spread = sqrt(mean over visitors of the variance over items of the feature's contribution to the score)
+
+    `contexts` has shape (visitors, context features).
+    """
+    column_names = np.array(trial.learner.description.columns)  # A feature may be encoded in several columns.
+    sampled_items = items[:: len(items) // _SPREAD_ITEMS + 1]
+    item_features = dense(model.arrays["item_features"][sampled_items], len(column_names))
+    visitor_weights = (contexts[:_SPREAD_VISITORS] - model.arrays["centre"]) @ model.arrays["weights"]
+    spreads = {}
+    for name in dict.fromkeys(column_names[1:]):  # Column 0 is the intercept.
+        in_feature = column_names == name
+        contributions = visitor_weights[:, in_feature] @ item_features[:, in_feature].T
+        spreads[str(name)] = float(np.sqrt(np.mean(np.var(contributions, axis=1))))
+    return _descending(spreads)
+
+
+def _descending(values: dict[str, float]) -> pd.Series:
+    """Return the `values` as a series that is indexed by name and sorted with the largest first."""
+    return pd.Series(values, dtype=float).sort_values(ascending=False, kind="stable")
+
+
+def _groups(values: Ids) -> list[tuple[str, Flags]]:
+    """Group visitors by their `values` of one attribute, and return each group's label and membership mask.
+
+    A quantity is split into terciles. Otherwise, the groups are the six commonest values, ignoring case.
+    """
     numbers = as_numbers(pa.array(values.names, pa.string()))[0][values.codes]
-    if len(values.names) > 2 * _GROUPS and np.isfinite(numbers).mean() > 0.5:
+    if len(values.names) > _MAX_CATEGORY_VALUES and np.isfinite(numbers).mean() > _MIN_NUMERIC_SHARE:
         low, high = np.nanquantile(numbers, [1 / 3, 2 / 3], method="lower")
-        groups = [
+        terciles = [
             (f"up to {low:.4g}", numbers <= low),
             (f"{low:.4g} to {high:.4g}", (numbers > low) & (numbers <= high)),
+            (f"above {high:.4g}", numbers > high),
         ]
-        return [own for own in [*groups, (f"above {high:.4g}", numbers > high)] if own[1].any()]
+        return [(label, is_member) for label, is_member in terciles if is_member.any()]
     words = pd.Series(values.names[values.codes]).str.casefold()
-    return [(word or "(missing)", (words == word).to_numpy()) for word in words.value_counts().index[:_GROUPS]]
+    commonest = words.value_counts().index[:_MAX_GROUPS_SHOWN]
+    return [(word or "(missing)", (words == word).to_numpy()) for word in commonest]

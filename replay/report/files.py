@@ -1,4 +1,4 @@
-"""The files of a results folder that are meant for people."""
+"""Renders the files of a results folder that are meant for people: tables, figures and the HTML report."""
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from .spreadsheets import to_csv
 
 
 def render(findings: Findings) -> dict[str, str]:
-    """Each file's text, by its name in the folder."""
+    """Return the text of each of the run's report files, keyed by its path relative to the results folder."""
     figures = draw_all(findings)
     table = tables.readable(findings)
     assignments = {str(method): clusters.assignment for method, clusters in findings.clusterings.items()}

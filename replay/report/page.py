@@ -1,4 +1,4 @@
-"""The report as one page, with nothing to fetch and no script."""
+"""Renders the report as one self-contained HTML page, with embedded figures and no scripts."""
 
 import base64
 from typing import Any
@@ -21,8 +21,16 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 
+_MAX_MOST_SHOWN = 10
+_MAX_FEATURE_EFFECTS = 12
+_HORIZON_DIVISORS = np.array([64, 16, 4, 1])  # The leader is listed at 1/64, 1/16 and 1/4 of the run, and at its end.
+
 
 def fill(template: str, figures: dict[str, str], **values: Any) -> str:
+    """Return the HTML of the Jinja `template`, a file in this package, rendered with `values`.
+
+    `figures` maps names to SVG text. The template gets it as `figures`, with each SVG turned into a data URL.
+    """
     images = {
         name: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}" for name, svg in figures.items()
     }
@@ -30,37 +38,51 @@ def fill(template: str, figures: dict[str, str], **values: Any) -> str:
 
 
 def render_page(findings: Findings, figures: dict[str, str]) -> str:
-    dataset, verdict = findings.dataset, findings.verdict
-    grid, fills, inks = heat_grid(findings)
-    contents = (
-        describe(list(findings.clusterings.values()), dataset.items, dataset.popularity) if findings.clusterings else []
-    )
-    shares = findings.protocol.exposure(findings.outcomes[0])
+    """Return the HTML of a run's report. `figures` maps the names of its figures to their SVG text."""
+    dataset = findings.dataset
+    verdict = findings.verdict
+    grid, backgrounds, text_colours = heat_grid(findings)
+    marks = {(cell.heading, cell.clusters_name): "tied" for cell in verdict.tied}
+    marks[verdict.best.heading, verdict.best.clusters_name] = "best"
+
+    cluster_contents = {}
+    if findings.clusterings:
+        descriptions = describe(list(findings.clusterings.values()), dataset.items, dataset.popularity)
+        cluster_contents = dict(zip(findings.clusterings, descriptions, strict=True))
+
     titles = [
         title or item for title, item in zip(column_text(dataset.items, "title"), dataset.items["item"], strict=True)
     ]
-    most_shown = [item for item in np.argsort(-shares, kind="stable")[:10] if shares[item]]
+    shares = findings.protocol.exposure(findings.outcomes[0])
+    top_items = np.argsort(-shares, kind="stable")[:_MAX_MOST_SHOWN]
+    most_shown = [(titles[item], shares[item]) for item in top_items if shares[item]]
+
+    feature_effects = []
+    if findings.explanation:
+        # The spreads are on a log scale, and the page shows them as factors.
+        feature_effects = list(np.exp(findings.explanation.spreads[:_MAX_FEATURE_EFFECTS]).items())
+
     return fill(
         "report.html",
         figures,
         findings=findings,
         table=readable(findings),
         grid=grid,
-        fills=fills,
-        inks=inks,
-        marks={(cell.heading, cell.clusters_name): "tied" for cell in verdict.tied}
-        | {(verdict.best.heading, verdict.best.clusters_name): "best"},
+        fills=backgrounds,
+        inks=text_colours,
+        marks=marks,
         leaders=[] if findings.obstacle else _leaders(findings.estimated),
-        most_shown=[(titles[item], shares[item]) for item in most_shown],
-        contents=dict(zip(findings.clusterings, contents, strict=True)),
+        most_shown=most_shown,
+        contents=cluster_contents,
         titles=titles,
-        feature_effects=list(np.exp(findings.explanation.spreads[:12]).items()) if findings.explanation else [],
+        feature_effects=feature_effects,
         versions=versions(),
     )
 
 
 def _leaders(findings: Findings) -> list[tuple[int, str]]:
-    """The leading cell at a few horizons."""
-    stops, leaders = findings.protocol.horizon.stops, horizon_ranks(findings).argmin(axis=0)
-    chosen = np.unique(np.searchsorted(stops, stops[-1] >> np.array([6, 4, 2, 0])))
-    return [(int(stops[stop]), findings.cells[leaders[stop]].label) for stop in chosen]
+    """Return (rounds, label of the cell that leads after that many rounds) for up to four points of the run."""
+    stops = findings.protocol.horizon.stops
+    leader_at_stop = horizon_ranks(findings).argmin(axis=0)
+    listed_stops = np.unique(np.searchsorted(stops, stops[-1] // _HORIZON_DIVISORS))
+    return [(int(stops[index]), findings.cells[leader_at_stop[index]].label) for index in listed_stops]

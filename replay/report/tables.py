@@ -1,4 +1,4 @@
-"""The results as a table to read: in the terminal, the page, Markdown and LaTeX."""
+"""Formats the results table for people to read: in the terminal, the HTML report, Markdown and LaTeX."""
 
 import math
 import re
@@ -8,63 +8,93 @@ import pandas as pd
 from .findings import Findings
 
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
-_PROTOCOL_COLUMNS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
+_PROTOCOL_FORMATS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
+_MARKDOWN_SPECIAL = re.compile(r"([\\`*_<>|\[\]&$])")
 
 
 def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
-    """Formatted text. A rank with "=" cannot be told from the best."""
-    table, verdict, units = findings.table, findings.verdict, findings.protocol.units
-    if findings.obstacle:
-        return table[[name for name in _TEXT_COLUMNS if name in table]].assign(**{units.rate: "withheld"})
-    table, withheld = table[: findings.estimated_count], table[findings.estimated_count :]
-    magnitude = math.floor(math.log10(table["ctr"].max() or 1))
-    digits = max(3 - magnitude, 0) if units.name else max(4, 2 - magnitude)
+    """Return the results as a table of formatted strings, with a row for each cell, best first.
 
-    def span(low: str, high: str) -> list[str]:
-        return [f"{a:.{digits}f}-{b:.{digits}f}" for a, b in zip(table[low], table[high], strict=True)]
+    If cells are statistically tied with the best one, all their ranks start with "=". A cell whose estimates are
+    withheld comes last, and reads "withheld". `brief` leaves out the total reward, the regret and the spread between
+    replicates, except that true regret in a synthetic world is always shown.
+    """
+    table = findings.table
+    rate_name = findings.protocol.units.rate
+    names = table[[name for name in _TEXT_COLUMNS if name in table]]
+    if findings.obstacle:
+        return names.assign(**{rate_name: "withheld"})
+    estimated_count = findings.estimated_count
+    estimated_rows = _estimated_rows(findings, brief)
+    if estimated_count == len(table):
+        return estimated_rows
+    unsupported = table[estimated_count:]["unsupported"].map(_PROTOCOL_FORMATS["unsupported"].format)
+    withheld_rows = names[estimated_count:].assign(**{rate_name: "withheld"}, unsupported=unsupported)
+    return pd.concat([estimated_rows, withheld_rows]).fillna("")
+
+
+def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
+    """Return the formatted rows of the cells that have estimates. `brief` is as in `readable`."""
+    table = findings.table[: findings.estimated_count]
+    verdict = findings.verdict
+    units = findings.protocol.units
+    # The largest amount gets at least four significant digits. The largest CTR gets three, and at least four decimals.
+    magnitude = math.floor(math.log10(table["ctr"].max() or 1))
+    decimals = max(3 - magnitude, 0) if units.name else max(4, 2 - magnitude)
+
+    def ranges(low_column: str, high_column: str) -> list[str]:
+        """Return the text "low-high" for each row, from the two named columns."""
+        bounds = zip(table[low_column], table[high_column], strict=True)
+        return [f"{low:.{decimals}f}-{high:.{decimals}f}" for low, high in bounds]
 
     tied = {cell.label for cell in [verdict.best, *verdict.tied]} if verdict.tied else set()
+    ranked_cells = enumerate(findings.estimated.cells, 1)
     columns = {
-        "rank": [f"{'=' * (cell.label in tied)}{rank}" for rank, cell in enumerate(findings.estimated.cells, 1)],
-        "policy": table["policy"],
-        "clusters": table["clusters"],
-        **({"segments": table["segments"]} if "segments" in table else {}),
-        units.rate: table["ctr"].map(lambda ctr: f"{ctr:.{digits}f}"),
-        "95% interval": span("ctr_low", "ctr_high"),
+        "rank": [f"={rank}" if cell.label in tied else str(rank) for rank, cell in ranked_cells],
+        **{name: table[name] for name in _TEXT_COLUMNS if name in table},
+        units.rate: table["ctr"].map(lambda ctr: f"{ctr:.{decimals}f}"),
+        "95% interval": ranges("ctr_low", "ctr_high"),
         "relative": table["relative_ctr"].map("{:.2f}".format).replace("nan", "-"),
     }
     if "lift" in table and table["lift"].notna().all():
         lifts = table[["lift", "lift_low", "lift_high"]].to_numpy()
-        columns["lift over today"] = ["{:+z.1%} ({:+z.0%} to {:+z.0%})".format(*row) for row in lifts]
-    columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_COLUMNS.items() if name in table}
+        columns["lift over today"] = [f"{lift:+z.1%} ({low:+z.0%} to {high:+z.0%})" for lift, low, high in lifts]
+    columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_FORMATS.items() if name in table}
     if findings.protocol.knows_the_truth:
-        columns["regret"] = [
-            "{:z,.1f} ({:z,.0f} to {:z,.0f})".format(*row).replace(" (nan to nan)", "")
-            for row in table[["regret", "regret_low", "regret_high"]].to_numpy()
-        ]
+        regrets = table[["regret", "regret_low", "regret_high"]].to_numpy()
+        columns["regret"] = [_regret_text(regret, low, high) for regret, low, high in regrets]
         columns["99% of runs below"] = table["regret_p99"].map("{:z,.0f}".format)
     elif not brief and findings.protocol.has_runs:
-        columns[f"total {units.name}" if units.name else "clicks"] = table[units.column].map("{:,.1f}".format)
+        total_name = f"total {units.name}" if units.name else "clicks"
+        columns[total_name] = table[units.column].map("{:,.1f}".format)
         columns["regret"] = table["regret"].map("{:z,.1f}".format)
-        columns["80% of runs"] = span("ctr_p10", "ctr_p90")
-    if withheld.empty:
-        return pd.DataFrame(columns)
-    names = withheld[[name for name in _TEXT_COLUMNS if name in withheld]]
-    shares = withheld["unsupported"].map(_PROTOCOL_COLUMNS["unsupported"].format)
-    return pd.concat([pd.DataFrame(columns), names.assign(**{units.rate: "withheld"}, unsupported=shares)]).fillna("")
+        columns["80% of runs"] = ranges("ctr_p10", "ctr_p90")
+    return pd.DataFrame(columns)
+
+
+def _regret_text(regret: float, low: float, high: float) -> str:
+    """Return text such as "12.3 (10 to 15)", without the interval if its ends are NaN, as with a single replicate."""
+    if math.isnan(low) and math.isnan(high):
+        return f"{regret:z,.1f}"
+    return f"{regret:z,.1f} ({low:z,.0f} to {high:z,.0f})"
 
 
 def markdown(table: pd.DataFrame) -> str:
-    rule = [":--" if name in _TEXT_COLUMNS else "--:" for name in table.columns]
-    header, *rows = (
-        [re.sub(r"([\\`*_<>|\[\]&$])", r"\\\1", " ".join(cell.split())) for cell in row]
-        for row in [table.columns, *table.to_numpy()]
-    )
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
+    """Return a table of strings as a Markdown table, with names aligned left and numbers aligned right."""
+    header = [_escape_markdown(name) for name in table.columns]
+    alignments = [":--" if name in _TEXT_COLUMNS else "--:" for name in table.columns]
+    rows = [[_escape_markdown(text) for text in row] for row in table.to_numpy()]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, alignments, *rows])
+
+
+def _escape_markdown(text: str) -> str:
+    """Return `text` on one line, with a backslash before each character that has a meaning in Markdown."""
+    one_line = " ".join(text.split())
+    return _MARKDOWN_SPECIAL.sub(r"\\\1", one_line)
 
 
 def latex(table: pd.DataFrame) -> str:
-    """Needs the booktabs and longtable packages."""
+    """Return a table of strings as LaTeX source, which needs the booktabs and longtable packages."""
     alignment = "".join("l" if name in _TEXT_COLUMNS else "r" for name in table.columns)
     styler = table.style.format(escape="latex").format_index(escape="latex", axis="columns").hide()
     return styler.to_latex(column_format=alignment, hrules=True, environment="longtable")
