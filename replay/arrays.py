@@ -4,6 +4,9 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
+
+from bandits.kernels.jit import entry_point
 
 Floats: TypeAlias = np.ndarray
 Ints: TypeAlias = np.ndarray
@@ -36,7 +39,12 @@ def group_rows(*columns: Ints) -> Ints:
         key *= size
         key += column
         key_count *= size
-    return renumber(key)[1] if key_count < 4 * len(key) else pd.factorize(key, sort=True)[0]
+    if key_count < 4 * len(key):
+        return renumber(key)[1].astype(np.int32, copy=False)
+    order, groups = np.argsort(key), np.zeros(len(key), np.int32)
+    key.sort()
+    groups[order[1:]] = np.cumsum(key[1:] != key[:-1], dtype=np.int32)
+    return groups
 
 
 def first_rows(group: Ints) -> Ints:
@@ -47,8 +55,17 @@ def first_rows(group: Ints) -> Ints:
 
 
 def earlier_sums(group: Ints, values: Floats) -> Floats:
-    """Return for each row the sum of `values` over the earlier rows of its group."""
-    return pd.Series(values).groupby(group, sort=False).cumsum().to_numpy() - values
+    """Return for each row the sum of `values` over the earlier rows of its group. Groups are numbered from 0."""
+    sums, totals = np.empty_like(values), np.zeros(group.max(initial=-1) + 1, values.dtype)
+    _running_totals(group.astype(np.int32, copy=False), values, totals, sums)
+    return sums
+
+
+@entry_point(releases_gil=True)
+def _running_totals(group: Ints, values: Floats, totals: Floats, sums: Floats) -> None:
+    for row in range(len(group)):
+        sums[row] = totals[group[row]]
+        totals[group[row]] += values[row]
 
 
 def divide(numerator: Floats | float, denominator: Floats | float, default: Floats | float = 0.0) -> Floats:
@@ -75,3 +92,8 @@ class SparseCounts:
     def __call__(self, rows: Ints, columns: Ints) -> Floats:
         """Return the total of each given pair, which is 0 for a pair that never occurred."""
         return self._totals[self._keys.get_indexer(rows.astype(np.int64) * self._width + columns)]
+
+
+def normal_quantiles(count: int, rng: np.random.Generator) -> Floats:
+    """Return `count` evenly spaced quantiles of the standard normal in random order, as a sample whose mean is 0."""
+    return rng.permutation(ndtri((np.arange(count) + 0.5) / count))

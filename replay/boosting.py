@@ -10,6 +10,7 @@ from .logged.data import LoggedData
 
 MOST_CATEGORIES = 250  # that scikit-learn's trees can tell apart in one feature
 _FEWEST_ROWS = 500
+_FEWEST_EVENTS = 50
 _SETTINGS = {
     "learning_rate": 0.2,
     "max_iter": 80,
@@ -59,14 +60,14 @@ class CrossFittedTrees:
         kind = ensemble.HistGradientBoostingRegressor if self._is_poisson else ensemble.HistGradientBoostingClassifier
         categorical = np.array(is_categorical)[self._used]
         self._models = {}
-        for held_out in np.unique(fold):
-            rows = np.flatnonzero(fold != held_out)
-            if len(rows) < _FEWEST_ROWS or np.count_nonzero(target[rows]) < 50 or not self._used.any():
-                continue
-            model = kind(loss=loss, categorical_features=categorical, l2_regularization=l2_penalty, **_SETTINGS)
-            with threadpool_limits(1):  # so that sums round alike on every machine
+        with threadpool_limits(1):  # so that sums round alike on every machine
+            for held_out in np.unique(fold):
+                rows = np.flatnonzero(fold != held_out)
+                if len(rows) < _FEWEST_ROWS or np.count_nonzero(target[rows]) < _FEWEST_EVENTS or not self._used.any():
+                    continue
+                model = kind(loss=loss, categorical_features=categorical, l2_regularization=l2_penalty, **_SETTINGS)
                 model.fit(features[rows][:, self._used], target[rows], None if weight is None else weight[rows])
-            self._models[held_out] = model
+                self._models[held_out] = model
 
     def score(self, features: Floats, fold: Ints) -> Floats:
         """Return each row's score from the model that did not see its fold, or 0 if too few rows were left for it."""

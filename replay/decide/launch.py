@@ -103,7 +103,7 @@ def _test_size(log: LogAnalysis, today: float, gain: float, picks: Floats) -> fl
     rewards grows with their mean, and with the typical amount that the bandit's shares of the `picks` bring.
     """
     data, model = log.data, log.model
-    mean, variance = mean_and_variance(data, np.ones(len(data)))
+    mean, variance = mean_and_variance(data, data.ones)
     control_variance = variance / mean * log.traffic.visitors / today
     amounts, rates = model.counts.dispersion.typical_amount, model.sample(0).rates[-1]
     if data.units.name:

@@ -108,7 +108,8 @@ def simultaneous_alpha(protocol: Protocol, contenders: Sequence[Outcome]) -> flo
     directions = centred[lengths > 0] / lengths[lengths > 0, None]
     if len(directions) < 2:
         return ALPHA
-    normals = np.random.default_rng(0).standard_normal((_NORMAL_SAMPLES, directions.shape[1])) @ directions.T
+    root = np.linalg.qr(directions.T, "r")  # of the contenders' correlation matrix
+    normals = np.random.default_rng(0).standard_normal((_NORMAL_SAMPLES, len(root))) @ root
     return min(2 * float(ndtr(-np.quantile(np.abs(normals).max(axis=1), 1 - ALPHA))), ALPHA)
 
 

@@ -9,7 +9,6 @@ Every score is cross-fitted, and the scores are calibrated on held-out pairs by 
 """
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
 from ..arrays import Floats, Ints, SparseCounts, chunks, divide, group_rows
@@ -67,8 +66,6 @@ class ContextOdds:
     columns: list[int]  # the context columns that show a dependence on their own
 
     def __init__(self, data: LoggedData, swaps: Swaps) -> None:
-        from sklearn.linear_model import LogisticRegression  # slow to import
-
         self._data = data
         self._item_category = item_categories(data)
         # A quantity is encoded by its band. Any column with many values, such as a postcode, is also encoded by value.
@@ -98,6 +95,8 @@ class ContextOdds:
             _paired_z(score, unit) > self._critical_z for score in scores.T
         )
         if self.is_personalised:
+            from sklearn.linear_model import LogisticRegression  # slow to import
+
             self._score_weights = np.maximum(LogisticRegression().fit(scores, is_logged).coef_[0], 0)
             self._knots, self._log_odds = _calibrate(scores @ self._score_weights, is_logged)
 
@@ -169,6 +168,8 @@ def _paired_z(scores: Floats, unit: Ints) -> float:
 
 def _calibrate(scores: Floats, is_logged: Floats) -> tuple[Floats, Floats]:
     """Return knots and the log odds at each, which rise with the score, from bins of equally many pairs."""
+    from scipy.optimize import isotonic_regression  # slow to import
+
     bin_count = int(np.clip(len(scores) // 500, 1, _CALIBRATION_BINS))
     edges = np.unique(np.quantile(scores, np.arange(1, bin_count) / bin_count))
     bins = group_rows(np.searchsorted(edges, scores))

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints, divide, earlier_sums
+from ..arrays import Flags, Floats, Ints, divide
 from ..logged.data import LoggedData
 from .swaps import Swaps
 
@@ -70,7 +70,7 @@ class HistoryEffects:
         seen, clicked = _earlier_counts(data, swaps)
 
         def repeats(counts: Floats, entries: Flags) -> Repeats:
-            logged, swapped = counts[:2, entries]
+            logged, swapped = counts[:2, entries].astype(float)
             odds = divide(swapped_odds[entries], swapped_odds[entries].sum() / max(entries.sum(), 1))
             excess_by_user = np.bincount(user[entries], logged - odds * swapped)
             error = float(np.linalg.norm(excess_by_user))
@@ -92,20 +92,24 @@ def _earlier_counts(data: LoggedData, swaps: Swaps) -> tuple[Floats, Floats]:
     history of the neighbour's user.
     """
     assert data.user is not None
-    logged, entries = swaps.sampled_rows, len(swaps.row)
+    logged, user = swaps.sampled_rows, data.user + 1
     page: Ints = np.arange(len(data)) if data.page is None else data.page
-    page_time = np.zeros(page.max() + 1, np.int64)
+    page_time = np.zeros(page.max() + 1, np.int32)
     page_time[page[logged]] = np.arange(len(logged))
-    # The questions and the logged impressions go on one timeline, with a page's questions before its impressions.
-    rows = np.concatenate([swaps.row, swaps.row, swaps.neighbour, logged])
-    items = np.concatenate([data.item[swaps.row], swaps.swapped_item, data.item[swaps.row], data.item[logged]])
-    is_impression = np.arange(len(rows)) >= 3 * entries
-    order = np.argsort(2 * page_time[page[rows]] + is_impression, kind="stable")
-    pair = (data.user[rows].astype(np.int64) * data.item_count + items)[order]
 
-    def count(is_event: Flags) -> Floats:
-        counts = np.empty(len(rows))
-        counts[order] = earlier_sums(pair, is_event[order].astype(np.int32))
-        return counts[: 3 * entries].reshape(3, entries)
+    def first_key(rows: Ints, items: Ints) -> Ints:
+        """Number the triples of a user, an item and a time, so that one user's impressions of an item are adjacent."""
+        return (user[rows].astype(np.int64) * data.item_count + items) * len(logged)
 
-    return count(is_impression), count(is_impression & (data.reward[rows] > 0))
+    keys = first_key(logged, data.item[logged]) + page_time[page[logged]]
+    histories = np.sort(keys), np.sort(keys[data.reward[logged] > 0])
+    counts = np.empty((2, 3, len(swaps.row)), np.float32)
+    logged_item = data.item[swaps.row]
+    questions = (swaps.row, logged_item), (swaps.row, swaps.swapped_item), (swaps.neighbour, logged_item)
+    for number, (rows, items) in enumerate(questions):
+        start = first_key(rows, items)
+        now = start + page_time[page[rows]]
+        order = np.argsort(now)  # sorted keys are far quicker to look up
+        for history, found in zip(histories, counts[:, number], strict=True):
+            found[order] = np.searchsorted(history, now[order]) - np.searchsorted(history, start[order])
+    return counts[0], counts[1]

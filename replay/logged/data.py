@@ -9,7 +9,7 @@ import pandas as pd
 
 from bandits.clicks import token_of
 
-from ..arrays import Flags, Floats, Ints, earlier_sums, first_rows, group_rows, renumber
+from ..arrays import Flags, Floats, Ints, chunks, earlier_sums, first_rows, group_rows, renumber
 from ..io.cells import Column
 from ..schema.units import Units
 from .clock import BINS, Clock
@@ -109,13 +109,23 @@ class LoggedData:
         """The number of impressions of each item."""
         return np.bincount(self.item, self.count if self.is_summed else None, self.item_count).astype(float)
 
+    @property
+    def ones(self) -> Floats:
+        """A 1 for each row, which takes no memory."""
+        return np.broadcast_to(np.float32(1), len(self))
+
     def total(self, values: Floats) -> float:
         """Return the sum over all impressions of a value that is given by row."""
         return float((values * self.count if self.is_summed else values).sum(dtype=float))
 
     def total_by(self, group: Ints, values: Floats, groups: int = 0) -> Floats:
         """Return the sum over each group's impressions of a value that is given by row."""
-        return np.bincount(group, values * self.count if self.is_summed else values, groups)
+        totals = np.zeros(max(groups, int(group.max(initial=-1)) + 1))
+        # NumPy copies both arrays in 64 bits, so a long log is summed in parts.
+        for part in chunks(len(group)) if len(totals) < len(group) / 20 else [slice(None)]:
+            weights = values[part] * self.count[part] if self.is_summed else values[part]
+            totals += np.bincount(group[part], weights, len(totals))
+        return totals
 
     def total_by_item(self, values: Floats) -> Floats:
         """Return the sum over each item's impressions of a value that is given by row."""
@@ -152,7 +162,7 @@ class LoggedData:
         for values in [*columns, *(column.codes for column in self.context)]:
             if values is not None:
                 keys = (keys ^ (keys >> np.uint64(29)) ^ values.astype(float).view(np.uint64)) * _HASH_MULTIPLIER
-        return np.argsort(keys)[np.random.default_rng(0).permutation(len(self))]
+        return np.random.default_rng(0).permutation(np.argsort(keys).astype(np.int32))
 
     @cached_property
     def fold(self) -> Ints:
@@ -185,8 +195,8 @@ class LoggedData:
             return np.arange(len(self))
         if np.all(np.diff(self.time) > 0):
             return np.arange(len(self))
-        keys = [np.maximum(codes, 0) for codes in (self.user, self.page, self.position) if codes is not None]
-        return np.lexsort([group_rows(*keys), self.time])
+        visit = self.user if self.page is None else self.page
+        return np.lexsort([codes for codes in (self.position, visit, self.time) if codes is not None]).astype(np.int32)
 
     @cached_property
     def has_returning_users(self) -> bool:
@@ -203,9 +213,15 @@ class LoggedData:
         exposures = np.zeros(len(self), np.int32)
         if self.user is not None and self.has_returning_users:
             rows = self.chronological
-            pair = self.user[rows].astype(np.int64) * self.item_count + self.item[rows]
-            exposures[rows] = earlier_sums(pair, (self.user[rows] >= 0).astype(np.int32)) * (self.user[rows] >= 0)
+            is_known = self.user[rows] >= 0
+            exposures[rows] = earlier_sums(self.user_item[rows], is_known.astype(np.int32)) * is_known
         return exposures
+
+    @cached_property
+    def user_item(self) -> Ints:
+        """A number for each row's pair of a user and an item, in a log with users. Unknown users count as one."""
+        assert self.user is not None
+        return group_rows(self.user + 1, self.item)
 
     @cached_property
     def follows_click(self) -> Flags:

@@ -21,7 +21,7 @@ class Traffic:
     @classmethod
     def of(cls, data: LoggedData) -> Self:
         if data.position_count > 1:
-            pages = data.total_by(data.position, np.ones(len(data))).max()
+            pages = data.total_by(data.position, data.ones).max()
         else:
             pages = data.impressions if data.page is None else data.page.max() + 1
         visitors = pages if data.user is None or data.unit is None else min(data.unit.max() + 1, pages)

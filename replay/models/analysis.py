@@ -100,16 +100,21 @@ class LogAnalysis:
         impression by those, and leave out the periods before most items changed their rates. With `members`, only
         those rows count, and their context is not corrected for, since it is what sets them apart.
         """
+        return self._counts_of_all if members is None else self._counts(members, self.model.row_factors)
+
+    @cached_property
+    def _counts_of_all(self) -> tuple[Floats, Floats]:
+        exposure = self.model.row_factors * self.model.counts.row_exposure / self.model.maturity
+        return self._counts(np.ones(len(self.data), bool), exposure)
+
+    def _counts(self, members: Flags, exposure: Floats) -> tuple[Floats, Floats]:
+        """Return the raw and corrected counts of the flagged rows, given each row's multiplier of its item's rate."""
         data, model = self.data, self.model
-        exposure = model.row_factors
-        if members is None:
-            members = np.ones(len(data), bool)
-            exposure = exposure * model.counts.row_exposure / model.maturity
-        raw = np.column_stack([data.total_by_item(members * 1.0), data.total_by_item(members * data.reward)])
-        weight = 1.0 * (members & (data.time_bin >= model.counts.periods.stable_since))
+        raw = np.column_stack([data.total_by_item(members), data.total_by_item(members * data.reward)])
+        weight: Floats = members & (data.time_bin >= model.counts.periods.stable_since)
         if self.policy.weights is not None:
-            weight *= self.policy.weights
+            weight = weight * self.policy.weights
         total_exposure = data.total_by_item(weight * exposure)
-        kish = divide(total_exposure, data.total_by_item(weight**2 * exposure))
+        kish = divide(total_exposure, data.total_by_item(weight * weight * exposure))
         rewards = np.minimum(data.total_by_item(weight * data.reward), total_exposure)
         return raw, np.column_stack([total_exposure, rewards]) * kish[:, None]

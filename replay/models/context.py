@@ -18,10 +18,10 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_expit
 
 from ..arrays import Flags, Floats, Ints, chunks, divide, group_rows
 from ..boosting import MOST_CATEGORIES, CrossFittedTrees, context_features, item_categories
+from ..identify.context_odds import LOG_ODDS_LIMIT
 from ..identify.logging_policy import LoggingPolicy
 from ..logged.data import FOLDS
 from ..schema.features import Inputs, dense
@@ -29,11 +29,13 @@ from .linear import LinearFit, Observations
 from .poisson import Regression, Term, fit_poisson
 
 STACKING_SD = 0.5  # of the priors of b1, whose mean is 1, and of the spline's slopes, whose mean is 0
+LEAST_SLOPE_SD = 0.2  # a log with few rows at low odds cannot show that the items fare alike there
 SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
 TREES_Z = 2.0  # the trees stay in the stack if b2 is this many standard errors above 0
 MOST_STACKED_ROWS = 120_000
 MOST_PAIRS = 400_000  # of a visit and an item, in a table of multipliers
 _MOST_RANKED_PAIRS = 20_000_000
+_ODDS_GRID = np.linspace(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT, 481)
 _FEWEST_VISITS = 200
 _MOST_VISITS = 10_000
 _MOST_OTHER_ITEMS = 40  # the most shown ones stand for all in `others`
@@ -50,7 +52,9 @@ class Predictions:
     trees: Floats
     log_odds: Floats  # 0 for an unsupported pair, since the spline has no data there
     is_unsupported: Flags
-    item_group: Ints  # a much shown item is a group of its own, and the rest share one
+    grid_point: (
+        Ints  # the flat index of its item's group and its log odds, in a table with a column for each grid value
+    )
 
     def take(self, pairs: Ints) -> Self:
         return type(self)(*(getattr(self, field.name)[pairs] for field in fields(self)))
@@ -85,7 +89,8 @@ class ContextModel:
         self._visit_contexts = dense(self._encode(self.rows), self._width).astype(np.float32)
         self._other_items = np.argsort(-data.shown, kind="stable")[:_MOST_OTHER_ITEMS]
         item_features = inputs.item_matrix[0][:, :_TREE_ITEM_FEATURES].toarray()
-        self._item_features = np.column_stack([item_categories(data), item_features]).astype(np.float32)
+        self._item_group = item_categories(data).astype(np.int32)
+        self._item_features = np.column_stack([self._item_group, item_features]).astype(np.float32)
         self._mean_coefficients = linear.coefficients
         self._coefficient_draws = [linear.sample(rng) for _ in range(draw_count)]
 
@@ -99,8 +104,10 @@ class ContextModel:
             [self._log_mean(self._visit_contexts @ coefficients.T, axis=0) for coefficients in self._fold_coefficients]
         )
         self._trees: CrossFittedTrees | None = None
+        self._tree_folds = FOLDS if len(sample.row) < MOST_STACKED_ROWS else 2  # halves of a long log are enough
         regression = self._fit_stack(sample, sample.weight * exposure[sample.row])
         self.coefficients = regression.coefficients()
+        self._draw_means: dict[int, Floats] = {}  # of each draw's unscaled table, by item
         self._stacking_draws = regression.sample(draw_count, rng)
 
     def _fit_stack(self, sample: Observations, exposure: Floats) -> Regression:
@@ -113,18 +120,19 @@ class ContextModel:
             terms["position"] = Term.of_levels(data.position[rows], data.position_count, 1.0)
         if self._policy.odds:
             terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
-            entries = (held_out.log_odds, (np.arange(len(rows)), held_out.item_group))
+            entries = (held_out.log_odds, (np.arange(len(rows)), self._item_group[item]))
             by_item = sparse.csr_array(entries, (len(rows), min(data.item_count, MOST_CATEGORIES + 1)), float)
-            terms["slope"] = Term(by_item, STACKING_SD, learns_sd=True)
+            terms["slope"] = Term(by_item, STACKING_SD, learns_sd=True, least_sd=LEAST_SLOPE_SD)
         cluster = np.arange(len(rows)) if data.unit is None else group_rows(data.unit[rows])
         without_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
 
         features, is_categorical = self._tree_features(rows, item, held_out)
         expected = np.maximum(without_trees.fitted, 1e-12)
+        part = sample.fold % self._tree_folds
         trees = CrossFittedTrees(
-            "poisson", features, is_categorical, sample.reward / expected, expected, sample.fold, _L2_PENALTY
+            "poisson", features, is_categorical, sample.reward / expected, expected, part, _L2_PENALTY
         )
-        terms["trees"] = Term.of_values(trees.score(features, sample.fold), 1.0)
+        terms["trees"] = Term.of_values(trees.score(features, part), 1.0)
         with_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
         if with_trees.z_score("trees") < TREES_Z:
             return without_trees
@@ -177,7 +185,9 @@ class ContextModel:
     def sample_table(self, draw: int) -> Floats:
         """Return a posterior draw of the multipliers of the visits in `rows`, with shape (visits, items)."""
         table = self._unscaled_table(draw)
-        table /= self._item_means(table)
+        if draw not in self._draw_means:
+            self._draw_means[draw] = self._item_means(table)
+        table /= self._draw_means[draw]
         return table
 
     def logged_pairs(self, rows: Ints) -> LoggedPairs:
@@ -191,7 +201,9 @@ class ContextModel:
         """Return a posterior draw of the multiplier of each `logged` row's own item."""
         linear = self._log_rates(_sparse_scores(self._coefficient_draws[draw], logged.contexts, logged.item))
         multipliers = _stack(self._stacking_draws[draw], linear + logged.centring, logged.predictions)
-        return multipliers / self._item_means(self._unscaled_table(draw))[logged.item]
+        if draw not in self._draw_means:
+            self.sample_table(draw)
+        return multipliers / self._draw_means[draw][logged.item]
 
     def _unscaled_table(self, draw: int) -> Floats:
         linear = self._log_rates(self._visit_contexts @ self._coefficient_draws[draw].T)
@@ -271,11 +283,12 @@ class ContextModel:
         log_odds = self._policy.log_odds(rows, items).astype(np.float32)
         is_unsupported = self._policy.is_unsupported(log_odds)
         log_odds[is_unsupported] = 0
-        item_group = self._item_features[items, 0].astype(np.int16)
-        predictions = Predictions(linear, others[visit], 0 * linear, log_odds, is_unsupported, item_group)
+        nearest = np.rint((log_odds - _ODDS_GRID[0]) / (_ODDS_GRID[1] - _ODDS_GRID[0])).astype(np.int32)
+        grid_point = self._item_group[items] * len(_ODDS_GRID) + nearest
+        predictions = Predictions(linear, others[visit], 0 * linear, log_odds, is_unsupported, grid_point)
         if self._trees is None:
             return predictions
-        trees = self._trees.score(self._tree_features(rows, items, predictions)[0], fold)
+        trees = self._trees.score(self._tree_features(rows, items, predictions)[0], fold % self._tree_folds)
         return replace(predictions, trees=trees.astype(np.float32))
 
     def _encode(self, rows: Ints) -> Floats:
@@ -283,7 +296,9 @@ class ContextModel:
 
     def _log_rates(self, scores: Floats) -> Floats:
         """Return the log of the mean reward at these linear scores, which for clicks are log odds."""
-        return np.minimum(scores, 0) if self._data.units.name else log_expit(scores)
+        if self._data.units.name:
+            return np.minimum(scores, 0)
+        return -np.log1p(np.exp(-np.maximum(scores, -60)))  # several times as fast as `log_expit`
 
     def _log_mean(self, scores: Floats, axis: int) -> Floats:
         """Return the log of the mean reward along an axis of linear scores."""
@@ -304,10 +319,9 @@ def _stack(coefficients: dict[str, Floats], linear: Floats, predictions: Predict
     logs = float(coefficients["linear"][0]) * linear
     if "trees" in coefficients:
         logs += float(coefficients["trees"][0]) * predictions.trees
-    if "spline" in coefficients:
-        knots = np.array([-10.0, *SPLINE_KNOTS, 10.0])
-        spline = np.interp(predictions.log_odds, knots, _spline_basis(knots) @ coefficients["spline"])
-        logs += (spline + coefficients["slope"][predictions.item_group] * predictions.log_odds).astype(logs.dtype)
+    if "spline" in coefficients:  # it is evaluated on a grid, since that is done for every pair in every draw
+        curves = _spline_basis(_ODDS_GRID) @ coefficients["spline"] + np.outer(coefficients["slope"], _ODDS_GRID)
+        logs += curves.astype(logs.dtype).take(predictions.grid_point)
     return np.exp(np.minimum(logs, 30))
 
 

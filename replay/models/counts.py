@@ -22,7 +22,7 @@ class Counts:
         self.cells, self.cell_of_row = conditions.grouped()
         weight = 1.0 if policy.weights is None else policy.weights
         scale = self.dispersion.scale[self.cells.item]
-        self.impressions = data.total_by(self.cell_of_row, np.ones(len(data)))
+        self.impressions = data.total_by(self.cell_of_row, data.ones)
         self.reward = scale * data.total_by(self.cell_of_row, weight * data.reward)
         self.exposure = scale * data.total_by(self.cell_of_row, weight * row_exposure)
         self.preference = standardised_log(policy.prior_preference, data.shown > 0)

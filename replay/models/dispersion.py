@@ -45,7 +45,7 @@ class Dispersion:
         weighted_reward = data.reward if weight is None else weight * data.reward
         rewards = data.total_by_item(weighted_reward)
         rate = divide(rewards, total_exposure)
-        residual = weighted_reward - rate[data.item] * weighted_exposure
+        residual = weighted_reward - rate.astype(np.float32)[data.item] * weighted_exposure
         if weight is not None:  # a heavy row pulls its item's rate along, so its residual is taken without it (HC3)
             residual /= np.maximum(1 - divide(weighted_exposure, total_exposure[data.item]), 1e-3)
         variance, level_error = data.total_by_item(residual**2), 0.0
@@ -81,9 +81,10 @@ def _clustered_variance(data: LoggedData, residual: Floats, exposure: Floats, re
     It is taken out of the items' own variances.
     """
     assert data.unit is not None
+    count = data.count.astype(float) if data.is_summed else 1
     shape = data.item_count, int(data.unit.max()) + 1
-    residuals = sparse.csr_array((residual * data.count.astype(float), (data.item, data.unit)), shape)
-    exposures = sparse.csr_array((exposure * data.count.astype(float), (data.item, data.unit)), shape)
+    residuals = sparse.csr_array((residual * count, (data.item, data.unit)), shape)
+    exposures = sparse.csr_array((exposure * count, (data.item, data.unit)), shape)
     within_items = residuals.power(2).sum(axis=1)
     across_items = np.square(residuals.sum(axis=0)).sum() - within_items.sum()
     level_variance = float(divide(max(across_items, 0.0), rewards.sum() ** 2 - np.square(rewards).sum()))

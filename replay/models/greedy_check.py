@@ -17,7 +17,7 @@ few such rows, and the log where it has many.
 
 import numpy as np
 
-from ..arrays import Floats, Ints, group_rows
+from ..arrays import Floats, Ints, group_rows, normal_quantiles
 from .context import ContextModel
 from .reward_model import RewardModel
 
@@ -50,7 +50,7 @@ def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> F
 
     trust = prior_sd**2 / (prior_sd**2 + error**2 + 1e-12)
     posterior_sd = prior_sd * np.sqrt(1 - trust)
-    return (1 + trust * misfit) * np.exp(posterior_sd * _standard_sample(model.draw_count, rng))
+    return (1 + trust * misfit) * np.exp(posterior_sd * normal_quantiles(model.draw_count, rng))
 
 
 def _observed_over_expected(
@@ -79,9 +79,3 @@ def _observed_over_expected(
     clustered = np.square(np.bincount(unit, observed - ratio * expected)).sum()
     binomial = (weight * (1 - mean)) @ expected * model.counts.dispersion.typical_amount.mean()
     return float(ratio), float(np.sqrt(max(clustered, binomial)) / expected.sum())
-
-
-def _standard_sample(count: int, rng: np.random.Generator) -> Floats:
-    """Return standard normal draws in opposite pairs, so that their mean adds no error."""
-    half = rng.standard_normal((count + 1) // 2)
-    return np.column_stack([half, -half]).ravel()[:count]

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax, xlogy
 
-from ..arrays import Floats, divide
+from ..arrays import Floats, Ints, divide
 from ..logged.data import LoggedData
+from .factors import MOST_EXPOSURES
 
 LEAST_GAIN = 9.0  # in log likelihood, over a log with no missing rewards
 _DELAYS = np.geomspace(0.002, 0.4, 60)  # as shares of the log's duration
 _STRETCHES = 200
+_FITTING_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def find_late_rewards(data: LoggedData, weight: Floats | None) -> LateRewards | 
         return None
     end = clock.last_time + np.median(np.diff(clock.times)) / 2  # the last time stands for a span too
     stretch_of_tick = np.unique((clock.bounds[:-1] * _STRETCHES).astype(int), return_inverse=True)[1]
-    stretch, ones = stretch_of_tick[clock.tick], np.ones(len(data))
+    stretch, ones = stretch_of_tick.astype(np.int16)[clock.tick], data.ones
     age = end - data.total_by(stretch, data.time) / data.total_by(stretch, ones)
 
     # Each stretch is expected to earn what its items do overall. Rewards are scaled to vary as counts do.
@@ -44,7 +46,9 @@ def find_late_rewards(data: LoggedData, weight: Floats | None) -> LateRewards | 
     item_rate = divide(data.total_by_item(weight * data.reward), data.total_by_item(weight))
     scale = data.total(weight * data.reward) / data.total((weight * data.reward) ** 2)
     observed = data.total_by(stretch, weight * data.reward) * scale
-    expected = data.total_by(stretch, weight * item_rate[data.item]) * scale
+    usual = weight * item_rate.astype(np.float32)[data.item]
+    expected = data.total_by(stretch, usual * _fatigue(data, stretch, weight * data.reward, usual)) * scale
+    expected *= observed.sum() / expected.sum()
 
     def gain(rewards: Floats, exposure: Floats) -> Floats:
         return xlogy(rewards, divide(rewards, exposure, 1.0))
@@ -63,3 +67,20 @@ def find_late_rewards(data: LoggedData, weight: Floats | None) -> LateRewards | 
     level_error = np.sqrt(posterior @ (log_shares - posterior @ log_shares) ** 2)
     maturity = -np.expm1(-(end - data.time) / delays[best])
     return LateRewards(delays[best], maturity, data.total(maturity) / data.impressions, float(level_error))
+
+
+def _fatigue(data: LoggedData, stretch: Ints, reward: Floats, expected: Floats) -> Floats | float:
+    """Return each row's factor for the user's earlier exposures, which also make rewards fade as a log goes on.
+
+    It is fitted beside a free level for each `stretch` of time, by iterative proportional fitting.
+    """
+    exposures, levels = np.minimum(data.earlier_exposures, MOST_EXPOSURES).astype(np.int8), MOST_EXPOSURES + 1
+    if not exposures.any():
+        return 1.0
+    cell, cells = stretch * levels + exposures, _STRETCHES * levels
+    observed, expected = (data.total_by(cell, values, cells).reshape(-1, levels) for values in (reward, expected))
+    fatigue = np.ones(levels)
+    for _ in range(_FITTING_ROUNDS):
+        level = divide(observed.sum(axis=1), expected @ fatigue)
+        fatigue = (observed.sum(axis=0) + 1) / (level @ expected + 1)
+    return fatigue.astype(np.float32)[exposures]

@@ -25,6 +25,7 @@ from ..logged.data import FOLDS, LoggedData
 from ..schema.features import Inputs, dense
 
 MOST_ROWS = 2_000_000  # of a longer log, a random sample is fitted
+MOST_KEPT_ROWS = 200_000  # after the fit, for cross-fitting and for the test of a change
 CHANGE_THRESHOLD = 2.0  # the largest value of a Brownian bridge passes it once in 1,500
 LEAST_CHANGE = 0.25  # as a share of the context's effect
 _FIRST_ROWS = 300
@@ -46,7 +47,7 @@ class Observations:
     @classmethod
     def of(cls, data: LoggedData, weight: Floats | None, first_bin: int = 0) -> Self:
         """Return the rows from time bin `first_bin` on. Summed rows are pooled, and dealt to the folds at random."""
-        weight = np.ones(len(data)) if weight is None else weight
+        weight = data.ones if weight is None else weight
         rows = data.shuffled[data.time_bin[data.shuffled] >= first_bin]
         if not data.is_summed:
             rows = rows[:MOST_ROWS]
@@ -78,17 +79,21 @@ class LinearFit:
         log_level: Floats,
     ) -> None:
         """`position_rank` is each position's place on a page, and `log_level` each row's known offset for its time."""
-        self.observations, self._data = observations, data
+        self._data = data
         rows = observations.row
         self._contexts = inputs.encode(data.source_row[rows] if inputs.attributes else np.zeros(1, int))
-        context_of = np.arange(len(rows)) % len(self._contexts)
-        self._impressions = np.column_stack([context_of, data.item[rows], position_rank[data.position[rows]]])
-        self._impressions = self._impressions.astype(np.int32)
-        self._outcomes = np.column_stack([observations.weight, observations.reward, log_level[rows]])
+        context_of = np.arange(len(rows), dtype=np.int32) % len(self._contexts)
+        rank = position_rank.astype(np.int32)[data.position[rows]]
+        self._impressions = np.stack([context_of, data.item[rows], rank], axis=1, dtype=np.int32)
+        self._outcomes = np.stack([observations.weight, observations.reward, log_level[rows]], axis=1, dtype=float)
         scale = data.units.scale if data.units.name else None
         self.learner: ContextualLearner = inputs.learner(Contextual(), labels, data.position_count, scale)
         self._blank = self.learner.model.copy()
         self.learner.use(self._fit(slice(None)))
+        self.observations = observations.take(np.arange(min(len(rows), MOST_KEPT_ROWS)))
+        self._contexts, self._impressions, self._outcomes = (
+            values[:MOST_KEPT_ROWS].copy() for values in (self._contexts, self._impressions, self._outcomes)
+        )
 
     @property
     def coefficients(self) -> Floats:

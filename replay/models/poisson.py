@@ -19,7 +19,6 @@ from ..arrays import Floats, Ints
 from . import gamma
 
 _INTERCEPT_SD = 10.0
-_LEAST_LEARNT_SD = 0.01
 _MOST_STEPS = 30
 _TOLERANCE = 0.01  # on the squared length of a Newton step, in standard errors
 _LONGEST_STEP = 2.0
@@ -34,6 +33,7 @@ class Term:
     prior_sd: float
     prior_mean: float = 0.0
     learns_sd: bool = False  # by empirical Bayes (MacKay, 1992), with `prior_sd` as the upper limit
+    least_sd: float = 0.01  # the lower limit of a learnt one
 
     @classmethod
     def of_levels(cls, level: Ints, levels: int, prior_sd: float, learns_sd: bool = False) -> "Term":
@@ -90,7 +90,7 @@ def fit_poisson(
     slices = {name: slice(end - size, end) for name, size, end in zip(terms, sizes, np.cumsum(sizes), strict=True)}
     prior_mean = np.repeat([term.prior_mean for term in terms.values()], sizes)
     prior_sd = np.repeat([term.prior_sd for term in terms.values()], sizes)
-    learnt = [(slices[name], term.prior_sd) for name, term in terms.items() if term.learns_sd]
+    learnt = [(slices[name], term) for name, term in terms.items() if term.learns_sd]
     by_item = sparse.csr_array((np.ones(len(item)), (item, np.arange(len(item)))), (item_count, len(item)))
     every = slice(None, None, item_count // _MOST_ITEMS_FOR_SHAPE + 1)
 
@@ -121,17 +121,17 @@ def fit_poisson(
 
 
 def _posterior_mode(
-    information: Floats, shift: Floats, prior_mean: Floats, prior_sd: Floats, learnt: list[tuple[slice, float]]
+    information: Floats, shift: Floats, prior_mean: Floats, prior_sd: Floats, learnt: list[tuple[slice, Term]]
 ) -> tuple[Floats, Floats]:
     """Return the mode and the precision under a quadratic log likelihood, and update the learnt `prior_sd` in place."""
     for _ in range(20 if learnt else 1):
         precision = information + np.diag(prior_sd**-2)
         covariance = np.linalg.inv(precision)
         mode = covariance @ (shift + prior_mean / prior_sd**2)
-        for part, largest_sd in learnt:
+        for part, term in learnt:
             determined = np.sum(1 - np.diag(covariance)[part] / prior_sd[part] ** 2)
             estimate = np.sqrt(np.sum(mode[part] ** 2) / max(determined, 1e-9))
-            prior_sd[part] = np.clip(estimate, _LEAST_LEARNT_SD, largest_sd)
+            prior_sd[part] = np.clip(estimate, term.least_sd, term.prior_sd)
     return mode, precision
 
 

@@ -5,9 +5,8 @@ from enum import Enum, auto
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri
 
-from ..arrays import Flags, Floats, divide, group_rows
+from ..arrays import Flags, Floats, divide, normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .analysis import LogAnalysis
@@ -72,16 +71,16 @@ def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
     mean = data.total(weight * data.reward) / total_weight
     # A page has each position once, so differences between positions are no part of the noise.
     position_means = divide(data.total_by(data.position, weight * data.reward), data.total_by(data.position, weight))
-    residual = weight * (data.reward - position_means[data.position]) / total_weight
+    residual = weight * (data.reward - position_means.astype(np.float32)[data.position])
     if data.unit is None:
-        return mean, data.total(residual**2)
-    return mean, float(np.square(data.total_by(data.unit, residual)).sum())
+        return mean, data.total(residual**2) / total_weight**2
+    return mean, float(np.square(data.total_by(data.unit, residual)).sum()) / total_weight**2
 
 
 def _measured_values(model: RewardModel, rows: Flags, part: Part) -> Floats:
     """Return the rows' own mean reward at the log's average level, with its sampling error spread over the draws."""
     data = model.data
-    mean, variance = mean_and_variance(data, 1.0 * rows)
+    mean, variance = mean_and_variance(data, rows)
     level = model.maturity if part is Part.WHOLE else model.maturity * model.counts.factors.mean.level(model.conditions)
     errors = _error_factors(float(divide(np.sqrt(variance), mean)), model.draw_count, seed=0)
     return mean * data.total(rows) / data.total(rows * level) * errors
@@ -89,8 +88,7 @@ def _measured_values(model: RewardModel, rows: Flags, part: Part) -> Floats:
 
 def _error_factors(relative_error: float, count: int, seed: int) -> Floats:
     """Return `count` log-normal factors in random order. They average 1, and their logs have this deviation."""
-    quantiles = ndtri((np.arange(count) + 0.5) / count)
-    factors = np.exp(relative_error * np.random.default_rng(seed).permutation(quantiles))
+    factors = np.exp(relative_error * normal_quantiles(count, np.random.default_rng(seed)))
     return factors / factors.mean()
 
 
@@ -102,12 +100,16 @@ def _taste_variance(model: RewardModel) -> float:
     data = model.data
     if data.user is None or not data.earlier_exposures.any():
         return 0.0
-    pair, is_known = group_rows(data.user + 1, data.item), data.user >= 0
-    exposure = model.counts.row_exposure * model.counts.factors.mean.multiplier(model.conditions)
-    modelled = exposure * divide(data.total_by_item(data.reward), data.total_by_item(exposure))[data.item]
+    counts, is_repeated = model.counts, np.zeros(len(data), bool)
+    is_repeated[data.user_item[data.earlier_exposures > 0]] = True
+    rows = np.flatnonzero(is_repeated[data.user_item])
+    factors = counts.factors.mean.multiplier(counts.cells)
+    exposure = np.bincount(counts.cells.item, factors * data.total_by(counts.cell_of_row, counts.row_exposure))
+    rates = divide(data.total_by_item(data.reward)[: len(exposure)], exposure)
+    modelled = rates[data.item[rows]] * factors[counts.cell_of_row[rows]] * counts.row_exposure[rows]
     observed, expected = (
-        np.square(np.bincount(pair, values * is_known)).sum() - np.square(values * is_known, dtype=float).sum()
-        for values in (data.reward, modelled)
+        np.square(np.bincount(data.user_item[rows], values)).sum() - np.square(values, dtype=float).sum()
+        for values in (data.reward[rows], modelled)
     )
     return max(float(observed / (expected + 1)) - 1, 0.0)
 
@@ -120,7 +122,7 @@ def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> 
     """
     data, rng = model.data, np.random.default_rng(0)
     assert data.user is not None
-    pair = group_rows(data.user + 1, data.item)
+    pair = data.user_item
     others = ((np.bincount(pair)[pair] - 1) * (data.user >= 0))[rows]
     future = np.minimum(others + rng.binomial(others, rng.random(len(others)) * min(replayed_share, 1)), MOST_EXPOSURES)
     factors = model.counts.factors.mean

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Ints, divide
+from ..arrays import Floats, Ints, divide, normal_quantiles
 from ..identify.logging_policy import LoggingPolicy
 from ..schema.features import Inputs
 from .context import ContextModel
@@ -26,6 +26,7 @@ from .linear import LinearFit, Observations
 from .poisson import Term
 
 COVARIATE_SD = 1.0  # the largest prior standard deviation of an item covariate's coefficients
+ADJUSTMENT_SD = 0.15  # of the error in the adjustment for the context, as a share of that adjustment
 MOST_VISITS = 20_000
 # The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
 # their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.
@@ -42,6 +43,7 @@ class Draw:
     rates: Floats  # shape (periods, items), for the average visit under the log's average conditions
     factors: Factors
     exposure_ratio: Floats  # by item: this draw's mean context multiplier on its logged rows, over the cross-fitted one
+    residual_confounding: Floats  # by item: a factor on its rate where it is shown to everyone, whatever the context
     unsupported_reward: Floats | None  # by item: the share of its reward that comes from visits without overlap
 
 
@@ -53,7 +55,7 @@ class RewardModel:
         self.data = data = policy.data
         self.conditions = Conditions.of(data, policy.timeline.is_adaptive)
         self.late_rewards = find_late_rewards(data, policy.weights)
-        self.maturity = np.ones(len(data)) if self.late_rewards is None else self.late_rewards.maturity
+        self.maturity = data.ones if self.late_rewards is None else self.late_rewards.maturity
         self.counts = Counts(policy, self.conditions, self.maturity)
         self.context_since = 0  # the time bin since which the context's effect has held still
         self._linear_fit: LinearFit | None = None
@@ -114,7 +116,8 @@ class RewardModel:
         with _fitting_context:
             if self._context is None and (self.data.context or self.policy.odds):
                 without_position = replace(self.counts.factors.mean, position=np.ones(self.data.position_count))
-                exposure = self.maturity * without_position.multiplier(self.conditions)
+                by_cell = without_position.multiplier(self.counts.cells).astype(np.float32)
+                exposure = self.maturity * by_cell[self.counts.cell_of_row]
                 rng = np.random.default_rng([*self._seed, 1])
                 self._context = ContextModel(
                     self.policy, self.inputs, self.linear_fit, exposure, self.visits, self.draw_count, rng
@@ -141,7 +144,8 @@ class RewardModel:
         if weight is not None:
             weight = np.minimum(weight, LARGEST_CONTEXT_WEIGHT * self.data.total(weight) / self.data.impressions)
             weight *= self.data.total(weight) / self.data.total(weight**2)
-        log_level = np.log(self.maturity * self.counts.factors.mean.level(self.conditions) + 1e-9)
+        level = self.counts.factors.mean.level(self.counts.cells).astype(np.float32)[self.counts.cell_of_row]
+        log_level = np.log(self.maturity * level + 1e-9)
         observations = Observations.of(self.data, weight, first_bin)
         return LinearFit(self.data, inputs, labels, observations, np.argsort(self.page_order), log_level)
 
@@ -168,7 +172,7 @@ class RewardModel:
     def _draws(self) -> list[Draw]:
         counts, rng = self.counts, np.random.default_rng([*self._seed, 3])
         level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
-        exposure_ratios = self._exposure_ratios()
+        exposure_ratios, confounding = self._exposure_ratios(), self._residual_confounding()
         draws = []
         for number, factors in enumerate(counts.factors.sample(self.draw_count, rng)):
             rates = self.items.sample(number, counts.exposure_under(factors) * exposure_ratios[number], rng)
@@ -177,7 +181,9 @@ class RewardModel:
             if self.policy.odds and self._context and self._context.unsupported.any():
                 table = self._context.sample_table(number) * self._context.eligible
                 unsupported = divide((table * self._context.unsupported).sum(axis=0), table.sum(axis=0))
-            draws.append(Draw(rates.astype(np.float32), factors, exposure_ratios[number], unsupported))
+            draws.append(
+                Draw(rates.astype(np.float32), factors, exposure_ratios[number], confounding[number], unsupported)
+            )
         # A few draws are together a little high or low by chance. The log's own mean is a control variate for that.
         correction = 1.0
         if self.policy.weights is None and self.data.reward_events:
@@ -198,6 +204,19 @@ class RewardModel:
         draws = (context.sample_multipliers(number, logged) for number in range(self.draw_count))
         totals = [np.bincount(logged.item, weight * drawn, data.item_count) for drawn in draws]
         return divide(np.array(totals), cross_fitted, 1.0)
+
+    def _residual_confounding(self) -> Floats:
+        """Return every draw's `residual_confounding`, with shape (draws, items).
+
+        An item's raw rate is divided by its logged rows' mean context multiplier. A model makes that adjustment, so
+        unless propensities back it up, its logarithm is taken to be off by a normal share of itself.
+        """
+        data = self.data
+        if not self.policy.odds or self.policy.weights is not None:
+            return np.broadcast_to(1.0, (self.draw_count, data.item_count))
+        adjustment = divide(data.total_by_item(self.logged_multipliers), data.shown, 1.0)
+        shares = ADJUSTMENT_SD * normal_quantiles(self.draw_count, np.random.default_rng([*self._seed, 6]))
+        return adjustment ** shares[:, None]
 
     # The logged policy's own picks
 
@@ -255,15 +274,16 @@ class RewardModel:
     def logged_multipliers(self) -> Floats:
         """The cross-fitted context multiplier of each row's own item; all 1 in a log without context."""
         if self.context is None:
-            return np.ones(len(self.data))
+            return self.data.ones
         return self.context.predict(np.arange(len(self.data)), self.data.item)
 
     @cached_property
     def row_factors(self) -> Floats:
         """Each row's multiplier from its position and its time, which a target policy's item would have had too."""
         factors = self.counts.factors.mean
-        by_position = self.counts.position_means(factors) * self.mean_fatigue
-        return by_position[self.data.position] * factors.level(self.conditions) * self.maturity
+        cells, by_position = self.counts.cells, self.counts.position_means(factors) * self.mean_fatigue
+        by_cell = (by_position[cells.position] * factors.level(cells)).astype(np.float32)
+        return by_cell[self.counts.cell_of_row] * self.maturity
 
     @cached_property
     def mean_fatigue(self) -> float:

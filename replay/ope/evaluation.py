@@ -171,7 +171,8 @@ class Evaluation:
     def _values_by_draw(self, picks: Floats) -> Floats:
         """Return for each posterior draw the worth of `picks`, which have shape (periods, items)."""
         model = self.log.model
-        return np.array([np.sum(picks * model.sample(number).rates) for number in range(model.draw_count)])
+        draws = map(model.sample, range(model.draw_count))
+        return np.array([np.sum(picks * draw.rates * draw.residual_confounding) for draw in draws])
 
     @cached_property
     def _direct(self) -> Estimate:
@@ -198,16 +199,17 @@ class Evaluation:
     def _predictions(self) -> tuple[Floats, Floats]:
         """The cross-fitted mean reward of each row's own item, and of the target's pick in its place."""
         model, data, target = self.log.model, self._data, self._target
-        rates = model.mean_rates * self._target_fatigue
-        per_impression = (target.table @ rates)[target.kind]
+        rates, factors = model.mean_rates * self._target_fatigue, model.row_factors
+        predicted = (target.table @ rates)[target.kind] * factors
         if (context := model.context) is not None:
             rows, items, shares = _sampled_picks(target)
-            effects = shares * rates[items] * (context.predict(rows, items) - 1)
-            per_impression += np.bincount(rows, effects, len(data))
-        logged = model.predict() * self._target_fatigue[data.item]
+            without_context = rates[items] * factors[rows]
+            with_context = np.minimum(without_context * context.predict(rows, items), 1)
+            predicted += np.bincount(rows, shares * (with_context - without_context), len(data))
         # For the row's own item, the target's term must use the same leave-one-out prediction.
-        in_sample = rates[data.item] * model.logged_multipliers * model.row_factors
-        predicted = per_impression * model.row_factors + self._logged_probability * (logged - in_sample)
+        logged = np.minimum(model.predict() * self._target_fatigue[data.item], 1)
+        in_sample = np.minimum(rates[data.item] * model.logged_multipliers * factors, 1)
+        predicted += self._logged_probability * (logged - in_sample)
         return logged * self._row_correction, predicted * self._row_correction
 
     def _doubly_robust(self, weight: Floats) -> tuple[Estimate, Floats]:

@@ -20,7 +20,8 @@ _VISITOR_NAME = re.compile(
     r"(user|visitor|customer|member|client).*|.*(device|browser|platform|country|region|city|locale|segment|gender).*"
     r"|os|age|agegroup|sex|audience|cohort|persona|taste|interest|referrer|(loyalty|credit|churn|rfm|lead).*"
 )
-_ITEM_NAME = re.compile(r"(item|product|article|creative).*|.*(score|price|discount|rank|prediction|stock)|bid|cost")
+_ITEM_NAME = re.compile(r"(item|product|article|creative).*|.*(price|discount|stock)|bid|cost")
+_SCORE_NAME = re.compile(r".*(score|rank|prediction)")
 _LABEL_NAME = re.compile(r"name|title|label|url|sku|slug|brand|categor")
 _OUTCOME_NAME = re.compile(
     r"(?!.*(past|prev|prior|last|total|lifetime|avg|average|mean|history|before|since))"
@@ -57,7 +58,8 @@ def infer_roles(dataset: Dataset) -> dict[str, Role]:
         rows = rows[stretch % (len(rows) // MOST_TESTED_ROWS + 1) == 0]
     if log.time is not None:
         rows = rows[np.argsort(log.time[rows], kind="stable")]
-    sample = _Sample(log.at(rows), dataset.events["item"][rows], dataset.events["click"][rows])
+    events = dataset.events
+    sample = _Sample(log.at(rows), events["item"][rows], events["click"][rows], "propensity" in events)
     test, roles = log.test, {}
     for name, values in log.attributes.items():
         if name == SEGMENT:
@@ -74,8 +76,8 @@ def infer_roles(dataset: Dataset) -> dict[str, Role]:
 class _Sample:
     """Rows of a log in time order, on which its columns are tested. A column is given as a level for each row."""
 
-    def __init__(self, log: Circumstances, item: Ints, reward: Floats) -> None:
-        self._log = log
+    def __init__(self, log: Circumstances, item: Ints, reward: Floats, has_propensities: bool) -> None:
+        self._log, self._has_propensities = log, has_propensities
         self._item = np.unique(item, return_inverse=True)[1]
         self._is_rewarded = reward > 0
 
@@ -123,7 +125,9 @@ class _Sample:
         table = crossed(self._item, level)
         rows = len(level)
         if table.sum() - table.max(axis=1).sum() > 0.02 * (rows - len(table)):  # the item does not determine it
-            is_named_so = bool(_ITEM_NAME.fullmatch(plain(name)))
+            # A score may be the visitor's, so it is only left out where propensities would correct for that.
+            is_score = self._has_propensities and _SCORE_NAME.fullmatch(plain(name))
+            is_named_so = bool(is_score or _ITEM_NAME.fullmatch(plain(name)))
             return is_named_so and _explained_entropy(self._item, level) > _LEAST_ENTROPY_OF_ITEM_COLUMN
         # If the column also determines the item, it may be the input of a deterministic logging policy.
         determines_the_item = table.max(axis=0).sum() > 0.98 * rows

@@ -196,7 +196,8 @@ class ModelEnvironment:
                 simulator.start(horizon.seed, replicate, window + number, counts=start)
                 if visits:
                     visits.reset(model.sample(draw).factors, multipliers, members)
-                earned, picks = self._run(simulator, draw, horizon.stretches if rounds is None else rounds[number])
+                stretches = horizon.stretches if rounds is None else rounds[number]
+                earned, picks = self._run(simulator, draw, stretches, uses_context)
                 if trial:
                     earned = np.minimum(earned * self._greedy_ratios[draw], horizon.stretches * horizon.schedule.slate)
                 runs.earned[row] += earned
@@ -206,7 +207,7 @@ class ModelEnvironment:
                     runs.unsupported[row] += visits.unsupported_totals
         return runs
 
-    def _run(self, simulator: Simulator, draw: int, stretches: Ints) -> tuple[Floats, Ints]:
+    def _run(self, simulator: Simulator, draw: int, stretches: Ints, uses_context: bool) -> tuple[Floats, Ints]:
         """Run a started simulator through the periods of a draw. Return each stretch's reward and each item's picks."""
         horizon = self._horizon
         simulator.factors[:] = self._factors[draw]
@@ -214,7 +215,12 @@ class ModelEnvironment:
             simulator.set_lives(*np.rint(self._windows * stretches.sum()).astype(np.int64))
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
         earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
-        for rates, period in zip(self._rates[draw], np.split(stretches, cuts), strict=True):
+        rates_by_period = self._rates[draw]
+        if not uses_context:
+            rates_by_period = np.minimum(
+                rates_by_period * self._model.sample(draw).residual_confounding, 1, dtype=np.float32
+            )
+        for rates, period in zip(rates_by_period, np.split(stretches, cuts), strict=True):
             simulator.set_rates(np.array([self._with_bots(rates, draw), rates]))
             earned.append(simulator.advance(np.ascontiguousarray(period)))
             picks += simulator.take_picks()

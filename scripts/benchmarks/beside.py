@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -111,8 +112,8 @@ def compare_commands(then: Side, now: Side, passes: int) -> Iterator[list[str]]:
         yield [name, f"{before:.1f}", f"{after:.1f}", f"{before / after:.2f}"]
 
 
-def million_row_logs(scratch: Path) -> Iterator[tuple[str, Path]]:
-    """Yield logs of 200 items, in pages of 4, each with its name."""
+def write_million_row_logs(scratch: Path) -> dict[str, Path]:
+    """Write logs of 200 items in pages of 4, and return their paths by name."""
     rng, pages, items = np.random.default_rng(0), 250_000, 200
     user = rng.integers(50_000, size=pages).repeat(4)
     device = rng.integers(3, size=50_000)[user]
@@ -131,21 +132,25 @@ def million_row_logs(scratch: Path) -> Iterator[tuple[str, Path]]:
         return pd.DataFrame(columns | {"item": item, "click": 1 * click})
 
     popular = log(np.tile(rates.mean(axis=0), (3, 1)))
+    paths: dict[str, Path] = {}
     for name, table in (
         ("Item and click", popular[["item", "click"]]),
         ("With times, users and positions", popular),
         ("And two attributes", popular.assign(**attributes)),
         ("Which production went by", log(rates).assign(**attributes)),
     ):
-        table.to_csv(scratch / "million.csv", index=False)
-        yield name, scratch / "million.csv"
+        paths[name] = scratch / f"million-{len(paths)}.csv"
+        table.to_csv(paths[name], index=False)
+    return paths
 
 
 def compare_logs(then: Side, now: Side, passes: int, scratch: Path) -> Iterator[list[str]]:
     """Yield the costs of a default run on each log of a million rows."""
-    for side in (then, now):
-        side.measure("world:features=2", "--policy", "contextual", "--rounds", 10, "--replicates", 2)  # compiles
-    for name, path in million_row_logs(scratch):
+    with ProcessPoolExecutor(1) as pool:  # a command's peak memory would start from this process's
+        paths = pool.submit(write_million_row_logs, scratch).result()
+    for name, path in paths.items():
+        for side in (then, now):
+            side.measure(path, "--rounds", 10, "--replicates", 2)  # compiles
         before, after = np.min([[side.measure(path) for side in (then, now)] for _ in range(passes)], axis=0)
         yield [name, f"{before[0]:.1f}", f"{after[0]:.1f}", f"{before[1]:,.0f}", f"{after[1]:,.0f}"]
 

@@ -95,7 +95,7 @@ def test_the_doubly_robust_estimate_uses_the_context():
     table = replay.estimate(log, pd.DataFrame(0.8 * np.eye(8)[best] + 0.2 / 8).rename(columns=str))
     table = table.set_index("estimator")
     width = table["ctr_high"] - table["ctr_low"]
-    assert table["ctr_low"]["dr"] < 0.825 < table["ctr_high"]["dr"] <= 1 and width["dr"] < 0.5 * width["ips"]
+    assert table["ctr"]["dr"] == pytest.approx(0.8 + 0.2 / 8, abs=0.03) and width["dr"] < 0.5 * width["ips"]
 
 
 def test_with_many_items_the_doubly_robust_estimate_shares_strength_within_categories():

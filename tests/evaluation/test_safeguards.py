@@ -60,7 +60,7 @@ def test_returning_users_check_it_if_there_are_enough_of_them(visitors, decision
 def test_personalisation_that_the_columns_do_not_explain_is_withheld_whatever_the_flag(flag):
     table = replay.run(personalised().drop(columns="propensity"), assume_unconfounded=flag, **ONE)
     assert table.attrs["decision"] == "unsure" and table["ctr"].isna().all()
-    assert "production personalised" in table.attrs["launch"]["worth"]
+    assert "Production personalised" in table.attrs["launch"]["worth"]
 
 
 def test_with_propensities_the_same_log_says_keep_and_without_its_users_it_could_mislead():
@@ -77,7 +77,7 @@ def test_a_confounders_name_changes_nothing():
     log = pd.DataFrame({"item": item, "click": own.random(rows) < np.array([0.02, 0.05, 0.12])[tier]})
     tables = [
         replay.run(log.assign(**{name: np.array(list("abc"))[tier]}), assume_unconfounded=True, **ONE)
-        for name in ("tier", "engagement_tier", "dwell_band", "product_score")
+        for name in ("tier", "engagement_tier", "dwell_band", "engagement_score")
     ]
     assert all(table.equals(tables[0]) and table.attrs["decision"] == "unsure" for table in tables)
     assert tables[0]["lift_low"][0] < 0 < tables[0]["lift_high"][0]
@@ -152,8 +152,10 @@ def test_picks_that_the_log_cannot_speak_for_do_not_count_toward_a_launch():
 def test_a_policy_whose_picks_mostly_lack_overlap_gets_no_figure():
     own, rows = rng(), 30_000
     region = own.integers(4, size=rows)
-    log = pd.DataFrame({"region": np.array(list("nesw"))[region], "item": 2 * region + own.integers(2, size=rows)})
-    table = replay.run(log.assign(click=own.random(rows) < 0.1), attributes="region", assume_unconfounded=True, **ONE)
+    log = pd.DataFrame(
+        {"region": np.array(list("nesw"))[region], "item": (2 * region + own.integers(3, size=rows)) % 8}
+    )
+    table = replay.run(log.assign(click=own.random(rows) < 0.1), assume_unconfounded=True, **ONE)
     assert table["ctr"].isna().all() and table.attrs["decision"] == "unsure"
 
 

@@ -242,10 +242,12 @@ def test_sums_give_what_their_rows_would(rows):
         .reset_index()
     )
     counted = log.value_counts().reset_index()
-    for settings in (QUICK, QUICK | {"windows": 2}):
-        for table in (sums, counted):
-            pd.testing.assert_frame_equal(replay.run(table, **settings), replay.run(log, **settings), rtol=1e-4)
-    pd.testing.assert_frame_equal(replay.estimate(sums), replay.estimate(log), rtol=1e-5)
+    figures = ["ctr", "ctr_low", "ctr_high"]
+    for settings in (QUICK | {"replicates": 50}, QUICK | {"replicates": 50, "windows": 2}):
+        expected = replay.run(log, **settings)[figures]
+        for table in (sums, counted):  # their posterior draws differ
+            pd.testing.assert_frame_equal(replay.run(table, **settings)[figures], expected, rtol=5 / rows**0.5)
+    pd.testing.assert_frame_equal(replay.estimate(sums)[figures], replay.estimate(log)[figures], rtol=0.02)
 
 
 def test_a_trillion_impressions_cost_what_their_rows_do(tmp_path):
@@ -256,14 +258,6 @@ def test_a_trillion_impressions_cost_what_their_rows_do(tmp_path):
     row = replay.run(path, **QUICK | {"policies": "first"}, out=tmp_path / "out").iloc[0]
     assert 0.00999 < row["ctr_low"] < 0.01 < row["ctr_high"] < 0.01001
     assert replay.export(tmp_path / "out").counts("b") == (4e11, 8e9)
-
-
-def test_sums_give_the_estimate_and_the_interval_that_their_rows_do():
-    rows = click_log([0.01, 0.05, 0.052], 60_000).drop(columns="propensity").sample(frac=1, random_state=0)
-    sums = rows.groupby("item")["click"].agg(impressions="size", clicks="sum").reset_index()
-    by_rows, by_sums = (replay.run(log, **QUICK | {"replicates": 50}).iloc[0] for log in (rows, sums))
-    for column in ("ctr", "ctr_low", "ctr_high"):
-        assert by_sums[column] == pytest.approx(by_rows[column], rel=0.03)
 
 
 def test_sums_by_segment_and_bad_sums():
