@@ -1,5 +1,6 @@
 """Runs each page's examples in order, and the released manual's, in a folder with the files that they name."""
 
+import importlib
 import json
 import re
 import shlex
@@ -51,3 +52,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
+
+
+def test_the_table_of_constants_has_the_codes_values():
+    rows = re.findall(r"^\| `([\w.]+)\.([A-Z_]+)` \| ([\d.]+) ", (ROOT / "docs/model.md").read_text(), re.MULTILINE)
+    assert len(rows) > 40
+    for module, name, value in rows:
+        assert getattr(importlib.import_module(f"replay.{module}"), name) == pytest.approx(float(value), rel=2e-3), name

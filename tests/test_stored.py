@@ -17,7 +17,8 @@ from bandits.personal import Recommender
 
 from .stored.make_samples import ITEMS, VISITORS, knowledge, serve
 
-SAMPLES = Path(__file__).parent / "stored" / "1"
+STORED = Path(__file__).parent / "stored"
+SAMPLES = STORED / "1"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 
 
@@ -109,19 +110,21 @@ def test_a_decision_log():
     assert "24 impressions, 4 clicks" in replay.estimate(SAMPLES / "decisions.jsonl").attrs["notes"][0]
 
 
-def test_a_results_folder_exports():
-    expected = EXPECTED["results"]
-    bandit = replay.export(SAMPLES / "results", expected["policy"], "category", "device")
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_results_folder_exports(version):
+    expected = json.loads((STORED / version / "expected.json").read_text())["results"]
+    bandit = replay.export(STORED / version / "results", expected["policy"], "category", "device")
     assert bandit.policy == parse_policy(expected["policy"])
     for visitor, beliefs in zip(VISITORS, expected["beliefs"], strict=True):
         assert_knows(bandit, beliefs, visitor=visitor)
 
 
-def test_a_results_folder_repeats(tmp_path):
-    shutil.copytree(SAMPLES, tmp_path / "copy")
-    table, stored = replay.run(experiment=tmp_path / "copy/results/settings.toml"), SAMPLES / "results/results.csv"
-    figures = [
-        own.set_index(["policy", "clusters", "segments"])["ctr"].sort_index() for own in (table, pd.read_csv(stored))
-    ]
-    pd.testing.assert_series_equal(*(own.drop("hierarchical") for own in figures))  # it explores more now
-    pd.testing.assert_series_equal(*figures, rtol=0.15)
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_results_folder_repeats(version, tmp_path):
+    shutil.copytree(STORED / version, tmp_path / "copy")
+    tables = (
+        replay.run(experiment=tmp_path / "copy/results/settings.toml"),
+        pd.read_csv(STORED / version / "results/results.csv"),
+    )
+    figures = [table.set_index(["policy", "clusters", "segments"])["ctr"].sort_index() for table in tables]
+    pd.testing.assert_series_equal(*figures, rtol=0.15)  # a log is evaluated by another method now

@@ -57,8 +57,11 @@ def recommend(
     csv_outputs = {option: path for option, path in (("--rules", rules), ("--groups", groups)) if path}
     for option, output in csv_outputs.items():
         check_table_output(output, option)
-        if policy.partition(":")[0].strip().lower() != "rules" or rules == groups:
-            raise InputError("--rules and --groups are for --policy rules, and each needs a file of its own")
+        if policy.partition(":")[0].strip().lower() != "rules":
+            raise InputError("--rules and --groups are for --policy rules")
+    outputs = [path.resolve() for path in (save, rules, groups) if path]
+    if len(set(outputs)) < len(outputs):
+        raise InputError("--save, --rules and --groups each need a file of their own")
     if save and save.exists():
         try:
             Recommender.load(save)

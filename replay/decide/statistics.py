@@ -85,7 +85,7 @@ def difference(one: Played, other: Played, comparisons: int = 1) -> tuple[Interv
 
 def lift(protocol: Protocol, outcome: Outcome, alpha: float = ALPHA) -> Interval:
     """Return the outcome's CTR over production's, less 1. The two are paired by posterior draw."""
-    production = float(outcome.measures["production"].mean())
+    production = protocol.production_mean
     if not production:
         return Interval(math.nan, math.nan, math.nan)
     ratio, bias = float(outcome.scores.mean()) / production, protocol.bias(outcome)
@@ -137,7 +137,7 @@ def _log_interval(draws: Floats, alpha: float) -> tuple[float, float]:
 
 def _margins(protocol: Protocol, scores: Floats, influence: Floats, alpha: float, data_alpha: float) -> Margins:
     """Return the margins of the mean of `scores`: the simulation's at level `alpha`, and the data's at `data_alpha`."""
-    if len(scores) < 2 or protocol.draw_count == 1:
+    if len(scores) < 2:
         return Margins(math.inf, 0.0)
     if protocol.draw_count:
         return _margins_over_draws(scores, protocol.draw_count, data_alpha)
@@ -153,7 +153,7 @@ def _margins_over_draws(scores: Floats, draw_count: int, alpha: float) -> Margin
     if len(scores) >= 2 * draw_count:  # else the two cannot be told apart
         within = np.sum((scores - means[np.arange(len(scores)) % draw_count]) ** 2) / (len(scores) - draw_count)
         monte_carlo = min(within * draw_count / len(scores), total)
-    quantile = stdtrit(draw_count - 1, 1 - alpha / 2) * math.sqrt(1 + 1 / draw_count)
+    quantile = stdtrit(len(means) - 1, 1 - alpha / 2) * math.sqrt(1 + 1 / len(means))
     return Margins(quantile * math.sqrt(monte_carlo), quantile * math.sqrt(total - monte_carlo))
 
 

@@ -115,7 +115,7 @@ class FactorModel:
         self.has_fatigue = "fatigue" in terms and regression.z_score("fatigue", mean_repeat) < -FINDING_Z
         self.has_competition = "continuation" in terms and regression.z_score("continuation") < -FINDING_Z
         absent = {"fatigue": not self.has_fatigue, "continuation": not self.has_competition}
-        needed = {name: term for name, term in terms.items() if not absent.get(name)}
+        needed = {name: term for name, term in terms.items() if not (absent.get(name) or name in regression.vanished)}
         if len(needed) < len(terms):
             regression = fit_poisson(needed, reward[kept], exposure[kept], item)
         self._regression: Regression = regression

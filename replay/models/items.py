@@ -39,13 +39,18 @@ class ItemModel:
         expected = self.gamma_prior.mean * self.tilt * total_exposure
         self._information = expected / (self.gamma_prior.shape + expected) + 1e-12  # each item's, about the mean rate
 
-    def sample(self, number: int, exposure: Floats, rng: np.random.Generator) -> Floats:
-        """Return posterior draw `number` of the rates, with shape (periods, items), given that draw's `exposure`."""
+    def sample(self, number: int, exposure: Floats, quantiles: Floats, rng: np.random.Generator) -> Floats:
+        """Return posterior draw `number` of the rates, with shape (periods, items), given that draw's `exposure`.
+
+        `quantiles` has a uniform number for each item, which sets its latest rate.
+        """
         tilt = self._unscaled_tilt(self._regression.sample(1, rng)[0])
         tilt /= np.average(tilt / self.tilt, weights=self._information)  # the prior's draw has the mean's uncertainty
         spell, spell_exposure, spell_rewards = self._spells(exposure * tilt, rng)
         prior = self._priors[number % len(self._priors)]
-        rates = draw_rates(self._grid, prior, np.maximum(spell_exposure, spell_rewards), spell_rewards, rng)
+        by_spell = rng.random(len(spell_rewards))
+        by_spell[spell[-1]] = quantiles
+        rates = draw_rates(self._grid, prior, np.maximum(spell_exposure, spell_rewards), spell_rewards, by_spell)
         return rates[spell] * tilt
 
     def _unscaled_tilt(self, coefficients: Mapping[str, Floats]) -> Floats:

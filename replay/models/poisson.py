@@ -57,6 +57,7 @@ class Regression:
     covariance: Floats
     slices: dict[str, slice]  # by term
     fitted: Floats  # each row's mean reward, with its item's random effect at the posterior mean
+    vanished: frozenset[str]  # the terms whose learnt standard deviation fell to its lower limit
 
     def coefficients(self, vector: Floats | None = None) -> dict[str, Floats]:
         """Return a vector of coefficients, by default the posterior mean, split by term."""
@@ -117,7 +118,10 @@ def fit_poisson(
         by_cluster = sparse.csr_array((reward - fitted, (cluster, np.arange(len(item)))))
         scores = by_cluster @ design - (by_cluster @ by_item.T) @ item_centres
         covariance += covariance @ _positive_part((scores.T @ scores).toarray() - information) @ covariance
-    return Regression(beta, covariance, slices, fitted)
+    vanished = (
+        name for name, term in terms.items() if term.learns_sd and prior_sd[slices[name]].max() <= term.least_sd
+    )
+    return Regression(beta, covariance, slices, fitted, frozenset(vanished))
 
 
 def _posterior_mode(

@@ -6,9 +6,9 @@ and Jasra, 2006), and what the counts leave open stays open. A prior is a vector
 """
 
 import numpy as np
-from scipy.special import expit, log_expit, logit, logsumexp, ndtr
+from scipy.special import betaincinv, expit, log_expit, logit, logsumexp, ndtr
 
-from ..arrays import Floats
+from ..arrays import Floats, divide
 
 WIDEST_SPREAD = 2.2  # the largest standard deviation of the main hump, in log odds
 _GRID_CELLS = 128
@@ -119,16 +119,17 @@ def _masses(grid: Grid, particles: Floats, item_count: int) -> Floats:
     return masses / masses.sum(axis=1, keepdims=True)
 
 
-def draw_rates(grid: Grid, prior: Floats, impressions: Floats, clicks: Floats, rng: np.random.Generator) -> Floats:
-    """Return one draw of each item's rate from its posterior under this `prior`."""
+def draw_rates(grid: Grid, prior: Floats, impressions: Floats, clicks: Floats, quantiles: Floats) -> Floats:
+    """Return these `quantiles` of the items' posterior rates under this `prior`. Uniform ones give a posterior draw."""
     likelihoods = Likelihoods(grid, impressions, clicks)
     row = likelihoods.row_of
     cdf = (likelihoods.values * prior).cumsum(axis=1)
     # Adding the row's number makes all the rows' CDFs one rising sequence, which a single search can invert.
-    stacked = cdf / cdf[:, -1:] + np.arange(len(cdf))[:, None]
-    cell = np.searchsorted(stacked.ravel(), row + rng.random(len(row))) - row * _GRID_CELLS
-    cell = np.clip(cell, 0, _GRID_CELLS - 1)
-    rates = expit(grid.edges[cell] + grid.widths[cell] * rng.random(len(row)))
+    stacked = np.append(0, cdf / cdf[:, -1:] + np.arange(len(cdf))[:, None])
+    cell = np.clip(np.searchsorted(stacked, row + quantiles) - 1 - row * _GRID_CELLS, 0, _GRID_CELLS - 1)
+    below, above = stacked[row * _GRID_CELLS + cell], stacked[row * _GRID_CELLS + cell + 1]
+    rates = expit(grid.edges[cell] + grid.widths[cell] * divide(row + quantiles - below, above - below))
     is_sharp = likelihoods.is_sharp[row]  # the prior is flat across so narrow a likelihood
-    rates[is_sharp] = rng.beta(clicks[is_sharp] + 0.5, impressions[is_sharp] - clicks[is_sharp] + 0.5)
+    misses = impressions - clicks
+    rates[is_sharp] = betaincinv(clicks[is_sharp] + 0.5, misses[is_sharp] + 0.5, quantiles[is_sharp])
     return rates

@@ -173,10 +173,14 @@ class RewardModel:
         counts, rng = self.counts, np.random.default_rng([*self._seed, 3])
         level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
         exposure_ratios, confounding = self._exposure_ratios(), self._residual_confounding()
+        # Each item's draws are stratified, as in a Latin hypercube, so that their mean has little Monte Carlo error.
+        strata = rng.permuted(np.tile(np.arange(self.draw_count, dtype=np.int16), (self.data.item_count, 1)), axis=1)
+        levels = np.exp(level_error * normal_quantiles(self.draw_count, rng))
         draws = []
         for number, factors in enumerate(counts.factors.sample(self.draw_count, rng)):
-            rates = self.items.sample(number, counts.exposure_under(factors) * exposure_ratios[number], rng)
-            rates *= np.exp(level_error * rng.standard_normal())
+            quantiles = (strata[:, number] + rng.random(len(strata))) / self.draw_count
+            rates = self.items.sample(number, counts.exposure_under(factors) * exposure_ratios[number], quantiles, rng)
+            rates *= levels[number]
             unsupported = None
             if self.policy.odds and self._context and self._context.unsupported.any():
                 table = self._context.sample_table(number) * self._context.eligible

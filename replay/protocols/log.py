@@ -33,6 +33,7 @@ UNSEEN_GAIN = 0.03
 class Log(Protocol):
     name = "log"
     reads = LOG
+    draw_count = DRAWS
     options: ClassVar[tuple[str, ...]] = (
         *("windows", "segments", "start", "reward", "assume_unconfounded"),
         *SCHEDULE,
@@ -52,7 +53,6 @@ class Log(Protocol):
         if settings.windows > 1 and settings.segments:
             raise InputError("--segments needs all the data in one window, so leave out --windows")
         self.is_warm = settings.start != "cold" and settings.windows == 1
-        self.draw_count = min(DRAWS, settings.replicates)
         seed = (settings.seed, RESAMPLING)
         self.log: LogAnalysis = LogAnalysis.of(dataset, settings.assume_unconfounded, self.draw_count, seed)
         windows = self.log.in_windows(dataset, settings.windows)
@@ -68,6 +68,7 @@ class Log(Protocol):
             self.best_name = "the best that was on offer at each time"
         productions = [Production.of(window, self.horizon.rounds, self.is_warm) for window in windows]
         self.production = replace(productions[0], values=np.mean([each.values for each in productions], axis=0))
+        self.production_mean = self.production.mean
 
         if len(windows) == 1:
             self.inputs = self.log.inputs

@@ -15,7 +15,7 @@ from .simulator import Simulator
 
 # How strongly picks respond to the rates, as a multiple of how they moved between the halves of a run. Scaling the gaps
 # between items acts like scaling the rounds by the square, which gives 1 / ln 2 for one level. Two levels compound the
-# response, and 1.6 is the factor at which the variance matches that of a simulation on jittered rates (docs/model.md).
+# response, and the factor 1.6 was fitted so that their intervals cover (docs/model.md).
 PICK_RESPONSE = 1.6 / math.log(2)
 CACHE_BYTES = 400 * 2**20
 

@@ -197,9 +197,12 @@ class ModelEnvironment:
                 if visits:
                     visits.reset(model.sample(draw).factors, multipliers, members)
                 stretches = horizon.stretches if rounds is None else rounds[number]
-                earned, picks = self._run(simulator, draw, stretches, uses_context)
+                earned, picks = self._run(simulator, draw, stretches)
                 if trial:
-                    earned = np.minimum(earned * self._greedy_ratios[draw], horizon.stretches * horizon.schedule.slate)
+                    earned *= self._greedy_ratios[draw]
+                elif not uses_context:
+                    earned *= self._residual_confounding(draw, picks)
+                earned = np.minimum(earned, stretches * horizon.schedule.slate)
                 runs.earned[row] += earned
                 runs.picks[:] += picks
                 runs.unsupported[row] += self._unsupported(draw, picks, earned.sum(), by_context=context is None)
@@ -207,7 +210,7 @@ class ModelEnvironment:
                     runs.unsupported[row] += visits.unsupported_totals
         return runs
 
-    def _run(self, simulator: Simulator, draw: int, stretches: Ints, uses_context: bool) -> tuple[Floats, Ints]:
+    def _run(self, simulator: Simulator, draw: int, stretches: Ints) -> tuple[Floats, Ints]:
         """Run a started simulator through the periods of a draw. Return each stretch's reward and each item's picks."""
         horizon = self._horizon
         simulator.factors[:] = self._factors[draw]
@@ -215,16 +218,16 @@ class ModelEnvironment:
             simulator.set_lives(*np.rint(self._windows * stretches.sum()).astype(np.int64))
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
         earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
-        rates_by_period = self._rates[draw]
-        if not uses_context:
-            rates_by_period = np.minimum(
-                rates_by_period * self._model.sample(draw).residual_confounding, 1, dtype=np.float32
-            )
-        for rates, period in zip(rates_by_period, np.split(stretches, cuts), strict=True):
+        for rates, period in zip(self._rates[draw], np.split(stretches, cuts), strict=True):
             simulator.set_rates(np.array([self._with_bots(rates, draw), rates]))
             earned.append(simulator.advance(np.ascontiguousarray(period)))
             picks += simulator.take_picks()
         return np.concatenate(earned), picks
+
+    def _residual_confounding(self, draw: int, picks: Ints) -> float:
+        """Return this draw's factor on the reward of these picks, for the error in adjusting for the context."""
+        worth = picks * self._rates[draw].mean(axis=0)
+        return float(divide(worth @ self._model.sample(draw).residual_confounding, worth.sum(), 1.0))
 
     def _with_bots(self, rates: Floats, draw: int) -> Floats:
         """Return the rates that a policy learns from. The log's bots go on clicking, though only people count."""

@@ -52,6 +52,7 @@ class Protocol(ABC):
     baseline: float  # the CTR of a uniform pick
     best_curve: Floats  # what regret is measured against, at each stop
     fixed_replicates: int | None = None  # where the protocol, not the user, decides their number
+    production_mean = 0.0  # what the system that made a log earns by impression
     draw_count = 0  # the posterior draws that the replicates take in turn, if it has any
     sample_size: float = np.inf  # the independent units of data that the replicates share
     log: LogAnalysis | None = None  # of a click log

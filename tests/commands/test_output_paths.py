@@ -32,3 +32,9 @@ def test_a_path_in_a_missing_folder_is_refused(cli, command, option):
 def test_the_extension_of_another_format_is_refused(cli, command, option):
     status, _, error = cli(*command, option, "table.xlsx")
     assert status == 2 and f"{option} table.xlsx: the output is CSV" in error
+
+
+@pytest.mark.parametrize("other", ["--save", "--groups"])
+def test_two_outputs_cannot_share_a_file(cli, other):
+    status, _, error = cli(*RECOMMEND, "--rules", "table.csv", other, Path("table.csv").resolve())
+    assert status == 2 and "each need a file of their own" in error

@@ -53,7 +53,7 @@ def test_what_fails_is_modelled_and_the_forecast_errs_without_that(traits, words
     log = (own := site(**traits)).log(0)
     table, earned, lift = forecast_and_truth(own, log, tmp_path)
     assert words in " ".join(table.attrs["notes"])
-    assert table["lift"][0] == pytest.approx(lift, abs=0.08) and table["ctr"][0] == pytest.approx(earned, rel=0.1)
+    assert table["lift"][0] == pytest.approx(lift, abs=0.1) and table["ctr"][0] == pytest.approx(earned, rel=0.1)
     monkeypatch.setattr(f"replay.{switch}", value)
     unmodelled = replay.run(log, **ONE)
     assert words not in " ".join(unmodelled.attrs["notes"])

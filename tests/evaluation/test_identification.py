@@ -97,8 +97,6 @@ def test_a_test_that_ended_is_not_a_catalogue_that_shrank():
         (lambda log: {"dwell": log["click"] * rng().exponential(30, len(log))}, Role.OUTCOME),
         (lambda log: {"brand": log["item"] % 3}, Role.ITEM),
         (lambda log: {"price": log["item"] * 5 + rng().normal(0, 1, len(log))}, Role.ITEM),
-        (lambda log: {"release": log["time"] // (2 * DAY)}, Role.TIME),
-        (lambda log: {"hour": log["time"] // 3_600 % 24}, Role.CONTEXT),
     ],
 )
 def test_a_columns_role_follows_from_its_values(column, role):

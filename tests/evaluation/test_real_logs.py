@@ -71,7 +71,9 @@ def test_a_draw_is_from_the_posterior():
     grid = Grid(0.05)
     prior = np.diff(beta.cdf(expit(grid.edges), 2, 38))
     for shown, clicks in ((0, 0), (50, 1), (400, 60), (10**7, 10**6)):
-        rates = draw_rates(grid, prior, np.full(2_000, float(shown)), np.full(2_000, float(clicks)), rng())
+        rates = draw_rates(
+            grid, prior, np.full(2_000, float(shown)), np.full(2_000, float(clicks)), rng().random(2_000)
+        )
         assert kstest(rates, beta(2 + clicks, 38 + shown - clicks).cdf).statistic < 0.04
 
 
