@@ -52,7 +52,10 @@ class CrossFittedTrees:
         fold: Ints,
         l2_penalty: float,
     ) -> None:
-        """`features` has shape (rows, features). `l2_penalty` shrinks each leaf, in units of the loss's curvature."""
+        """Fit a model to the rows outside each fold.
+
+        `features` has shape (rows, features). `l2_penalty` shrinks each leaf, in units of the loss's curvature.
+        """
         from sklearn import ensemble  # slow to import
 
         self._is_poisson = loss == "poisson"

@@ -36,6 +36,8 @@ RANDOM_SHARE = 0.1  # of the visitors, who get random pages when a log must be m
 
 
 class Decision(StrEnum):
+    """What to do with the best bandit, as `.attrs["decision"]` names it."""
+
     LAUNCH = "launch"
     KEEP = "keep"
     UNSURE = "unsure"
@@ -51,6 +53,8 @@ class Doubt(Enum):
 
 @dataclass(frozen=True)
 class Launch:
+    """The launch decision with the numbers behind it, before they are put into sentences."""
+
     decision: Decision
     lift: Interval | None  # over production, or None if it is withheld
     today: float  # production's mean reward for an impression

@@ -23,6 +23,8 @@ _NORMAL_SAMPLES = 20_000
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate with the lower and upper ends of its confidence interval."""
+
     value: float
     low: float
     high: float

@@ -17,6 +17,8 @@ _FEWEST_USERS = 100
 
 @dataclass(frozen=True)
 class Bots:
+    """The user IDs of a log that were found to be programs, with what they were shown and what they clicked."""
+
     ids: int
     impressions: int
     is_bot: Flags  # by row

@@ -48,6 +48,8 @@ class Repeats:
 
 @dataclass(frozen=True)
 class HistoryEffects:
+    """How the logging policy's picks depended on what the same user saw and clicked earlier."""
+
     of_seen: Repeats  # of all items that the user was shown; without clicked ones, if the site hides those
     of_clicked: Repeats
     hides_consumed: bool  # a user is never shown an item again once they have clicked it
@@ -64,7 +66,10 @@ class HistoryEffects:
 
     @classmethod
     def fit(cls, data: LoggedData, swaps: Swaps, swapped_odds: Floats) -> Self:
-        """`swapped_odds` has odds(x, swapped item) for each entry of the `swaps`, in a log whose users return."""
+        """Measure how often users were shown the same items again, against what chance would give.
+
+        `swapped_odds` has odds(x, swapped item) for each entry of the `swaps`, in a log whose users return.
+        """
         assert data.user is not None
         user = data.user[swaps.row]
         seen, clicked = _earlier_counts(data, swaps)

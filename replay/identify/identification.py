@@ -39,12 +39,16 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Identified:
+    """The finding that a log can estimate other policies' rewards without confounding, and on what grounds."""
+
     evidence: Evidence
     unconfoundedness: Unconfoundedness
 
 
 @dataclass(frozen=True)
 class NotIdentified:
+    """The finding that a log cannot estimate other policies' rewards, and why."""
+
     evidence: Evidence
     reason: Reason
 

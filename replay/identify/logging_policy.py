@@ -33,6 +33,8 @@ _OPENING_CLICKS = 10
 
 @dataclass(frozen=True)
 class LoggingPolicy:
+    """The fitted model of how the system that made a log picked its items."""
+
     data: LoggedData
     timeline: Timeline
     propensities: PropensityCheck

@@ -14,6 +14,8 @@ _Z = 4.0
 
 
 class Status(Enum):
+    """Whether a log has propensities, and whether they can be the logging policy's real probabilities."""
+
     ABSENT = auto()
     ALL_ONE = auto()  # a placeholder, or a deterministic policy
     IMPLAUSIBLE = auto()
@@ -23,6 +25,8 @@ class Status(Enum):
 
 @dataclass(frozen=True)
 class PropensityCheck:
+    """The result of testing a log's propensities against the number of items on offer."""
+
     status: Status
     implied_items: float = np.nan  # the mean of 1 / propensity
     predicts_reward: bool = False  # although they are implausible; so they are a score that knows the user

@@ -16,6 +16,8 @@ FEWEST_CLICKS = 100  # for a ranking or a decision
 
 @dataclass(frozen=True)
 class Support:
+    """The sizes of a log that limit what it can show: its rows, its rewards and the items that it covered."""
+
     impressions: int
     total_reward: float
     reward_events: float  # clicks, or impressions that earned an amount
@@ -26,7 +28,10 @@ class Support:
 
     @classmethod
     def of(cls, policy: LoggingPolicy, effective_by_item: Floats) -> Self:
-        """`effective_by_item` is each item's Kish effective number of impressions."""
+        """Work out a log's sizes.
+
+        `effective_by_item` is each item's Kish effective number of impressions.
+        """
         data, timeline = policy.data, policy.timeline
         is_shown = data.shown > 0
         if policy.is_uniform:

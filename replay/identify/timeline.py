@@ -16,6 +16,8 @@ MOST_TESTED_ROWS = 400_000  # a change that these cannot show is too slight to m
 
 @dataclass(frozen=True)
 class Timeline:
+    """Each item's availability window in a log, and whether the logging policy changed over time."""
+
     item_count: int
     clock: Clock | None
     lives: Lives | None  # None in a log without times

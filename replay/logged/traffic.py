@@ -13,6 +13,8 @@ _SECONDS_PER_WEEK = 7 * 86_400
 
 @dataclass(frozen=True)
 class Traffic:
+    """How many pages and visitors a log has, and over how long a time."""
+
     impressions: float
     pages: float
     visitors: float  # distinct users, with each page of an unknown user counted as one

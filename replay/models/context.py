@@ -71,6 +71,8 @@ class LoggedPairs:
 
 
 class ContextModel:
+    """The fitted multiplier that a visit's context puts on each item's rate, with posterior draws of it."""
+
     def __init__(
         self,
         policy: LoggingPolicy,
@@ -81,7 +83,10 @@ class ContextModel:
         draw_count: int,
         rng: np.random.Generator,
     ) -> None:
-        """`exposure` is each row's known multiplier, apart from its position. `visits` are rows in random order."""
+        """Fit the learners on each fold, and the coefficients that combine them.
+
+        `exposure` is each row's known multiplier, apart from its position. `visits` are rows in random order.
+        """
         self._policy, self._inputs = policy, inputs
         self._data = data = policy.data
         self.rows = visits[: int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_VISITS, _MOST_VISITS))]

@@ -15,7 +15,10 @@ class Counts:
     """Rows with equal conditions form a cell. Its totals are scaled so that they vary as independent clicks would."""
 
     def __init__(self, policy: LoggingPolicy, conditions: Conditions, row_exposure: Floats) -> None:
-        """`row_exposure` is the known multiplier of each row's rate, from its context and its maturity."""
+        """Total the log's rewards and exposure by cell, and fit the factors to those totals.
+
+        `row_exposure` is the known multiplier of each row's rate, from its context and its maturity.
+        """
         self._data = data = policy.data
         self.row_exposure = row_exposure
         self.dispersion = Dispersion.fit(data, policy.weights, row_exposure)

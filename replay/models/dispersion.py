@@ -26,13 +26,18 @@ _LEAST_UNEXPLAINED = 0.2  # bounds the correction for users who make up most of 
 
 @dataclass(frozen=True)
 class Dispersion:
+    """The factors that turn each item's totals into the equivalent counts of independent clicks."""
+
     scale: Floats  # by item
     typical_amount: Floats  # by item; 1 for clicks
     level_error: float  # the standard error of the log of all rates at once, from which users happened to come
 
     @classmethod
     def fit(cls, data: LoggedData, weight: Floats | None, exposure: Floats) -> Self:
-        """`weight` and `exposure` are by row."""
+        """Estimate how much more each item's total reward varies than independent clicks would.
+
+        `weight` and `exposure` have a value for each row.
+        """
         weighted_exposure = exposure if weight is None else weight * exposure
         total_exposure = data.total_by_item(weighted_exposure)
         squares = total_exposure if weight is None else data.total_by_item(weight * weighted_exposure)

@@ -96,7 +96,9 @@ class FactorModel:
         positions: int,
         preference: Floats | None,
     ) -> None:
-        """`impressions`, `reward` and `exposure` are the cells' totals, the last two as effective counts.
+        """Fit the factors, and keep those that the log gives a sign of.
+
+        `impressions`, `reward` and `exposure` are the cells' totals, the last two as effective counts.
 
         `preference` is the logging policy's standardised liking for each item. It is a covariate, so that the top
         position is not credited with the appeal of the items that the policy put there.

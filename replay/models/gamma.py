@@ -17,6 +17,8 @@ SHAPES = np.geomspace(0.25, 4_096, 15)  # from widely spread rates to almost equ
 
 
 class GammaFit(NamedTuple):
+    """The gamma distribution of items' rates that best explains their counts."""
+
     shape: float
     mean: float
     log_likelihood: float

@@ -21,10 +21,15 @@ FEWEST_ITEMS_FOR_COVARIATES = 5
 
 
 class ItemModel:
+    """The posterior distribution of every item's rate in each period, from which draws can be taken."""
+
     def __init__(
         self, exposure: Floats, rewards: Floats, periods: Periods, terms: Mapping[str, Term], rng: np.random.Generator
     ) -> None:
-        """`exposure` and `rewards` are effective counts with shape (periods, items). `terms` have a row by item."""
+        """Fit the covariates' coefficients, and sample the prior of the rates.
+
+        `exposure` and `rewards` are effective counts with shape (periods, items). `terms` have a row by item.
+        """
         self._rewards, self._periods = rewards, periods
         total_exposure, total_rewards = exposure.sum(axis=0), rewards.sum(axis=0)
         self._terms = terms if np.count_nonzero(total_exposure) >= FEWEST_ITEMS_FOR_COVARIATES else {}

@@ -22,6 +22,8 @@ _FITTING_ROUNDS = 20
 
 @dataclass(frozen=True)
 class LateRewards:
+    """The fitted delay of a log's rewards, and the share of each row's that had come by the log's end."""
+
     mean_delay: float  # in the units of the log's times
     maturity: Floats  # by row
     observed_share: float  # the mean maturity

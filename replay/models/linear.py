@@ -78,7 +78,10 @@ class LinearFit:
         position_rank: Ints,
         log_level: Floats,
     ) -> None:
-        """`position_rank` is each position's place on a page, and `log_level` each row's known offset for its time."""
+        """Fit the model to the observations.
+
+        `position_rank` is each position's place on a page, and `log_level` each row's known offset for its time.
+        """
         self._data = data
         rows = observations.row
         self._contexts = inputs.encode(data.source_row[rows] if inputs.attributes else np.zeros(1, int))

@@ -26,6 +26,8 @@ class Part(Enum):
 
 @dataclass(frozen=True)
 class Production:
+    """The mean reward of the system that made a log, which is the baseline of a lift."""
+
     part: Part
     values: Floats  # by posterior draw: the mean reward of its impressions over the forecast's rounds
 

@@ -43,6 +43,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Estimate:
+    """A point estimate of a policy's mean reward, with the variance of that estimate."""
+
     value: float
     variance: float
 

@@ -49,8 +49,13 @@ class Result:
 
 
 class Evaluation:
+    """The off-policy estimates of one fixed target policy on one log, with their overlap and weights."""
+
     def __init__(self, log: LogAnalysis, target: TargetProbabilities, has_learnt: bool) -> None:
-        """`has_learnt` says that the target was fitted to these same rows."""
+        """Prepare the estimates, which are worked out when they are first read.
+
+        `has_learnt` says that the target was fitted to these same rows.
+        """
         data = log.data
         self._target, self._has_learnt = target, has_learnt
         # Rows for which none of the target's items was on offer are left out.

@@ -31,6 +31,8 @@ UNSEEN_GAIN = 0.03
 
 
 class Log(Protocol):
+    """The protocol for click logs: it simulates each policy in posterior draws of the log's reward model."""
+
     name = "log"
     reads = LOG
     draw_count = DRAWS

@@ -43,6 +43,8 @@ def versions() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Findings:
+    """Everything that a run found, from which its table, sentences and report are made."""
+
     settings: Settings
     dataset: Dataset
     protocol: Protocol

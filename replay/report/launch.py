@@ -41,7 +41,10 @@ class LaunchReport:
 
 
 def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None) -> LaunchReport:
-    """`obstacle` is why every estimate is withheld, if it is."""
+    """Return the launch decision in sentences.
+
+    `obstacle` is why every estimate is withheld, if it is.
+    """
     if launch.lift is None:
         headline = "Unsure: this log cannot say whether a bandit would beat what runs today."
         why = describe_obstacle(protocol.log, obstacle)[0] if obstacle else f"it has no {protocol.units.event}s"

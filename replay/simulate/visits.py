@@ -26,7 +26,10 @@ class VisitPool:
 
     @classmethod
     def of(cls, data: LoggedData, rows: Ints, has_fatigue: bool, hides_consumed: bool) -> Self:
-        """`rows` has one row of the log for each visit."""
+        """Collect each visit's eligible items, and its user's history if fatigue or consumption needs that.
+
+        `rows` has one row of the log for each visit.
+        """
         no_lists = Lists.empty(len(data), data.item_count)
         eligibility = data.eligibility or Eligibility(no_lists, no_lists)
         fields: dict[str, np.ndarray | int] = {"visits": len(rows), "hides_consumed": hides_consumed}
