@@ -104,7 +104,8 @@ def run(**given: Any) -> None:
     origins = findings.origins
     if launch := findings.launch:
         say(launch.sentences[:1], style="bold")
-        say([*launch.sentences[1:], f"It assumes: {' '.join(launch.assumptions)}", ""])
+        assumptions = [f"It assumes: {' '.join(launch.assumptions)}"] if launch.lift else []
+        say([*launch.sentences[1:], *assumptions, ""])
         origins = origins[1:]  # The first one states the kind of evidence, which the decision has just done.
     say([findings.heading], style="bold")
     say([*origins, *findings.notes])

@@ -69,7 +69,7 @@ def decide(protocol: Log, verdict: Verdict, contenders: Sequence[Outcome]) -> La
     """Return the launch decision. `contenders` are the table's outcomes of the leader and of those tied with it."""
     log, data = protocol.log, protocol.log.data
     measured = measured_lift(data)
-    if verdict.fresh is None or not data.reward_events:
+    if verdict.fresh is None or not data.reward_events or not protocol.production_mean:
         today = data.total(data.reward) / data.impressions * data.units.scale
         visitors, days = _effort(log.traffic, _visitors_for_random_pages(log))
         return Launch(Decision.UNSURE, None, today, measured, visitors=visitors, days=days)

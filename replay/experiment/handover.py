@@ -63,7 +63,7 @@ def _describe_log(log: LogAnalysis) -> dict[str, Any]:
 
     "history" holds the counts for a warm start, "off_offer" the indices of the items to leave out, and "clicks" the
     tokens that identify the log's last clicks. "was_restricted" says whether the items that could be shown varied
-    from visitor to visitor.
+    from visitor to visitor, and "reward_scale" is the unit of amounts, or None for clicks.
     """
     data = log.data
     return {

@@ -21,6 +21,7 @@ PERSONALISATION_Z = 3.0
 MISFIT_SHARE = 0.1  # of the repeats that the context explains, in logs, which an imperfect model of it may miss
 WIDEST_CHECK = 0.04  # the largest standard error of the log repeat ratio at which the check counts as made
 FEWEST_REPEATS = 200.0  # that chance alone must give, likewise
+LEAST_REPEAT_RATIO = 0.85  # below this, the site avoids repeats, so their absence proves nothing
 _FEWEST_AVOIDED = 20.0  # clicked items that would have been shown again by chance
 _MOST_LEAKED = 0.05  # the share of those that may be shown again all the same
 
@@ -40,7 +41,7 @@ class Repeats:
 
     @property
     def shows_personalisation(self) -> bool:
-        """Whether items come back to users more often than chance and a misfit of the context model allow."""
+        """Whether the excess of repeats is significant, and too large to be an error in the model of the context."""
         explained = max((self.expected + 0.5) / (self.expected_without_context + 0.5), 1.0)
         excess = self.observed - self.expected
         return excess > PERSONALISATION_Z * self.standard_error and self.ratio > explained**MISFIT_SHARE
@@ -60,9 +61,15 @@ class HistoryEffects:
 
     @property
     def is_informative(self) -> bool:
-        """Whether enough users return for personalisation to have shown."""
+        """Whether personalisation would have shown: enough users return, and no frequency cap hides their repeats."""
         expected = self.of_seen.expected
-        return expected >= 2 * FEWEST_REPEATS and self.of_seen.standard_error <= WIDEST_CHECK * expected
+        is_precise = expected >= 2 * FEWEST_REPEATS and self.of_seen.standard_error <= WIDEST_CHECK * expected
+        return is_precise and not self.avoids_repeats
+
+    @property
+    def avoids_repeats(self) -> bool:
+        """Whether users got the same items again clearly less often than by chance, as under a frequency cap."""
+        return self.of_seen.expected >= 2 * FEWEST_REPEATS and self.of_seen.ratio < LEAST_REPEAT_RATIO
 
     @classmethod
     def fit(cls, data: LoggedData, swaps: Swaps, swapped_odds: Floats) -> Self:
@@ -103,7 +110,7 @@ def _earlier_counts(data: LoggedData, swaps: Swaps) -> tuple[Floats, Floats]:
     page_time[page[logged]] = np.arange(len(logged))
 
     def first_key(rows: Ints, items: Ints) -> Ints:
-        """Number the triples of a user, an item and a time, so that one user's impressions of an item are adjacent."""
+        """Return the sort key of each row's user with its item at time 0. Adding a time gives an impression's key."""
         return (user[rows].astype(np.int64) * data.item_count + items) * len(logged)
 
     keys = first_key(logged, data.item[logged]) + page_time[page[logged]]

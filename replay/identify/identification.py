@@ -62,7 +62,9 @@ def identify(policy: LoggingPolicy, assume_unconfounded: bool) -> Identified | N
     evidence = Evidence.RANDOMISED if is_randomised else Evidence.OBSERVATIONAL
     if policy.data.experiment:
         evidence = Evidence.EXPERIMENT
-    if not policy.has_real_propensities and (reason := _evidence_of_confounding(policy)):
+    # Propensities that are alike for all visitors say that nobody was treated differently, which the log may belie.
+    explains_differences = policy.data.is_decision_log or policy.weights is not None
+    if not explains_differences and (reason := _evidence_of_confounding(policy)):
         return NotIdentified(Evidence.EXPERIMENT if policy.data.experiment else Evidence.OBSERVATIONAL, reason)
     if is_randomised:
         return Identified(evidence, Unconfoundedness.BY_DESIGN)

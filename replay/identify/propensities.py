@@ -10,6 +10,7 @@ from ..logged.data import LoggedData
 from .timeline import Timeline
 
 TOLERANCE = 0.25  # of the mean of 1 / propensity, about the number of items on offer
+WINSORISED_ROWS = 5
 _Z = 4.0
 
 
@@ -33,21 +34,36 @@ class PropensityCheck:
 
 
 def check_propensities(data: LoggedData, timeline: Timeline) -> PropensityCheck:
-    """Test the identity E[1 / p] = K, which holds for real propensities p over K eligible items."""
+    """Test the identity E[1 / p] = K, which holds for real propensities p over K eligible items.
+
+    The mean is winsorised, so that a handful of tiny propensities cannot vouch for all the others.
+    """
     if data.propensity is None:
         return PropensityCheck(Status.ALL_ONE if data.claims_certainty else Status.ABSENT)
     eligible = timeline.count_on_offer(data.shown > 0)
     if data.eligibility:
         eligible = data.eligibility.sizes(np.asarray(eligible))
     ratio = 1 / (data.propensity * eligible)
+    if not data.is_summed:
+        rank = len(data) - 1 - min(WINSORISED_ROWS, len(data) // 100)
+        ratio = np.minimum(ratio, np.partition(ratio, rank)[rank])
     mean = data.total(ratio) / data.impressions
     standard_error = np.sqrt(data.total((ratio - mean) ** 2)) / data.impressions
     implied_items = data.total(1 / data.propensity) / data.impressions
     if data.is_decision_log and data.position_count > 1:
         return PropensityCheck(Status.CONDITIONAL, implied_items)
-    if abs(mean - 1) < TOLERANCE + _Z * standard_error:
+    if abs(mean - 1) < TOLERANCE + _Z * standard_error and not _is_placeholder(data, timeline):
         return PropensityCheck(Status.REAL, implied_items)
     return PropensityCheck(Status.IMPLAUSIBLE, implied_items, reward_z(data, data.propensity) > _Z)
+
+
+def _is_placeholder(data: LoggedData, timeline: Timeline) -> bool:
+    """Return whether all rows have one propensity, although the items were clearly not shown equally often."""
+    if data.propensity is None or np.ptp(data.propensity) or timeline.has_turnover or data.eligibility:
+        return False
+    shown = data.shown[data.shown > 0]
+    by_chance = shown.mean() * (1 + _Z * np.sqrt(2 / len(shown)))
+    return bool(shown.var() - by_chance > (TOLERANCE * shown.mean()) ** 2)
 
 
 def reward_z(data: LoggedData, propensity: Floats) -> float:

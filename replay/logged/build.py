@@ -103,7 +103,10 @@ def _context_column(label: str, values: Ids) -> ContextColumn:
 
 
 def _lists(lists: ItemLists | None, page: Ints | None, rows: int, catalogue: pd.Index) -> Lists:
-    """Return each row's list in item numbers. A list on one row of a page holds for the whole page."""
+    """Return each row's candidates or excluded items as item numbers, with their ranks and scores.
+
+    A list on one row of a page holds for the whole page. Without `lists`, every row's is empty.
+    """
     if lists is None:
         return Lists.empty(rows, len(catalogue))
     list_of, list_count = lists.list_of, len(lists.starts) - 1

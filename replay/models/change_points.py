@@ -34,7 +34,10 @@ class Change(NamedTuple):
     log_bayes_factor: float = 0.0
 
     def probabilities(self, before: Floats, after: Floats) -> Floats:
-        """Return the probability that each item's rate changed. Both counts have shape (exposure or rewards, items)."""
+        """Return the probability that each item's rate changed.
+
+        `before` and `after` have shape (2, items): the exposure, and then the rewards.
+        """
         exposure, rewards = np.hstack([before, after])
         mean = gamma.mean_given(exposure, rewards, np.array([[self.shape]]))[0, 0]
         early, late, both = (

@@ -258,7 +258,7 @@ class ContextModel:
         return Predictions(*tables)
 
     def _item_means(self, table: Floats) -> Floats:
-        """Return each item's mean of a (visits, items) table, over the visits that could be shown it, if any."""
+        """Return each item's mean of a (visits, items) table, over the visits that could be shown it or else all."""
         means = table.mean(axis=0)
         if self._data.eligibility is not None:
             means = divide((table * self.eligible).sum(axis=0), self.eligible.sum(axis=0), means)

@@ -29,6 +29,7 @@ FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
 MOST_FRAILTY = 1.0  # from the cascade model to the multinomial logit
 _DAY_PARTS = 8
+_BINS_A_SPAN = 5
 _MOST_FITTED_CELLS = 100_000
 
 
@@ -144,9 +145,10 @@ class FactorModel:
     def _factors(self, coefficients: dict[str, Floats]) -> Factors:
         first_repeat, each_repeat = coefficients.get("fatigue", np.zeros(2))
         exposures = np.arange(MOST_EXPOSURES + 1)
+        by_span = coefficients.get("span", np.zeros(BINS // _BINS_A_SPAN)).repeat(_BINS_A_SPAN)
         raw = Factors(
             position=np.exp(coefficients.get("position", np.zeros(self._positions))),
-            time=np.exp(coefficients.get("time", np.zeros(BINS))),
+            time=np.exp(coefficients.get("time", np.zeros(BINS)) + by_span),
             day_part=np.exp(coefficients.get("day_part", np.zeros(_DAY_PARTS))),
             fatigue=np.exp(np.minimum(first_repeat * (exposures > 0) + each_repeat * exposures, 0)),
             continuation=min(float(np.exp(coefficients.get("continuation", np.zeros(1))[0])), 1.0),
@@ -166,6 +168,8 @@ def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict
         terms["position"] = Term.of_levels(cells.position, positions, POSITION_SD)
     if cells.time_bin.any():
         terms["time"] = Term.of_levels(cells.time_bin, BINS, TIME_SD, learns_sd=True)
+        # Neighbouring bins move together, as over a weekend, which a prior on single bins would shrink away.
+        terms["span"] = Term.of_levels(cells.time_bin // _BINS_A_SPAN, BINS // _BINS_A_SPAN, TIME_SD, learns_sd=True)
     if cells.day_part.any():
         terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)
     if cells.exposures.any():

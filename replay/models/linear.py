@@ -78,7 +78,7 @@ class LinearFit:
         position_rank: Ints,
         log_level: Floats,
     ) -> None:
-        """Fit the model to the observations.
+        """Fit the bilinear model to the observations, with the clusters in `labels` as a further item feature.
 
         `position_rank` is each position's place on a page, and `log_level` each row's known offset for its time.
         """

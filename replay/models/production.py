@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Flags, Floats, divide, normal_quantiles
+from ..arrays import Flags, Floats, divide, first_rows, group_rows, normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .analysis import LogAnalysis
@@ -51,20 +51,33 @@ class Production:
 
 
 def _rows_of_today(log: LogAnalysis, is_forecast: bool) -> tuple[Part, Flags]:
-    data, timeline = log.data, log.policy.timeline
+    """Return which part of the log stands for what runs today, and a flag for each of its rows."""
+    data, recent = log.data, _recent_rows(log, is_forecast)
     if data.experiment and not data.experiment.is_treated.all():
-        return Part.CONTROL, ~data.experiment.is_treated
-    if is_forecast and data.clock is None and timeline.is_adaptive:
+        is_control = ~data.experiment.is_treated
+        if recent is not None and np.any(is_control & recent):
+            is_control &= recent
+        return Part.CONTROL, is_control
+    return (Part.WHOLE, np.ones(len(data), bool)) if recent is None else (Part.RECENT, recent)
+
+
+def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
+    """Flag the log's last part if production or the rates changed before it, and else return None."""
+    data, timeline = log.data, log.policy.timeline
+    if data.clock is None:
+        if not timeline.is_adaptive:
+            return None
         # The file may have its newest rows first, but a policy that learns is better at its later end.
         share = np.arange(len(data)) / len(data)
         ends = share >= 1 - RECENT_SHARE, share < RECENT_SHARE
-        return Part.RECENT, max(ends, key=lambda rows: data.reward[rows].mean())
-    if is_forecast and data.clock is not None and not timeline.has_turnover:
-        periods = log.model.counts.periods
-        if timeline.is_adaptive or periods.stable_since:
-            first_bin = max(int((1 - RECENT_SHARE) * BINS), periods.stable_since)
-            return Part.RECENT, data.time_bin >= min(first_bin, data.time_bin.max())
-    return Part.WHOLE, np.ones(len(data), bool)
+        return max(ends, key=lambda rows: data.reward[rows].mean())
+    if np.mean(timeline.windows[0, log.policy.servable] > 0) > 0.5:
+        return None  # the catalogue keeps being renewed, so the last part's items are no more typical than any others
+    stable_since = log.model.counts.periods.stable_since if is_forecast else 0
+    if not (timeline.is_adaptive or stable_since):
+        return None
+    first_bin = max(int((1 - RECENT_SHARE) * BINS), stable_since)
+    return data.time_bin >= min(first_bin, data.time_bin.max())
 
 
 def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
@@ -120,13 +133,18 @@ def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> 
     """Return for each draw what further exposure will multiply production's reward by, if it goes on as in these rows.
 
     As in the simulation, a page meets all its user's other logged pages, and those of them that were replayed before
-    it. Over the forecast, `replayed_share` of the log's pages come again.
+    it, on which production picks anew. Over the forecast, `replayed_share` of the log's pages come again.
     """
     data, rng = model.data, np.random.default_rng(0)
     assert data.user is not None
-    pair = data.user_item
-    others = ((np.bincount(pair)[pair] - 1) * (data.user >= 0))[rows]
-    future = np.minimum(others + rng.binomial(others, rng.random(len(others)) * min(replayed_share, 1)), MOST_EXPOSURES)
+    is_known, user = data.user >= 0, data.user + 1
+    first_of_page = np.arange(len(data)) if data.page is None else first_rows(group_rows(data.page))
+    other_pages = np.maximum(np.bincount(user[first_of_page], minlength=user.max() + 1)[user] - 1, 0) * is_known
+    logged = (np.bincount(data.user_item)[data.user_item] - 1) * is_known
+    repeat_probability = np.minimum(divide(data.total_by_item(logged), data.total_by_item(other_pages)), 1)
+    came_earlier = rng.random(np.count_nonzero(rows)) * min(replayed_share, 1)
+    replayed = rng.binomial(other_pages[rows], came_earlier * repeat_probability[data.item[rows]])
+    future = np.minimum(logged[rows] + replayed, MOST_EXPOSURES)
     factors = model.counts.factors.mean
     worth = (model.sample(0).rates.mean(axis=0)[data.item] * factors.page_effect(model.conditions))[rows]
     logged_mix = np.bincount(model.conditions.exposures[rows], worth, MOST_EXPOSURES + 1)

@@ -47,7 +47,11 @@ def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: R
     """
     if launch.lift is None:
         headline = "Unsure: this log cannot say whether a bandit would beat what runs today."
-        why = describe_obstacle(protocol.log, obstacle)[0] if obstacle else f"it has no {protocol.units.event}s"
+        why = (
+            describe_obstacle(protocol.log, obstacle)[0]
+            if obstacle
+            else f"what runs today has no {protocol.units.event}s in it"
+        )
         worth = f"{why[0].upper()}{why[1:]}."
     else:
         headline = _headline(protocol, verdict.best, launch, launch.lift)

@@ -56,6 +56,8 @@ def describe_evidence(log: LogAnalysis, found: Identified | NotIdentified) -> st
     if isinstance(found, NotIdentified):
         return kind
     why_not = "it has no user IDs" if log.data.user is None else "too few of its users return"
+    if log.policy.history and log.policy.history.avoids_repeats:
+        why_not = "production avoids showing a user the same item again"
     grounds = {
         Unconfoundedness.BY_DESIGN: "",
         Unconfoundedness.CHECKED: f"Its returning users bear out that {UNCONFOUNDED}.",

@@ -262,7 +262,7 @@ def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapp
     `item` holds each row's item, and `renamed` the column name that the user gave for each role.
 
     Raises:
-        InputError: If a cell is not a list, or if none of the candidates is an item that the log shows.
+        InputError: If a cell is not a list, or if none of its candidates is an item that the log shows.
     """
     is_named = "candidates" in renamed
     key = table.find([plain(renamed["candidates"])] if is_named else CANDIDATE_NAMES)
@@ -271,9 +271,9 @@ def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapp
     if not is_named and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py():
         return found  # A column of single values, such as the number of candidates, is an ordinary attribute.
     lists = ItemLists.read(table, key)
-    if lists is not None and not pd.Index(lists.items.names).isin(item.names).any():
-        first_row_with_list = int(np.argmax(lists.list_of >= 0))
-        table.reject(key, first_row_with_list, "lists no item that the log shows")
+    if lists is not None:
+        has_shown_item = np.isin(lists.list_of, lists.in_catalogue(pd.Index(item.names))[1])
+        table.require(key, has_shown_item | (lists.list_of < 0), "lists no item that the log shows")
     return replace(found, candidates=lists, candidates_column=table.headers[key])
 
 

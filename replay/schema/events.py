@@ -394,6 +394,8 @@ def _read_log(
         raw.circumstances = circumstances.with_decisions(raw.circumstances, table, page_fields)
     raw.details = _item_details(table, detail_keys, raw.item)
     used_roles = {"item", "impressions", "count", "event", "request", "user", "time", *OWN_LOG, *raw.values}
+    if page_fields:  # They were split off, but they are used.
+        table = replace(table, all_headers=[header for header in table.all_headers if header not in page_fields])
     raw.notes = [_describe_columns(name, table, used_roles, detail_keys, context_keys, needs), *notes]
     return raw
 

@@ -20,6 +20,7 @@ from .trials import Trial
 from .turnover import future_windows
 from .visits import ReturningVisits, VisitPool
 
+NOTABLE_LEVEL_SD = 0.1  # a smaller rise and fall of all rates makes no difference to what a policy learns
 _MOMENTS = 200  # at which the best page is looked for, where items come and go
 _SAMPLED_VISITS = 200  # for the best page, where eligibility differs between visits
 
@@ -217,12 +218,30 @@ class ModelEnvironment:
         if self._windows is not None:
             simulator.set_lives(*np.rint(self._windows * stretches.sum()).astype(np.int64))
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
+        rates_by_part, levels = self._rates[draw], np.ones(len(cuts) + 1)
+        if self._varying_levels is not None:
+            cuts, levels = np.arange(1, len(stretches)), self._varying_levels
+            rates_by_part = np.broadcast_to(rates_by_part, (len(levels), rates_by_part.shape[1]))
         earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
-        for rates, period in zip(self._rates[draw], np.split(stretches, cuts), strict=True):
-            simulator.set_rates(np.array([self._with_bots(rates, draw), rates]))
-            earned.append(simulator.advance(np.ascontiguousarray(period)))
+        for rates, level, part in zip(rates_by_part, levels, np.split(stretches, cuts), strict=True):
+            simulator.set_rates(np.array([self._with_bots(rates * level, draw), rates], np.float32))
+            earned.append(simulator.advance(np.ascontiguousarray(part)))
             picks += simulator.take_picks()
         return np.concatenate(earned), picks
+
+    @cached_property
+    def _varying_levels(self) -> Floats | None:
+        """For each stretch of a forecast, the level of all rates, which rises and falls as it did over the log.
+
+        A policy learns from clicks at that level, which can mislead it, but is scored at the average one. This is None
+        if the level hardly varied, or if the rounds already follow the log's periods.
+        """
+        counts = self._model.counts
+        totals = np.bincount(counts.cells.time_bin, counts.impressions * counts.factors.mean.level(counts.cells), BINS)
+        levels = divide(totals, np.bincount(counts.cells.time_bin, counts.impressions, BINS), 1.0)
+        if len(self._period_levels) > 1 or levels.std() < NOTABLE_LEVEL_SD:
+            return None
+        return levels[(self._horizon.stops - 1) * BINS // self._horizon.rounds]
 
     def _residual_confounding(self, draw: int, picks: Ints) -> float:
         """Return this draw's factor on the reward of these picks, for the error in adjusting for the context."""

@@ -77,7 +77,11 @@ class ReturningVisits:
     """One simulator's environment of logged visits."""
 
     def __init__(self, pool: VisitPool, cell: Cell, rows: int, unsupported: Flags | None) -> None:
-        """The first `rows` visits supply the contexts. `unsupported` flags pairs, with shape (rows, items)."""
+        """Allocate the state in which the compiled simulator replays the `pool` of visits for one cell.
+
+        The first `rows` visits supply the contexts. `unsupported` has shape (rows, items), and flags the picks that
+        the log cannot speak for, whose number and reward are tallied.
+        """
         self._pool, self._cell, self._rows = pool, cell, rows
         self._unsupported = 0 if unsupported is None else np.ascontiguousarray(unsupported, np.uint8)
         self.visit_count = int(pool.fields["visits"])

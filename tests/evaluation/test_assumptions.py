@@ -113,9 +113,10 @@ def test_candidates_as_people_save_them(form, tmp_path):
     pd.testing.assert_frame_equal(replay.run(path, columns=columns, **settings), expected)
 
 
-def test_a_cell_that_is_no_list_is_named():
-    log = restricted(100).assign(candidates=['["a", "b", "c", "d"]'] * 99 + ['[{"sku": 1}]'])
-    with pytest.raises(InputError, match=r"row 99, column 'candidates'.*not a list of item IDs"):
+@pytest.mark.parametrize(("cell", "problem"), [('[{"sku": 1}]', "not a list of item IDs"), ("none", "lists no item")])
+def test_a_cell_that_is_no_list_of_items_is_named(cell, problem):
+    log = restricted(100).assign(candidates=['["a", "b", "c", "d"]'] * 99 + [cell])
+    with pytest.raises(InputError, match=f"row 99, column 'candidates'.*{problem}"):
         replay.run(log, **ONE)
 
 

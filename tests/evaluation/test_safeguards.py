@@ -167,3 +167,46 @@ def test_a_measured_loss_outranks_a_forecast_gain():
     found = findings(log.assign(variant=np.where(is_treated, "bandit", "control")), assume_unconfounded=True, **ONE)
     assert found.decision.lift.low > 0 > found.decision.measured.high
     assert found.decision.decision is Decision.UNSURE and found.decision.doubts == (Doubt.MEASURED_LOSS,)
+
+
+@pytest.mark.parametrize("kind", ["constant", "shares", "scores with an outlier"])
+def test_made_up_propensities_do_not_override_the_evidence(kind):
+    log = personalised()
+    scores = np.append(1e-6, rng().uniform(0.5, 0.9, len(log) - 1))
+    shares = log.groupby("item")["item"].transform("size") / len(log)
+    table = replay.run(log.assign(propensity={"constant": 1 / 30, "shares": shares}.get(kind, scores)), **ONE)
+    assert table["ctr"].isna().all() and table.attrs["evidence"] == "observational"
+
+
+def test_a_constant_propensity_does_not_make_a_skewed_log_a_randomised_one():
+    table = replay.run(observational().assign(propensity=0.1), **ONE)
+    assert (table.attrs["evidence"], table.attrs["decision"]) == ("observational", "unsure")
+
+
+def test_a_frequency_cap_leaves_the_assumption_unchecked():
+    log = observational(60_000).assign(user=rng(1).integers(12_000, size=60_000)).drop_duplicates(["user", "item"])
+    launch = replay.run(log, **ONE).attrs["launch"]
+    assert launch["decision"] == "unsure" and "avoids showing a user the same item again" in launch["evidence"]
+
+
+@pytest.mark.parametrize("twist", ["an item expires", "an A/A test", "a cold start"])
+def test_a_production_that_has_become_optimal_is_not_judged_by_its_past(twist):
+    own, rows = rng(), 50_000
+    item = np.where((np.arange(rows) > 0.6 * rows) & (own.random(rows) < 0.99), 9, own.integers(10, size=rows))
+    log, settings = pd.DataFrame({"time": range(rows), "item": item, "click": own.random(rows) < RATES[item]}), {}
+    if twist == "an item expires":
+        log = log.query("item > 0 or time < 20_000")
+        settings = {"items": pd.DataFrame({"item": range(10), "end": [20_000, *[rows] * 9]})}
+    elif twist == "an A/A test":
+        log["variant"] = own.choice(["control", "other"], rows)
+    else:
+        settings = {"start": "cold"}
+    table = replay.run(log, assume_unconfounded=True, **ONE, **settings)
+    assert table.attrs["decision"] != "launch" and table.attrs["launch"]["today"] == pytest.approx(0.12, rel=0.1)
+
+
+def test_a_control_without_clicks_gives_no_lift():
+    log = personalised(rows=3_000).drop(columns="user")
+    log["variant"] = np.where(~log["click"] & (log.index % 50 == 0), "control", "bandit")
+    launch = replay.run(log, **ONE).attrs["launch"]
+    assert launch["decision"] == "unsure" and launch["lift"] is None
