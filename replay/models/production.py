@@ -39,7 +39,8 @@ class Production:
         # A model of weighted rows is of the average user, and not of those whom production picked each item for.
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
         if model.counts.factors.has_fatigue:
-            values = values * _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
+            fatigue = _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
+            values = values * fatigue * _relief_from_competition(model, values, fatigue)
         # The forecast is for these rounds' own visitors, whose tastes may happen to suit either side's picks.
         horizon_error = np.sqrt(2 * _taste_variance(model) / (rounds * log.traffic.slate))
         values = values * _error_factors(horizon_error, model.draw_count, seed=1)
@@ -151,3 +152,27 @@ def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> 
     future_mix = np.bincount(future, worth, MOST_EXPOSURES + 1)
     fatigue = np.array([model.sample(number).factors.fatigue for number in range(model.draw_count)])
     return (fatigue @ future_mix) / (fatigue @ logged_mix)
+
+
+def _relief_from_competition(model: RewardModel, values: Floats, fatigue: Floats) -> Floats:
+    """Return for each draw what a page regains when `fatigue` lowers its rates, since fewer clicks cut it short.
+
+    With h[k] the rate of position k and s[k] the probability of no click above it, a page earns
+
+        sum over k of h[k] * s[k] ** frailty * (s[k] + continuation * (1 - s[k]))
+
+    `values` are production's mean rewards by draw, before that further fatigue.
+    """
+    counts, relief = model.counts, np.ones(model.draw_count)
+    if not counts.factors.has_competition:
+        return relief
+    for number in range(model.draw_count):
+        factors = model.sample(number).factors
+        page_effect = np.average(factors.page_effect(counts.cells), weights=counts.impressions)
+        rates = values[number] * factors.position[model.page_order] / page_effect
+        logged, tired = (
+            np.append(1, np.cumprod(1 - np.minimum(rates * scale, 0.99))[:-1]) for scale in (1, fatigue[number])
+        )
+        reach_logged, reach_tired = (share + factors.continuation * (1 - share) for share in (logged, tired))
+        relief[number] = rates @ (reach_tired * (tired / logged) ** factors.frailty) / (rates @ reach_logged)
+    return relief

@@ -60,6 +60,12 @@ def test_what_fails_is_modelled_and_the_forecast_errs_without_that(traits, words
     assert abs(unmodelled["ctr"][0] - earned) > abs(table["ctr"][0] - earned)
 
 
+def test_fatigue_costs_production_less_where_its_items_compete():
+    log = (own := site(**COMPETING, choice="cascade", fatigue=0.7, pages=6_000)).log(0)
+    today = replay.run(log, **ONE).attrs["launch"]["today"]
+    assert today == pytest.approx(own.production_value(ONE["rounds"]), rel=0.04)
+
+
 def test_a_site_that_breaks_none_raises_no_alarm():
     for seed in range(3):
         found = analyse(site().log(seed))
