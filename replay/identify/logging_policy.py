@@ -172,7 +172,11 @@ class LoggingPolicy:
         rows = data.chronological
         until_clicks = int(np.searchsorted(np.cumsum(data.reward[rows] > 0), _OPENING_CLICKS))
         opening = rows[: max(int(_OPENING_SHARE * len(rows)), until_clicks)]
-        return np.bincount(data.item[opening], data.count[opening], data.item_count) + 0.5
+        # Until an item is first shown it has no rewards to be judged by, so its wait also reflects a prior belief.
+        wait = np.full(data.item_count, len(rows))
+        wait[data.item[rows[::-1]]] = np.arange(len(rows))[::-1]
+        by_wait = len(opening) / np.maximum(wait, len(opening))
+        return np.maximum(np.bincount(data.item[opening], data.count[opening], data.item_count), by_wait)
 
     # Overlap
 

@@ -18,13 +18,22 @@ from .poisson import Term, fit_poisson
 from .priors import Grid, Likelihoods, draw_rates, sample_priors
 
 FEWEST_ITEMS_FOR_COVARIATES = 5
+# An adaptive policy measures only a few items well, and those are alike. A regression would fit them exactly and be
+# sure of all the others, so there the items are taken to differ at least as a gamma distribution of this shape does.
+ADAPTIVE_SHAPE = 30.0
 
 
 class ItemModel:
     """The posterior distribution of every item's rate in each period, from which draws can be taken."""
 
     def __init__(
-        self, exposure: Floats, rewards: Floats, periods: Periods, terms: Mapping[str, Term], rng: np.random.Generator
+        self,
+        exposure: Floats,
+        rewards: Floats,
+        periods: Periods,
+        terms: Mapping[str, Term],
+        is_adaptive: bool,
+        rng: np.random.Generator,
     ) -> None:
         """Fit the covariates' coefficients, and sample the prior of the rates.
 
@@ -33,7 +42,8 @@ class ItemModel:
         self._rewards, self._periods = rewards, periods
         total_exposure, total_rewards = exposure.sum(axis=0), rewards.sum(axis=0)
         self._terms = terms if np.count_nonzero(total_exposure) >= FEWEST_ITEMS_FOR_COVARIATES else {}
-        self._regression = fit_poisson(self._terms, total_rewards, total_exposure, np.arange(len(total_exposure)))
+        items, largest_shape = np.arange(len(total_exposure)), ADAPTIVE_SHAPE if is_adaptive else np.inf
+        self._regression = fit_poisson(self._terms, total_rewards, total_exposure, items, largest_shape=largest_shape)
         self.tilt = self._unscaled_tilt(self._regression.coefficients())
         self.tilt /= np.average(self.tilt, weights=total_exposure + 1e-12)
 

@@ -75,12 +75,18 @@ class Regression:
 
 
 def fit_poisson(
-    terms: Mapping[str, Term], reward: Floats, exposure: Floats, item: Ints, cluster: Ints | None = None
+    terms: Mapping[str, Term],
+    reward: Floats,
+    exposure: Floats,
+    item: Ints,
+    cluster: Ints | None = None,
+    largest_shape: float = np.inf,
 ) -> Regression:
     """Fit the regression by Newton's method. All arrays have one entry for each row of the terms.
 
     With `cluster`, the covariance allows for rows of one cluster being correlated, and for weights in `reward` and
-    `exposure`: it is the larger of the model's own and the sandwich estimate (Liang and Zeger, 1986).
+    `exposure`: it is the larger of the model's own and the sandwich estimate (Liang and Zeger, 1986). `largest_shape`
+    keeps the items' random effects from being fitted as all alike.
     """
     item_count = int(item.max()) + 1
     item_rewards = np.bincount(item, reward, item_count)
@@ -99,7 +105,7 @@ def fit_poisson(
     for _ in range(_MOST_STEPS):
         mean = exposure * np.exp(np.minimum(design @ beta, 30))
         item_means = np.bincount(item, mean, item_count)
-        shape = gamma.fit(item_means[every], item_rewards[every]).shape
+        shape = min(gamma.fit(item_means[every], item_rewards[every]).shape, largest_shape)
         fitted = mean * ((shape + item_rewards) / (shape + item_means))[item]
         weighted = sparse.diags_array(fitted) @ design
         item_sums = by_item @ weighted

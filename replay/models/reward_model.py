@@ -88,6 +88,8 @@ class RewardModel:
             for name, values in covariates.items()
             if values is not None
         }
+        if policy.timeline.is_adaptive and (term := model._item_terms.get("preference")):
+            model._item_terms["preference"] = replace(term, least_sd=COVARIATE_SD / 2)  # too few items to learn it from
         features, groups = inputs.item_matrix
         for group in np.unique(groups):
             model._item_terms[f"feature {group}"] = Term(features[:, groups == group], COVARIATE_SD, learns_sd=True)
@@ -162,7 +164,8 @@ class RewardModel:
     def items(self) -> ItemModel:
         counts, rng = self.counts, np.random.default_rng([*self._seed, 2])
         exposure = counts.exposure_under(counts.factors.mean)
-        return ItemModel(exposure, counts.by_period(counts.reward), counts.periods, self._item_terms, rng)
+        rewards, is_adaptive = counts.by_period(counts.reward), self.policy.timeline.is_adaptive
+        return ItemModel(exposure, rewards, counts.periods, self._item_terms, is_adaptive, rng)
 
     def sample(self, number: int) -> Draw:
         """Return posterior draw `number`, from 0 to `draw_count` - 1."""
