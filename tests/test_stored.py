@@ -123,7 +123,7 @@ def test_a_results_folder_exports(version):
 def test_a_results_folder_repeats(version, tmp_path):
     shutil.copytree(STORED / version, tmp_path / "copy")
     tables = (
-        replay.run(experiment=tmp_path / "copy/results/settings.toml"),
+        replay.run(experiment=tmp_path / "copy/results/settings.toml", replicates=50),
         pd.read_csv(STORED / version / "results/results.csv"),
     )
     figures = [table.set_index(["policy", "clusters", "segments"])["ctr"].sort_index() for table in tables]

@@ -142,7 +142,7 @@ def test_an_interrupted_run_finishes_what_is_missing(shop, tmp_path, monkeypatch
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_for(Path("started").exists)
+        wait_for(lambda: Path("started").exists() and any(Path("out/cells").glob("*.npz")))
         process.send_signal(stop)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode in (130, -9) and not Path("out/results.csv").exists()

@@ -60,8 +60,9 @@ def test_what_fails_is_modelled_and_the_forecast_errs_without_that(traits, words
     assert abs(unmodelled["ctr"][0] - earned) > abs(table["ctr"][0] - earned)
 
 
-def test_fatigue_costs_production_less_where_its_items_compete():
-    log = (own := site(**COMPETING, choice="cascade", fatigue=0.7, pages=6_000)).log(0)
+def test_fatigue_costs_production_less_where_its_items_compete(monkeypatch):
+    monkeypatch.setattr("replay.models.factors.MOST_FRAILTY", 0.0)  # as on this site, whose visitors are equally keen
+    log = (own := site(**COMPETING, choice="cascade", fatigue=0.7)).log(0)
     today = replay.run(log, **ONE).attrs["launch"]["today"]
     assert today == pytest.approx(own.production_value(ONE["rounds"]), rel=0.04)
 
