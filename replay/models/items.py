@@ -21,6 +21,7 @@ FEWEST_ITEMS_FOR_COVARIATES = 5
 # An adaptive policy measures only a few items well, and those are alike. A regression would fit them exactly and be
 # sure of all the others, so there the items are taken to differ at least as a gamma distribution of this shape does.
 ADAPTIVE_SHAPE = 30.0
+CLEAR_Z = 2.5
 
 
 class ItemModel:
@@ -67,6 +68,13 @@ class ItemModel:
         by_spell[spell[-1]] = quantiles
         rates = draw_rates(self._grid, prior, np.maximum(spell_exposure, spell_rewards), spell_rewards, by_spell)
         return rates[spell] * tilt
+
+    def tilt_unless_doubtful(self, term: str) -> Floats:
+        """Return `tilt`, but without a term of one coefficient unless that is clearly different from 0."""
+        if term not in self._terms or abs(self._regression.z_score(term)) > CLEAR_Z:
+            return self.tilt
+        tilt = self._unscaled_tilt(self._regression.coefficients() | {term: np.zeros(1)})
+        return tilt / np.average(tilt / self.tilt, weights=self._information)
 
     def _unscaled_tilt(self, coefficients: Mapping[str, Floats]) -> Floats:
         log_tilt = np.zeros(self._rewards.shape[1])

@@ -274,8 +274,9 @@ class RewardModel:
         return self._posterior_means(rewards, exposure, np.arange(self.data.item_count))
 
     def _posterior_means(self, rewards: Floats, exposure: Floats, items: Ints) -> Floats:
-        prior = self.items.gamma_prior
-        return (prior.shape + rewards) / ((prior.shape / (prior.mean * self.items.tilt))[items] + exposure)
+        # A target's few rows make its covariate noisy. The draws keep that uncertainty, and the means need not.
+        prior, tilt = self.items.gamma_prior, self.items.tilt_unless_doubtful("target")
+        return (prior.shape + rewards) / ((prior.shape / (prior.mean * tilt))[items] + exposure)
 
     @cached_property
     def logged_multipliers(self) -> Floats:
