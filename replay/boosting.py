@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 from .arrays import Flags, Floats, Ints
 from .logged.data import LoggedData
 
-MOST_CATEGORIES = 250  # that scikit-learn's trees can tell apart in one feature
+# scikit-learn's trees can tell about this many categories apart in one feature.
+MOST_CATEGORIES = 250
 _FEWEST_ROWS = 500
 _FEWEST_EVENTS = 50
 _SETTINGS = {

@@ -31,8 +31,10 @@ from .statistics import ALPHA, Interval, lift, simultaneous_alpha
 from .verdict import Verdict
 
 POWER = 0.8
-SMALLEST_TESTED_LIFT = 0.05  # that an unsure log is told to look for
-RANDOM_SHARE = 0.1  # of the visitors, who get random pages when a log must be made anew
+# After an `unsure` decision, the advised A/B test is sized for at least this lift.
+SMALLEST_TESTED_LIFT = 0.05
+# When estimates are withheld, the advice is to give this share of the visitors random pages.
+RANDOM_SHARE = 0.1
 
 
 class Decision(StrEnum):

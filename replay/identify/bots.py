@@ -9,7 +9,8 @@ from scipy.special import chdtrc, xlogy
 from ..arrays import Flags, Floats, divide, group_rows
 from ..logged.data import LoggedData
 
-ACTIVITY_FACTOR = 4.0  # times the impressions of the user at the 95th percentile
+# A user ID is tested as a bot if it has this many times the impressions of the user at the 95th percentile.
+ACTIVITY_FACTOR = 4.0
 SIGNIFICANCE = 0.001
 PRIOR_IMPRESSIONS = 0.2  # so few, because a program tends to click an item always or never
 _FEWEST_USERS = 100

@@ -18,9 +18,11 @@ from ..logged.data import LoggedData
 from .swaps import Swaps
 
 PERSONALISATION_Z = 3.0
-MISFIT_SHARE = 0.1  # of the repeats that the context explains, in logs, which an imperfect model of it may miss
+# The model of the context may miss this share of the log repeat ratio that it explains.
+MISFIT_SHARE = 0.1
 WIDEST_CHECK = 0.04  # the largest standard error of the log repeat ratio at which the check counts as made
-FEWEST_REPEATS = 200.0  # that chance alone must give, likewise
+# The check also needs at least this many repeats to be expected by chance.
+FEWEST_REPEATS = 200.0
 LEAST_REPEAT_RATIO = 0.85  # below this, the site avoids repeats, so their absence proves nothing
 _FEWEST_AVOIDED = 20.0  # clicked items that would have been shown again by chance
 _MOST_LEAKED = 0.05  # the share of those that may be shown again all the same

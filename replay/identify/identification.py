@@ -22,8 +22,8 @@ class Unconfoundedness(Enum):
 
     BY_DESIGN = auto()  # or else its propensities remove that information's effect
     CHECKED = auto()  # returning users show no sign of it
-    ASSUMED = auto()  # the log cannot show it, and the user has said so
-    UNCHECKED = auto()  # the log cannot show it, so estimates are conditional
+    ASSUMED = auto()  # the log cannot test this assumption, and the user has accepted it
+    UNCHECKED = auto()  # the log cannot test this assumption, so the estimates hold only if it is true
 
 
 class Reason(Enum):

@@ -21,13 +21,16 @@ from .propensities import PropensityCheck, Status, check_propensities, reward_z
 from .swaps import find_swaps
 from .timeline import Timeline, find_timeline
 
-LEAST_ODDS = 0.03  # below these, the log has too few rows like a pick to speak for it
-MOST_UNSUPPORTED = 1 / 3  # of a policy's picks; past this its estimate is withheld
+# A pick lacks overlap if P(item | context) / P(item) is below this.
+LEAST_ODDS = 0.03
+# A policy's estimate is withheld if more than this share of its picks lack overlap.
+MOST_UNSUPPORTED = 1 / 3
 UNIFORMITY_SIGNIFICANCE = 0.001
 # Rows are not weighted if the log propensity hardly varies between visitors, and does not predict their rewards.
 SMALL_PROPENSITY_VARIANCE = 0.05
 PROPENSITY_REWARD_Z = 3.0
-_OPENING_SHARE = 0.02  # of an adaptive log, during which its policy cannot have learnt much from it
+# In this first share of a log, an adaptive policy's picks still reflect its prior beliefs.
+_OPENING_SHARE = 0.02
 _OPENING_CLICKS = 10
 
 

@@ -9,7 +9,8 @@ from ..arrays import Floats, divide, group_rows
 from ..logged.data import LoggedData
 from .timeline import Timeline
 
-TOLERANCE = 0.25  # of the mean of 1 / propensity, about the number of items on offer
+# The mean of 1 / propensity may miss the number of eligible items by this share, beyond its sampling error.
+TOLERANCE = 0.25
 WINSORISED_ROWS = 5
 _Z = 4.0
 

@@ -1,4 +1,4 @@
-"""How much a log can say, in rows and in clicks."""
+"""A log's effective sample size and item coverage, and whether they are enough to rank policies."""
 
 from dataclasses import dataclass
 from typing import Self

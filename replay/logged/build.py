@@ -18,7 +18,8 @@ from .data import ContextColumn, Experiment, LoggedData
 from .eligibility import Eligibility, Lists
 
 _LONGEST_PAGE = 100  # an ID that more rows share names a placement or an algorithm, and not a page
-_LEAST_NUMERIC_SHARE = 0.99  # of a column's filled cells, for it to be a quantity
+# A column is numeric if at least this share of its filled cells are numbers.
+_LEAST_NUMERIC_SHARE = 0.99
 
 
 def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:

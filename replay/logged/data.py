@@ -15,7 +15,8 @@ from ..schema.units import Units
 from .clock import BINS, Clock
 from .eligibility import Eligibility
 
-FOLDS = 4  # of every cross-fitted model
+# Cross-fitting splits a log into this many folds.
+FOLDS = 4
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROW_FIELDS = (
     "source_row",

@@ -20,7 +20,8 @@ from ..schema.features import Inputs
 from ..schema.windows import cut_windows
 from .reward_model import RewardModel
 
-DRAWS = 50  # from the posterior
+# A run takes this many posterior draws of the reward model.
+DRAWS = 50
 
 
 @dataclass(frozen=True)

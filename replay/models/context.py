@@ -33,7 +33,8 @@ LEAST_SLOPE_SD = 0.2  # a log with few rows at low odds cannot show that the ite
 SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
 TREES_Z = 2.0  # the trees stay in the stack if b2 is this many standard errors above 0
 MOST_STACKED_ROWS = 120_000
-MOST_PAIRS = 400_000  # of a visit and an item, in a table of multipliers
+# A table of multipliers holds about this many (visit, item) pairs at most.
+MOST_PAIRS = 400_000
 _MOST_RANKED_PAIRS = 20_000_000
 _ODDS_GRID = np.linspace(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT, 481)
 _FEWEST_VISITS = 200

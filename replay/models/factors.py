@@ -168,7 +168,7 @@ def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict
         terms["position"] = Term.of_levels(cells.position, positions, POSITION_SD)
     if cells.time_bin.any():
         terms["time"] = Term.of_levels(cells.time_bin, BINS, TIME_SD, learns_sd=True)
-        # Neighbouring bins move together, as over a weekend, which a prior on single bins would shrink away.
+        # A coarser time effect captures slow changes, such as a weekend, which independent priors would shrink away.
         terms["span"] = Term.of_levels(cells.time_bin // _BINS_A_SPAN, BINS // _BINS_A_SPAN, TIME_SD, learns_sd=True)
     if cells.day_part.any():
         terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)

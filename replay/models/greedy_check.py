@@ -21,7 +21,8 @@ from ..arrays import Floats, Ints, group_rows, normal_quantiles
 from .context import ContextModel
 from .reward_model import RewardModel
 
-MISFIT_SD = 0.1  # of the prior, as a share of the logarithm of the gain that the model credits to the context
+# The misfit's prior standard deviation is this share of the log gain that the model credits to the context.
+MISFIT_SD = 0.1
 
 
 def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> Floats:

@@ -13,7 +13,8 @@ from .analysis import LogAnalysis
 from .factors import MOST_EXPOSURES
 from .reward_model import RewardModel
 
-RECENT_SHARE = 0.25  # of a log that changed, which stands for today
+# If the logging policy or the rates changed, this last share of the log is the baseline.
+RECENT_SHARE = 0.25
 
 
 class Part(Enum):

@@ -26,7 +26,8 @@ from .linear import LinearFit, Observations
 from .poisson import Term
 
 COVARIATE_SD = 1.0  # the largest prior standard deviation of an item covariate's coefficients
-ADJUSTMENT_SD = 0.15  # of the error in the adjustment for the context, as a share of that adjustment
+# The log of the adjustment for the context has an error with this relative standard deviation.
+ADJUSTMENT_SD = 0.15
 MOST_VISITS = 20_000
 # The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
 # their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.

@@ -17,7 +17,8 @@ from ..schema.dataset import Dataset
 from ..schema.features import as_served, encode, taken
 from .chances import Offers, Target, TargetProbabilities
 
-_TOTAL_PICKS = 2_000_000  # that are sampled, to estimate its probabilities
+# About this many picks are sampled in all, to estimate the target's probabilities.
+_TOTAL_PICKS = 2_000_000
 _FEWEST_PAGES = 4  # for each kind of visit
 _MOST_PAGES = 20_000
 

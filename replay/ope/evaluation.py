@@ -21,10 +21,13 @@ from .estimators import Estimate, Sample
 from .interference import competition_ratios, target_fatigue
 
 ESTIMATORS = ("ips", "snips", "dm", "dr")
-WEIGHT_TOLERANCE = 0.03  # by which the weights may miss a mean of 1, whatever their standard error
-MOST_UNCOUNTED = 0.1  # of the target's picks, for which `ips` on estimated propensities would count no reward
+# Importance weights may miss a mean of 1 by this much, whatever their standard error.
+WEIGHT_TOLERANCE = 0.03
+# On estimated propensities, `ips` is withheld if more than this share of the target's picks lack overlap.
+MOST_UNCOUNTED = 0.1
 MANY_ITEMS = 100  # from here on, `dr` may weight by category
-_MOST_PREDICTIONS = 600_000  # of the context's effect on the target's picks
+# If the target has more (row, item) pairs than this, the reward model is evaluated on a sample of them.
+_MOST_PREDICTIONS = 600_000
 
 
 class Unmet(Enum):

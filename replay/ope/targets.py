@@ -26,8 +26,10 @@ from .chances import Offers, Target, TargetProbabilities
 from .contextual_target import ContextualTarget
 
 MOST_GROUPS = 50  # of visitors whom a target treats differently, for those groups to serve as a context column
-_FEWEST_PAGES = 50  # that are sampled from a bandit, for each kind of visit
-_ROUNDING = 0.011  # by which probabilities may miss a total of 1
+# A bandit's probabilities are estimated from at least this many sampled pages for each kind of visit.
+_FEWEST_PAGES = 50
+# A target's probabilities may miss a total of 1 by this much.
+_ROUNDING = 0.011
 _TARGET_GROUP = "the target's choice"
 
 # Given a group of visitors, the items on offer and the share of the rows that have both, it returns the target's

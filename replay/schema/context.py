@@ -32,7 +32,8 @@ _CALENDAR_NAME = re.compile(r"hour(ofday)?|weekday|dayofweek|dow|(is)?weekend|da
 
 MOST_TESTED_ROWS = 200_000
 _SIGNIFICANCE = 0.001
-_MOST_DEVIANCE_OF_CONTEXT = 0.25  # of the rewards; what is known before the pick explains far less
+# A column that explains more than this share of the reward's entropy is taken to be post-treatment.
+_MOST_DEVIANCE_OF_CONTEXT = 0.25
 _LEAST_ENTROPY_OF_ITEM_COLUMN = 0.4  # the share of a column's entropy that the item explains
 
 

@@ -6,7 +6,8 @@ from tlbandit.errors import InputError, counted
 
 from ..arrays import Ints
 
-_MOST_TIED_SHARE = 0.2  # of a window's rows, that may have the time at which a cut falls
+# At most this share of a window's rows may have the very time at which the log is cut.
+_MOST_TIED_SHARE = 0.2
 
 
 def cut_windows(events: dict[str, np.ndarray], windows: int, name: str) -> list[Ints | slice]:

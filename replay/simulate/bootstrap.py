@@ -64,7 +64,7 @@ class Replay:
         return self.play_stages(stages, replicates)
 
     def play_stages(self, stages: Iterable[Stage], replicates: range) -> Outcome:
-        """Simulate these replicates on one stage for each window, and average the windows."""
+        """Run these replicates with each time window's simulator and rates, and average over the windows."""
         earned = np.zeros((len(replicates), len(self._horizon.stops)))
         totals = np.zeros((len(replicates), 2))
         picks = np.zeros((2, self._edges[-1]), np.int64)
