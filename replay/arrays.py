@@ -1,9 +1,12 @@
 """Names for NumPy array types, and the few array operations that every stage uses."""
 
+import ctypes
+import sys
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.special import ndtri
 
 from bandits.kernels.jit import entry_point
@@ -92,6 +95,16 @@ class SparseCounts:
     def __call__(self, rows: Ints, columns: Ints) -> Floats:
         """Return the total of each given pair, which is 0 for a pair that never occurred."""
         return self._totals[self._keys.get_indexer(rows.astype(np.int64) * self._width + columns)]
+
+
+def release_free_memory() -> None:
+    """Hand the memory that Arrow and NumPy have freed back to the system, so that the next stage can use it.
+
+    Arrow, the main thread and each worker thread allocate from their own pools, and cannot reuse each other's.
+    """
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # Only glibc has it.
+        trim(0)
 
 
 def normal_quantiles(count: int, rng: np.random.Generator) -> Floats:

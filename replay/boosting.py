@@ -10,6 +10,7 @@ from .logged.data import LoggedData
 
 # scikit-learn's trees can tell about this many categories apart in one feature.
 MOST_CATEGORIES = 250
+_BINS = 250  # A numeric feature is cut into at most this many quantile bins.
 _FEWEST_ROWS = 500
 _FEWEST_EVENTS = 50
 _SETTINGS = {
@@ -63,6 +64,12 @@ class CrossFittedTrees:
         self._used: Flags = np.nanmax(features, axis=0, initial=-np.inf) > np.nanmin(features, axis=0, initial=np.inf)
         kind = ensemble.HistGradientBoostingRegressor if self._is_poisson else ensemble.HistGradientBoostingClassifier
         categorical = np.array(is_categorical)[self._used]
+        self._bin_edges = {
+            column: _quantile_edges(values)
+            for column, values in enumerate(features[:, self._used].T)
+            if not categorical[column]
+        }
+        features = self._binned(features)
         self._models = {}
         with threadpool_limits(1):  # so that sums round alike on every machine
             for held_out in np.unique(fold):
@@ -70,7 +77,7 @@ class CrossFittedTrees:
                 if len(rows) < _FEWEST_ROWS or np.count_nonzero(target[rows]) < _FEWEST_EVENTS or not self._used.any():
                     continue
                 model = kind(loss=loss, categorical_features=categorical, l2_regularization=l2_penalty, **_SETTINGS)
-                model.fit(features[rows][:, self._used], target[rows], None if weight is None else weight[rows])
+                model.fit(features[rows], target[rows], None if weight is None else weight[rows])
                 self._models[held_out] = model
 
     def score(self, features: Floats, fold: Ints) -> Floats:
@@ -78,7 +85,27 @@ class CrossFittedTrees:
         scores = np.zeros(len(fold))
         for held_out, model in self._models.items():
             if len(rows := np.flatnonzero(fold == held_out)):
-                given = features[rows][:, self._used]
+                given = self._binned(features[rows])
                 with threadpool_limits(1):
                     scores[rows] = np.log(model.predict(given)) if self._is_poisson else model.decision_function(given)
         return scores
+
+    def _binned(self, features: Floats) -> Floats:
+        """Return the features that vary, with each numeric one replaced by the number of its quantile bin.
+
+        scikit-learn would bin them itself, but with weighted rows that takes several times as long as the fit.
+        """
+        binned = features[:, self._used]
+        for column, edges in self._bin_edges.items():
+            values = binned[:, column]
+            binned[:, column] = np.where(np.isnan(values), np.nan, np.searchsorted(edges, values))
+        return binned
+
+
+def _quantile_edges(values: Floats) -> Floats:
+    """Return the upper edges of at most `_BINS` bins that hold about equally many of the values other than NaN."""
+    ordered = np.sort(values[~np.isnan(values)])
+    distinct = np.unique(ordered)
+    if len(distinct) <= _BINS:
+        return (distinct[:-1] + distinct[1:]) / 2
+    return np.unique(ordered[np.arange(1, _BINS) * len(ordered) // _BINS])

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from tlbandit.errors import InputError, suggest
 
+from ..arrays import release_free_memory
 from ..io.columns import ROLES, MissingColumn, Wanted, plain
 from ..io.reading import Source, files_of, read_table
 from ..io.table import Ids, Table
@@ -75,8 +75,7 @@ class Loader:
         if {"click", "reward"} <= self.columns.keys():
             raise InputError("--column: name either the click or the reward, not both")
         raw = self._read_data(data)
-        # NumPy cannot reuse the memory that the table's text has freed until Arrow gives it back.
-        pa.default_memory_pool().release_unused()
+        release_free_memory()
         if len(raw.item.names) > MAX_ITEMS:
             raise InputError(f"{raw.name} has {len(raw.item.names):,} items; the limit is {MAX_ITEMS:,}")
         if items is not None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tlbandit.errors import InputError
 
+from ..arrays import release_free_memory
 from ..decide.launch import decide
 from ..decide.verdict import Verdict, judge
 from ..protocols.log import Log
@@ -68,7 +69,9 @@ def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path
             folder = Folder(path, identity, stored_settings, settings.overwrite, input_files)
             stack.callback(folder.close)
         runner = Runner(study, cache_context, workers, folder, progress)
+        release_free_memory()
         findings = _evaluate(plan, runner, path)
+        release_free_memory()
         if folder:
             from ..report.files import render  # It is imported late because matplotlib is slow to import.
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
 from .folder import Folder
-from .workers import Study, Workers
+from .workers import Study, Task, Workers
 
 # A progress callback receives the stage's name, the number of replicates that are done, and their total.
 Progress = Callable[[str, int, int], None]
@@ -50,9 +50,7 @@ class Runner:
         self.reused += len(finished)
         missing = {key: cell for key, cell in zip(keys, cells, strict=True) if key not in finished}
 
-        blocks = self._split(replicates, len(missing))
-        tasks = [(cell, block) for cell in missing.values() for block in blocks]
-        task_keys = [key for key in missing for _ in blocks]
+        task_keys, tasks = self._tasks(missing, replicates)
         parts: dict[str, dict[int, Outcome]] = defaultdict(dict)  # These are indexed by cell key, then task number.
         done = len(finished) * len(replicates)
         total = len(set(keys)) * len(replicates)
@@ -60,7 +58,7 @@ class Runner:
         for number, part in self._workers.run(tasks):
             key = task_keys[number]
             parts[key][number] = part
-            if len(parts[key]) == len(blocks):
+            if len(parts[key]) == task_keys.count(key):
                 in_order = [part for _, part in sorted(parts.pop(key).items())]
                 finished[key] = Outcome.join(in_order)
                 if self._folder:
@@ -69,6 +67,26 @@ class Runner:
             done += len(block)
             self._progress(stage, done, total)
         return [finished[key] for key in keys]
+
+    def _tasks(self, cells: dict[str, Cell], replicates: range) -> tuple[list[str], list[Task]]:
+        """Return the cache key of each task and the tasks, in the order in which to start them. `cells` are by key.
+
+        A contextual cell takes as long as all the others together, and its first block also fits its model. So that
+        block starts first, and the rest come last, to be shared between the workers.
+        """
+        first: list[tuple[str, Task]] = []
+        middle: list[tuple[str, Task]] = []
+        last: list[tuple[str, Task]] = []
+        for key, cell in cells.items():
+            blocks = self._split(replicates, 1 if cell.is_contextual else len(cells))
+            tasks = [(key, (cell, block)) for block in blocks]
+            if cell.is_contextual:
+                first += tasks[:1]
+                last += tasks[1:]
+            else:
+                middle += tasks
+        ordered = first + middle + last
+        return [key for key, _ in ordered], [task for _, task in ordered]
 
     def _load_stored(self, keys: Sequence[str]) -> dict[str, Outcome]:
         """Return a dict from key to outcome for those of the cache `keys` that the results folder holds."""

@@ -27,9 +27,12 @@ class Bots:
     shown: Floats  # their impressions of each item
     rewards: Floats  # and their total reward on each
 
-    def sample_rates(self, rng: np.random.Generator) -> Floats:
-        """Return a posterior draw of the bots' mean reward on each item, under a weak beta prior at their mean."""
-        rewards = np.minimum(self.rewards, self.shown)
+    def sample_rates(self, maturity: float, rng: np.random.Generator) -> Floats:
+        """Return a posterior draw of the bots' mean reward on each item, under a weak beta prior at their mean.
+
+        `maturity` is the share of all rewards that had come by the log's end.
+        """
+        rewards = np.minimum(self.rewards / maturity, self.shown)
         mean = (rewards.sum() + 0.5) / (self.shown.sum() + 1)
         return rng.beta(rewards + PRIOR_IMPRESSIONS * mean, self.shown - rewards + PRIOR_IMPRESSIONS * (1 - mean))
 

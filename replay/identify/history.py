@@ -81,10 +81,14 @@ class HistoryEffects:
         """
         assert data.user is not None
         user = data.user[swaps.row]
-        seen, clicked = _earlier_counts(data, swaps)
+        histories = _Histories(data, swaps.sampled_rows)
+        logged_seen, logged_clicked = histories.of_own_items(swaps.row)
+        swapped_seen, swapped_clicked = histories.counts(swaps.row, swaps.swapped_item)
+        seen = np.stack([logged_seen, swapped_seen])
+        clicked = np.stack([logged_clicked, swapped_clicked])
 
         def repeats(counts: Floats, entries: Flags) -> Repeats:
-            logged, swapped = counts[:2, entries].astype(float)
+            logged, swapped = counts[:, entries].astype(float)
             odds = divide(swapped_odds[entries], swapped_odds[entries].sum() / max(entries.sum(), 1))
             excess_by_user = np.bincount(user[entries], logged - odds * swapped)
             error = float(np.linalg.norm(excess_by_user))
@@ -95,35 +99,44 @@ class HistoryEffects:
         hides_consumed = consumed.expected >= 2 * _FEWEST_AVOIDED and consumed.ratio < _MOST_LEAKED
         entries = is_known & swaps.is_exchangeable
         if hides_consumed:  # compare only pages that could have exchanged their items
-            entries &= ~clicked.any(axis=0)
+            neighbour_clicked = histories.counts(swaps.neighbour, data.item[swaps.row])[1]
+            entries &= ~clicked.any(axis=0) & (neighbour_clicked == 0)
         return cls(repeats(seen, entries), repeats(clicked, entries), hides_consumed)
 
 
-def _earlier_counts(data: LoggedData, swaps: Swaps) -> tuple[Floats, Floats]:
-    """Return how often the user's earlier pages showed an item, and how often it was clicked there.
+class _Histories:
+    """What each user was shown and clicked, as sorted keys of (user, item, time)."""
 
-    Both have shape (3, entries): for each entry's logged item, for its swapped item, and for the logged item in the
-    history of the neighbour's user.
-    """
-    assert data.user is not None
-    logged, user = swaps.sampled_rows, data.user + 1
-    page: Ints = np.arange(len(data)) if data.page is None else data.page
-    page_time = np.zeros(page.max() + 1, np.int32)
-    page_time[page[logged]] = np.arange(len(logged))
+    def __init__(self, data: LoggedData, sampled_rows: Ints) -> None:
+        """Index the `sampled_rows`, which are in time order, of a log that has users."""
+        self._data = data
+        self._sampled_rows = sampled_rows
+        self._page: Ints = np.arange(len(data)) if data.page is None else data.page
+        self._page_time = np.zeros(self._page.max() + 1, np.int32)
+        self._page_time[self._page[sampled_rows]] = np.arange(len(sampled_rows))
+        keys = self._keys(sampled_rows, data.item[sampled_rows])[1]
+        self._seen = np.sort(keys)
+        self._clicked = np.sort(keys[data.reward[sampled_rows] > 0])
 
-    def first_key(rows: Ints, items: Ints) -> Ints:
-        """Return the sort key of each row's user with its item at time 0. Adding a time gives an impression's key."""
-        return (user[rows].astype(np.int64) * data.item_count + items) * len(logged)
+    def _keys(self, rows: Ints, items: Ints) -> tuple[Ints, Ints]:
+        """Return the keys of each row's user with its entry of `items`: at the log's start, and at the row's time."""
+        assert self._data.user is not None
+        user = self._data.user[rows].astype(np.int64) + 1
+        start = (user * self._data.item_count + items) * len(self._sampled_rows)
+        return start, start + self._page_time[self._page[rows]]
 
-    keys = first_key(logged, data.item[logged]) + page_time[page[logged]]
-    histories = np.sort(keys), np.sort(keys[data.reward[logged] > 0])
-    counts = np.empty((2, 3, len(swaps.row)), np.float32)
-    logged_item = data.item[swaps.row]
-    questions = (swaps.row, logged_item), (swaps.row, swaps.swapped_item), (swaps.neighbour, logged_item)
-    for number, (rows, items) in enumerate(questions):
-        start = first_key(rows, items)
-        now = start + page_time[page[rows]]
-        order = np.argsort(now)  # sorted keys are far quicker to look up
-        for history, found in zip(histories, counts[:, number], strict=True):
-            found[order] = np.searchsorted(history, now[order]) - np.searchsorted(history, start[order])
-    return counts[0], counts[1]
+    def counts(self, rows: Ints, items: Ints) -> Floats:
+        """Return how often each row's user had seen its entry of `items`, and clicked it, with shape (2, rows)."""
+        start, now = self._keys(rows, items)
+        order = np.argsort(now)  # Sorted keys are far quicker to look up.
+        start, now = start[order], now[order]
+        counts = np.empty((2, len(rows)), np.float32)
+        for history, found in zip((self._seen, self._clicked), counts, strict=True):
+            found[order] = np.searchsorted(history, now) - np.searchsorted(history, start)
+        return counts
+
+    def of_own_items(self, rows: Ints) -> Floats:
+        """Return `counts` for these sampled rows' logged items. A row that is listed twice is looked up only once."""
+        place_in_sample = np.zeros(len(self._data), np.int32)
+        place_in_sample[self._sampled_rows] = np.arange(len(self._sampled_rows))
+        return self.counts(self._sampled_rows, self._data.item[self._sampled_rows])[:, place_in_sample[rows]]

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
 
+from ..arrays import chunks
 from .logging_policy import MOST_UNSUPPORTED, LoggingPolicy
 
 
@@ -96,7 +99,14 @@ def has_fixed_positions(policy: LoggingPolicy) -> bool:
     data = policy.data
     if data.position_count < 2:
         return False
-    shown = sparse.csr_array((data.count.astype(float), (data.item, data.position)))
+    parts = (
+        sparse.csr_array(
+            (data.count[rows].astype(float), (data.item[rows], data.position[rows])),
+            (data.item_count, data.position_count),
+        )
+        for rows in chunks(len(data))
+    )
+    shown = reduce(add, parts)
     component = sparse.csgraph.connected_components(shown.T @ shown)[1]
     largest = np.bincount(component, shown.sum(axis=0)).max()
     return bool(1 - largest / data.impressions > MOST_UNSUPPORTED)

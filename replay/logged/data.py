@@ -151,6 +151,8 @@ class LoggedData:
         """The independent unit of each row: its user, or its page if that is unknown. None if that is the row."""
         if self.user is None:
             return self.page
+        if self.user.min() == 0 and np.bincount(self.user).all():  # The users' numbers serve as they are.
+            return self.user if self.user.max() + 1 < len(self) else None
         anonymous = np.arange(len(self)) if self.page is None else self.page
         unit = group_rows(np.where(self.user >= 0, self.user, self.user.max() + 1 + anonymous))
         return unit if unit.max() + 1 < len(self) else None
@@ -224,7 +226,7 @@ class LoggedData:
         assert self.user is not None
         return group_rows(self.user + 1, self.item)
 
-    @cached_property
+    @property
     def follows_click(self) -> Flags:
         """Whether a higher position of the row's page was rewarded."""
         if self.page is None:
@@ -233,6 +235,11 @@ class LoggedData:
         rewarded = np.flatnonzero(self.reward)
         np.minimum.at(first_click, self.page[rewarded], self.position[rewarded])
         return self.position > first_click[self.page]
+
+    def drop_histories(self) -> None:
+        """Free the arrays that trace each user's earlier pages. They are worked out again if they are needed."""
+        for name in ("chronological", "user_item", "earlier_exposures"):
+            vars(self).pop(name, None)
 
     def rewarded_rows(self) -> Ints:
         """Return the rows that earned anything, in time order."""

@@ -28,6 +28,7 @@ TIME_SD = 1.0
 FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
 MOST_FRAILTY = 1.0  # from the cascade model to the multinomial logit
+_HIGHEST_RATE = 0.99  # so that lower positions are always reached by someone
 _DAY_PARTS = 8
 _BINS_A_SPAN = 5
 _MOST_FITTED_CELLS = 100_000
@@ -59,7 +60,9 @@ class Conditions:
     def grouped(self) -> tuple[Self, Ints]:
         """Return the distinct conditions, and each row's index among them."""
         cell = group_rows(*(getattr(self, field.name) for field in fields(self)))
-        return self.take(first_rows(cell)), cell
+        first = first_rows(cell)
+        # The cells index the factors in every draw, which NumPy does fastest with its native integers.
+        return type(self)(*(getattr(self, field.name)[first].astype(np.intp) for field in fields(self))), cell
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,18 @@ class Factors:
 
     def page_effect(self, conditions: Conditions) -> Floats:
         """Return the part of the multiplier that depends on the position and on clicks above it."""
-        return self.position[conditions.position] * np.where(conditions.follows_click, self.continuation, 1.0)
+        effect = self.position[conditions.position]
+        if self.continuation < 1:
+            effect *= np.where(conditions.follows_click, self.continuation, 1.0)
+        return effect
+
+    def no_click_above(self, rates: Floats) -> Floats:
+        """Return for each position the probability that no higher one is clicked, from the positions' click `rates`."""
+        return np.append(1, np.cumprod(1 - np.minimum(rates, _HIGHEST_RATE))[:-1])
+
+    def attention(self, no_click_above: Floats) -> Floats:
+        """Return the share of a position's rate that competition leaves it, given that probability."""
+        return no_click_above + self.continuation * (1 - no_click_above)
 
     def multiplier(self, conditions: Conditions) -> Floats:
         return self.level(conditions) * self.page_effect(conditions) * self.fatigue[conditions.exposures]

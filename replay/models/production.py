@@ -35,10 +35,13 @@ class Production:
     @classmethod
     def of(cls, log: LogAnalysis, rounds: int, is_forecast: bool) -> Self:
         """Evaluate production for the `rounds` after the log if `is_forecast`, and else over the log's own time."""
-        part, rows = _rows_of_today(log, is_forecast)
+        recent = _recent_rows(log, is_forecast)
+        part, rows = _rows_of_today(log.data, recent)
         model = log.model
         # A model of weighted rows is of the average user, and not of those whom production picked each item for.
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
+        if recent is not None and log.data.clock:
+            values = values * _latest_picks_ratio(model, rows)
         if model.counts.factors.has_fatigue:
             fatigue = _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
             values = values * fatigue * _relief_from_competition(model, values, fatigue)
@@ -52,9 +55,8 @@ class Production:
         return float(self.values.mean())
 
 
-def _rows_of_today(log: LogAnalysis, is_forecast: bool) -> tuple[Part, Flags]:
+def _rows_of_today(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]:
     """Return which part of the log stands for what runs today, and a flag for each of its rows."""
-    data, recent = log.data, _recent_rows(log, is_forecast)
     if data.experiment and not data.experiment.is_treated.all():
         is_control = ~data.experiment.is_treated
         if recent is not None and np.any(is_control & recent):
@@ -80,6 +82,31 @@ def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
         return None
     first_bin = max(int((1 - RECENT_SHARE) * BINS), stable_since)
     return data.time_bin >= min(first_bin, data.time_bin.max())
+
+
+def _latest_picks_ratio(model: RewardModel, rows: Flags) -> Floats:
+    """Return for each draw the mean rate of production's latest picks, over that of its picks in all the `rows`.
+
+    The log cannot say whether a system that changes will go on as in its last hours, like one that learns, or as over
+    all these rows, like one that rotates its items. So each draw takes the rows from another of their time bins on.
+    """
+    data, counts = model.data, model.counts
+    impressions = data.total_by(counts.cell_of_row, rows)
+    included = np.flatnonzero(impressions)
+    cells = counts.cells.take(included)
+    exposure = data.total_by(counts.cell_of_row, rows * counts.row_exposure / model.maturity)[included]
+    period = counts.periods.of(cells.time_bin)
+    first_bins = np.unique(cells.time_bin)
+    ratios = np.empty(model.draw_count)
+    for number in range(model.draw_count):
+        draw = model.sample(number)
+        position = draw.factors.position[cells.position]
+        rewards = exposure * position * draw.rates[period, cells.item] * draw.exposure_ratio[cells.item]
+        worth = impressions[included] * position
+        is_latest = cells.time_bin >= first_bins[number % len(first_bins)]
+        latest_rate = rewards[is_latest].sum() / worth[is_latest].sum()
+        ratios[number] = divide(latest_rate, rewards.sum() / worth.sum(), 1.0)
+    return ratios
 
 
 def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
@@ -171,9 +198,8 @@ def _relief_from_competition(model: RewardModel, values: Floats, fatigue: Floats
         factors = model.sample(number).factors
         page_effect = np.average(factors.page_effect(counts.cells), weights=counts.impressions)
         rates = values[number] * factors.position[model.page_order] / page_effect
-        logged, tired = (
-            np.append(1, np.cumprod(1 - np.minimum(rates * scale, 0.99))[:-1]) for scale in (1, fatigue[number])
-        )
-        reach_logged, reach_tired = (share + factors.continuation * (1 - share) for share in (logged, tired))
-        relief[number] = rates @ (reach_tired * (tired / logged) ** factors.frailty) / (rates @ reach_logged)
+        logged = factors.no_click_above(rates)
+        tired = factors.no_click_above(rates * fatigue[number])
+        tired_page = rates @ (factors.attention(tired) * (tired / logged) ** factors.frailty)
+        relief[number] = tired_page / (rates @ factors.attention(logged))
     return relief

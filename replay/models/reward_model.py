@@ -286,7 +286,7 @@ class RewardModel:
             return self.data.ones
         return self.context.predict(np.arange(len(self.data)), self.data.item)
 
-    @cached_property
+    @property
     def row_factors(self) -> Floats:
         """Each row's multiplier from its position and its time, which a target policy's item would have had too."""
         factors = self.counts.factors.mean

@@ -28,8 +28,8 @@ def competition_ratios(model: RewardModel, target: TargetProbabilities, share: F
     picks = target.by_item(data.position, share)
     hazards = divide(picks @ model.mean_rates, picks.sum(axis=1)) * factors.mean.position[: len(picks)]
     no_click_above = np.ones(data.position_count)
-    no_click_above[1 : len(picks)] = np.cumprod(1 - np.minimum(hazards * model.mean_fatigue, 1))[:-1]
-    multipliers = factors.mean.position * (no_click_above + factors.mean.continuation * (1 - no_click_above))
+    no_click_above[: len(picks)] = factors.mean.no_click_above(hazards * model.mean_fatigue)
+    multipliers = factors.mean.position * factors.mean.attention(no_click_above)
     return divide(multipliers, model.counts.position_means(factors.mean), 1.0)
 
 

@@ -71,6 +71,7 @@ class Log(Protocol):
         productions = [Production.of(window, self.horizon.rounds, self.is_warm) for window in windows]
         self.production = replace(productions[0], values=np.mean([each.values for each in productions], axis=0))
         self.production_mean = self.production.mean
+        self.log.data.drop_histories()
 
         if len(windows) == 1:
             self.inputs = self.log.inputs

@@ -352,9 +352,12 @@ def _could_be_propensities(table: Table, key: str, slack: float) -> bool:
     Its numbers must lie in (0, 1] and not all be 1. It must also be named like a probability, or fit the number of
     items to within a factor of `slack`.
     """
-    values = _numbers_present(table, key)
-    if "propensity" in table or "item" not in table or not len(values):
+    if "propensity" in table or "item" not in table:
         return False
+    first_values = as_numbers(table.head(key, _EVENT_SAMPLE_ROWS))[0]
+    if np.any(first_values > 1) or np.isnan(first_values).all():  # This spares converting most columns in full.
+        return False
+    values = _numbers_present(table, key)
     if not (0 < values.min() < 1 and values.max() <= 1):
         return False
     return bool(_LIKE_A_PROBABILITY.search(plain(table.headers[key]))) or _fits_the_items(table, key, slack)

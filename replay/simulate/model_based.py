@@ -92,8 +92,7 @@ class ModelEnvironment:
         sample = self._model.sample(draw)
         factors = page_factors(self.log, sample.factors, self._horizon.schedule.slate)[0]
         logged_rate = np.average(sample.rates.mean(axis=0), weights=self.log.data.shown) * self._model.mean_fatigue
-        no_click_above = np.append(1, np.cumprod(1 - np.minimum(logged_rate * factors, 0.99))[:-1])
-        return factors / no_click_above**sample.factors.frailty
+        return factors / sample.factors.no_click_above(logged_rate * factors) ** sample.factors.frailty
 
     def start_of(self, members: np.ndarray | None) -> Floats | None:
         """Return the counts that a bandit for the flagged rows, or for all, starts with; None for a cold start."""
@@ -162,9 +161,12 @@ class ModelEnvironment:
         model, horizon, data = self._model, self._horizon, self.log.data
         uses_context = trial is not None or segment_of is not None
         context = model.context if uses_context or (data.eligibility and self.log.policy.odds) else None
-        rows = context.rows if context else model.visits
         visits = None
+        rows = np.zeros(1, int)  # the logged rows that stand for the visits; if those are all alike, any one will do
+        visit_count = 1
         if uses_context or self._depends_on_the_visit():
+            rows = context.rows if context else model.visits
+            visit_count = len(model.visits)
             visits = ReturningVisits(self._pool, cell, len(rows), context.unsupported if context else None)
         simulator: Simulator
         if trial:
@@ -175,14 +177,14 @@ class ModelEnvironment:
             )
 
         # Each bandit has its own visits and its own start.
-        bandits = [(np.arange(len(model.visits)), self._start)]
+        bandits = [(np.arange(visit_count), self._start)]
         if segment_of is not None:
-            segment_of_visit = segment_of[rows][np.arange(len(model.visits)) % len(rows)]
+            segment_of_visit = segment_of[rows][np.arange(visit_count) % len(rows)]
             bandits = [
                 (np.flatnonzero(segment_of_visit == segment), self.start_of(segment_of == segment))
                 for segment in np.unique(segment_of_visit)
             ]
-        shares = np.array([len(members) for members, _ in bandits]) / len(model.visits)
+        shares = np.array([len(members) for members, _ in bandits]) / visit_count
 
         runs = Runs(
             np.zeros((len(replicates), len(horizon.stops))),
@@ -252,7 +254,9 @@ class ModelEnvironment:
         """Return the rates that a policy learns from. The log's bots go on clicking, though only people count."""
         if (bots := self.log.bots) is None:
             return rates
-        bot_rates = bots.sample_rates(np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
+        late_rewards = self._model.late_rewards
+        maturity = late_rewards.observed_share if late_rewards else 1.0
+        bot_rates = bots.sample_rates(maturity, np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
         return ((1 - bots.share) * rates + bots.share * bot_rates / self._horizon.factors.mean()).astype(rates.dtype)
 
     def _unsupported(self, draw: int, picks: Ints, earned: float, by_context: bool) -> Floats:
