@@ -15,7 +15,7 @@ Floats: TypeAlias = np.ndarray
 Ints: TypeAlias = np.ndarray
 Flags: TypeAlias = np.ndarray
 
-TINY = 1e-300  # keeps a denominator or the argument of a logarithm above 0
+TINY = 1e-300  # This keeps a denominator or the argument of a logarithm above 0.
 _CHUNK = 100_000
 
 

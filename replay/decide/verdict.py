@@ -10,7 +10,7 @@ from ..simulate.protocol import Protocol
 from .contest import Contest, Play
 from .statistics import Interval, difference, expected_ctr, selection_bias
 
-_MOST_CONTENDERS = 30  # in the estimate of selection bias
+_MOST_CONTENDERS = 30  # The estimate of selection bias considers at most this many cells.
 
 
 @dataclass(frozen=True)

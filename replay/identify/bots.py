@@ -12,7 +12,8 @@ from ..logged.data import LoggedData
 # A user ID is tested as a bot if it has this many times the impressions of the user at the 95th percentile.
 ACTIVITY_FACTOR = 4.0
 SIGNIFICANCE = 0.001
-PRIOR_IMPRESSIONS = 0.2  # so few, because a program tends to click an item always or never
+# The prior of a bot's rate is this weak because a program tends to click an item always or never.
+PRIOR_IMPRESSIONS = 0.2
 _FEWEST_USERS = 100
 
 

@@ -17,10 +17,10 @@ from ..logged.data import FOLDS, LoggedData
 from ..schema.association import crossed
 from .swaps import Swaps
 
-DEPENDENCE_SIGNIFICANCE = 0.001  # for all the tests of a log together
+DEPENDENCE_SIGNIFICANCE = 0.001  # This is the significance level of all of a log's tests for context together.
 _MOST_PAIRS = 60_000
 _PSEUDO_COUNT = 2.0
-_ROWS_BY_VALUE = 5  # the fewest, on average, at which a column's single values are encoded
+_ROWS_BY_VALUE = 5  # A column's single values are encoded if they average at least this many rows.
 _L2_PENALTY = 10.0
 _CALIBRATION_BINS = 200
 LOG_ODDS_LIMIT = 6.0

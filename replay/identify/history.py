@@ -20,12 +20,14 @@ from .swaps import Swaps
 PERSONALISATION_Z = 3.0
 # The model of the context may miss this share of the log repeat ratio that it explains.
 MISFIT_SHARE = 0.1
-WIDEST_CHECK = 0.04  # the largest standard error of the log repeat ratio at which the check counts as made
+WIDEST_CHECK = 0.04  # The check counts as made if the log repeat ratio has at most this standard error.
 # The check also needs at least this many repeats to be expected by chance.
 FEWEST_REPEATS = 200.0
-LEAST_REPEAT_RATIO = 0.85  # below this, the site avoids repeats, so their absence proves nothing
-_FEWEST_AVOIDED = 20.0  # clicked items that would have been shown again by chance
-_MOST_LEAKED = 0.05  # the share of those that may be shown again all the same
+LEAST_REPEAT_RATIO = 0.85  # Below this ratio the site avoids repeats, so their absence proves nothing.
+# A site hides consumed items if chance would have shown at least this many clicked items again,
+_FEWEST_AVOIDED = 20.0
+# and it showed at most this share of those.
+_MOST_LEAKED = 0.05
 
 
 @dataclass(frozen=True)

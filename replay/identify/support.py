@@ -11,7 +11,7 @@ from .propensities import Status
 
 # To tell an item that is half again as good as the rest, at 5% error and 80% power: (2.8 / 0.5)^2.
 CLICKS_AN_ITEM = 31
-FEWEST_CLICKS = 100  # for a ranking or a decision
+FEWEST_CLICKS = 100  # A ranking or a decision needs this many clicks.
 
 
 @dataclass(frozen=True)

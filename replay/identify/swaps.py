@@ -13,7 +13,7 @@ from ..arrays import Ints, group_rows
 from ..logged.data import LoggedData
 
 MOST_ROWS = 300_000
-_MOST_SKIPPED = 20  # rows of the same user, in the search for a neighbour
+_MOST_SKIPPED = 20  # The search for a neighbour skips at most this many rows of the same user.
 
 
 @dataclass(frozen=True)

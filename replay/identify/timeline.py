@@ -11,7 +11,7 @@ from ..logged.data import LoggedData
 from . import availability
 from .availability import Lives, Sightings
 
-MOST_TESTED_ROWS = 400_000  # a change that these cannot show is too slight to matter
+MOST_TESTED_ROWS = 400_000  # A change that this many rows cannot show is too slight to matter.
 
 
 @dataclass(frozen=True)

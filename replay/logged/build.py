@@ -17,7 +17,7 @@ from ..schema.dataset import Dataset
 from .data import ContextColumn, Experiment, LoggedData
 from .eligibility import Eligibility, Lists
 
-_LONGEST_PAGE = 100  # an ID that more rows share names a placement or an algorithm, and not a page
+_LONGEST_PAGE = 100  # An ID that more rows than this share names a placement or an algorithm, and not a page.
 # A column is numeric if at least this share of its filled cells are numbers.
 _LEAST_NUMERIC_SHARE = 0.99
 
@@ -43,7 +43,6 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
         eligibility = Eligibility(candidates, _lists(log.excluded, page, rows, catalogue))
     return LoggedData(
         item_ids=dataset.items["item"].to_numpy(),
-        source_row=np.arange(rows, dtype=np.int32),
         item=events["item"],
         reward=events["click"],
         count=events.get("count", np.broadcast_to(np.int64(1), rows)),

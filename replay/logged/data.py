@@ -19,7 +19,6 @@ from .eligibility import Eligibility
 FOLDS = 4
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROW_FIELDS = (
-    "source_row",
     "item",
     "reward",
     "count",
@@ -57,12 +56,12 @@ class LoggedData:
     """The impressions of a log. Unless a comment says otherwise, an array has one entry for each row."""
 
     item_ids: np.ndarray  # by item
-    source_row: Ints  # its number in the data set that was read
     item: Ints
     reward: Floats  # of one impression, divided by `units.scale`
     count: Ints  # the number of equal impressions that the row stands for
     units: Units
     position: Ints  # from 0, and all 0 in a log without positions
+    kept_rows: Ints | None = None  # its number in the data set that was read, or None if all of those rows are here
     position_labels: tuple[str, ...] = ()
     page: Ints | None = None  # None if every row is a page of its own
     time: Floats | None = None
@@ -83,6 +82,15 @@ class LoggedData:
     @property
     def item_count(self) -> int:
         return len(self.item_ids)
+
+    @property
+    def source_row(self) -> Ints:
+        """Each row's number in the data set that was read."""
+        return np.arange(len(self), dtype=np.int32) if self.kept_rows is None else self.kept_rows
+
+    def source_of(self, rows: Ints) -> Ints:
+        """Return these rows' numbers in the data set that was read."""
+        return rows if self.kept_rows is None else self.kept_rows[rows]
 
     @property
     def position_count(self) -> int:
@@ -275,6 +283,7 @@ class LoggedData:
         return replace(
             self,
             **arrays,
+            kept_rows=self.source_of(rows),
             context=tuple(replace(column, codes=column.codes[rows]) for column in self.context),
             eligibility=self.eligibility and self.eligibility.take(rows),
             experiment=self.experiment and replace(self.experiment, is_treated=self.experiment.is_treated[rows]),

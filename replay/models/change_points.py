@@ -19,7 +19,8 @@ from ..arrays import Floats, Ints
 from ..logged.clock import BINS
 from . import gamma
 
-LEAST_LOG_BAYES_FACTOR = 9.0  # chance reaches it, at the best of all cuts, in about one log of a thousand
+# Chance reaches this log Bayes factor, at the best of all cuts, in about one log of a thousand.
+LEAST_LOG_BAYES_FACTOR = 9.0
 MOST_PERIODS = 12
 _MOST_ITEMS = 4_000
 _SHARES = np.array([0.002, 0.01, 0.05, 0.2, 0.5, 0.9, 0.9999])[:, None]

@@ -28,10 +28,12 @@ from ..schema.features import Inputs, dense
 from .linear import LinearFit, Observations
 from .poisson import Regression, Term, fit_poisson
 
-STACKING_SD = 0.5  # of the priors of b1, whose mean is 1, and of the spline's slopes, whose mean is 0
-LEAST_SLOPE_SD = 0.2  # a log with few rows at low odds cannot show that the items fare alike there
+# This is the prior standard deviation of b1, whose mean is 1, and of the spline's slopes, whose mean is 0.
+STACKING_SD = 0.5
+# The slopes' learnt deviation has this floor, since few rows at low odds cannot show that items fare alike there.
+LEAST_SLOPE_SD = 0.2
 SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
-TREES_Z = 2.0  # the trees stay in the stack if b2 is this many standard errors above 0
+TREES_Z = 2.0  # The trees stay in the stack if b2 is this many standard errors above 0.
 MOST_STACKED_ROWS = 120_000
 # A table of multipliers holds about this many (visit, item) pairs at most.
 MOST_PAIRS = 400_000
@@ -39,7 +41,7 @@ _MOST_RANKED_PAIRS = 20_000_000
 _ODDS_GRID = np.linspace(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT, 481)
 _FEWEST_VISITS = 200
 _MOST_VISITS = 10_000
-_MOST_OTHER_ITEMS = 40  # the most shown ones stand for all in `others`
+_MOST_OTHER_ITEMS = 40  # This many of the most shown items stand for all in `others`.
 _TREE_ITEM_FEATURES = 16
 _L2_PENALTY = 20.0  # in clicks
 
@@ -298,7 +300,7 @@ class ContextModel:
         return replace(predictions, trees=trees.astype(np.float32))
 
     def _encode(self, rows: Ints) -> Floats:
-        return self._inputs.encode(self._data.source_row[rows] if self._inputs.attributes else 0 * rows)
+        return self._inputs.encode(self._data.source_of(rows) if self._inputs.attributes else 0 * rows)
 
     def _log_rates(self, scores: Floats) -> Floats:
         """Return the log of the mean reward at these linear scores, which for clicks are log odds."""

@@ -21,7 +21,7 @@ from ..logged.data import LoggedData
 # harder, or one large amount would make its own item seem less well known, and the items without one would err low.
 POOLING_CLICKS = 10.0
 POOLING_AMOUNTS = 1_000.0
-_LEAST_UNEXPLAINED = 0.2  # bounds the correction for users who make up most of an item's rows
+_LEAST_UNEXPLAINED = 0.2  # This bounds the correction for users who make up most of an item's rows.
 
 
 @dataclass(frozen=True)

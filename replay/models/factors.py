@@ -21,14 +21,15 @@ from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .poisson import Regression, Term, fit_poisson
 
-MOST_EXPOSURES = 10  # fatigue is taken to stop growing here
-FINDING_Z = 2.5  # fatigue and competition enter the model if they lower the rate by this many standard errors
-POSITION_SD = 1.0  # this and the next three are the priors' standard deviations, on the log scale
+MOST_EXPOSURES = 10  # Fatigue is taken to stop growing after this many exposures.
+FINDING_Z = 2.5  # Fatigue and competition enter the model if they lower the rate by this many standard errors.
+# These four are the priors' standard deviations, on the log scale.
+POSITION_SD = 1.0
 TIME_SD = 1.0
 FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
-MOST_FRAILTY = 1.0  # from the cascade model to the multinomial logit
-_HIGHEST_RATE = 0.99  # so that lower positions are always reached by someone
+MOST_FRAILTY = 1.0  # The frailty ranges from 0, the cascade model, to this, the multinomial logit.
+_HIGHEST_RATE = 0.99  # A position's rate is capped at this, so that some visitors always reach the lower ones.
 _DAY_PARTS = 8
 _BINS_A_SPAN = 5
 _MOST_FITTED_CELLS = 100_000

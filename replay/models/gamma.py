@@ -13,7 +13,7 @@ from scipy.special import gammaln
 
 from ..arrays import TINY, Floats
 
-SHAPES = np.geomspace(0.25, 4_096, 15)  # from widely spread rates to almost equal ones
+SHAPES = np.geomspace(0.25, 4_096, 15)  # These shapes range from widely spread rates to almost equal ones.
 
 
 class GammaFit(NamedTuple):

@@ -14,8 +14,8 @@ from ..arrays import Floats, Ints, divide
 from ..logged.data import LoggedData
 from .factors import MOST_EXPOSURES
 
-LEAST_GAIN = 9.0  # in log likelihood, over a log with no missing rewards
-_DELAYS = np.geomspace(0.002, 0.4, 60)  # as shares of the log's duration
+LEAST_GAIN = 9.0  # A delay must raise the log likelihood by this much over that of a log with no missing rewards.
+_DELAYS = np.geomspace(0.002, 0.4, 60)  # These mean delays are tried, as shares of the log's duration.
 _STRETCHES = 200
 _FITTING_ROUNDS = 20
 

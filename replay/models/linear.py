@@ -24,14 +24,14 @@ from ..logged.clock import BINS
 from ..logged.data import FOLDS, LoggedData
 from ..schema.features import Inputs, dense
 
-MOST_ROWS = 2_000_000  # of a longer log, a random sample is fitted
-MOST_KEPT_ROWS = 200_000  # after the fit, for cross-fitting and for the test of a change
-CHANGE_THRESHOLD = 2.0  # the largest value of a Brownian bridge passes it once in 1,500
-LEAST_CHANGE = 0.25  # as a share of the context's effect
+MOST_ROWS = 2_000_000  # Of a log with more rows than this, a random sample is fitted.
+MOST_KEPT_ROWS = 200_000  # This many rows are kept after the fit, for cross-fitting and for the test of a change.
+CHANGE_THRESHOLD = 2.0  # The largest value of a Brownian bridge passes this threshold once in 1,500 times.
+LEAST_CHANGE = 0.25  # A change counts if it is at least this share of the context's effect.
 _FIRST_ROWS = 300
 _GROWTH = 3
 _WATCHED_ROWS = 30_000
-_LIKELIHOOD_SLACK = 5.0  # by which one sweep may lower an item's log likelihood
+_LIKELIHOOD_SLACK = 5.0  # One sweep may lower an item's log likelihood by this much.
 _MOST_SWEEPS = 8
 
 
@@ -84,7 +84,7 @@ class LinearFit:
         """
         self._data = data
         rows = observations.row
-        self._contexts = inputs.encode(data.source_row[rows] if inputs.attributes else np.zeros(1, int))
+        self._contexts = inputs.encode(data.source_of(rows) if inputs.attributes else np.zeros(1, int))
         context_of = np.arange(len(rows), dtype=np.int32) % len(self._contexts)
         rank = position_rank.astype(np.int32)[data.position[rows]]
         self._impressions = np.stack([context_of, data.item[rows], rank], axis=1, dtype=np.int32)

@@ -20,7 +20,7 @@ from . import gamma
 
 _INTERCEPT_SD = 10.0
 _MOST_STEPS = 30
-_TOLERANCE = 0.01  # on the squared length of a Newton step, in standard errors
+_TOLERANCE = 0.01  # The fit stops when a Newton step's squared length, in standard errors, is below this.
 _LONGEST_STEP = 2.0
 _MOST_ITEMS_FOR_SHAPE = 5_000
 

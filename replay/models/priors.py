@@ -10,7 +10,7 @@ from scipy.special import betaincinv, expit, log_expit, logit, logsumexp, ndtr
 
 from ..arrays import Floats, divide
 
-WIDEST_SPREAD = 2.2  # the largest standard deviation of the main hump, in log odds
+WIDEST_SPREAD = 2.2  # The main hump has at most this standard deviation, in log odds.
 _GRID_CELLS = 128
 _PARTICLES = 128
 _MOVES = 8  # Metropolis steps after each resampling

@@ -25,7 +25,7 @@ from .late_rewards import find_late_rewards
 from .linear import LinearFit, Observations
 from .poisson import Term
 
-COVARIATE_SD = 1.0  # the largest prior standard deviation of an item covariate's coefficients
+COVARIATE_SD = 1.0  # The coefficients of an item covariate have at most this prior standard deviation.
 # The log of the adjustment for the context has an error with this relative standard deviation.
 ADJUSTMENT_SD = 0.15
 MOST_VISITS = 20_000

@@ -19,7 +19,7 @@ from .chances import Offers, Target, TargetProbabilities
 
 # About this many picks are sampled in all, to estimate the target's probabilities.
 _TOTAL_PICKS = 2_000_000
-_FEWEST_PAGES = 4  # for each kind of visit
+_FEWEST_PAGES = 4  # At least this many pages are sampled for each kind of visit.
 _MOST_PAGES = 20_000
 
 
@@ -47,7 +47,7 @@ class ContextualTarget(Target):
         # Visits are numbered in order of their offers, so each offer's visits are consecutive.
         visit = group_rows(offers.of_row, *(values.codes[data.source_row] for values in self._context.values()))
         examples = first_rows(visit)
-        model.meet(encode(model.scheme, taken(self._context, data.source_row[examples]), len(examples)))
+        model.meet(encode(model.scheme, taken(self._context, data.source_of(examples)), len(examples)))
         model.reseed(0)
         slots = np.fromiter(self._learner.items.values(), int)
         item_of_slot = np.zeros(model.slots, int)

@@ -25,7 +25,7 @@ ESTIMATORS = ("ips", "snips", "dm", "dr")
 WEIGHT_TOLERANCE = 0.03
 # On estimated propensities, `ips` is withheld if more than this share of the target's picks lack overlap.
 MOST_UNCOUNTED = 0.1
-MANY_ITEMS = 100  # from here on, `dr` may weight by category
+MANY_ITEMS = 100  # With this many items or more, `dr` may weight by category.
 # If the target has more (row, item) pairs than this, the reward model is evaluated on a sample of them.
 _MOST_PREDICTIONS = 600_000
 

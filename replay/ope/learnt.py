@@ -11,7 +11,8 @@ from ..logged.data import LoggedData
 # Without decision IDs, a remembered click counts only if several of the clicks before it are remembered too.
 _RECENT_CLICKS = 30
 _FEWEST_MATCHES = 5
-_TOLERANCE = 0.02  # of the squared differences between two sets of counts, as a share of Poisson variance
+# Two sets of counts match if their squared differences are below this share of their Poisson variance.
+_TOLERANCE = 0.02
 
 
 def rows_learnt(bandit: Bandit, data: LoggedData) -> Flags:

@@ -25,7 +25,8 @@ from ..schema.dataset import Dataset
 from .chances import Offers, Target, TargetProbabilities
 from .contextual_target import ContextualTarget
 
-MOST_GROUPS = 50  # of visitors whom a target treats differently, for those groups to serve as a context column
+# The groups of visitors whom a target treats differently serve as a context column if there are at most this many.
+MOST_GROUPS = 50
 # A bandit's probabilities are estimated from at least this many sampled pages for each kind of visit.
 _FEWEST_PAGES = 50
 # A target's probabilities may miss a total of 1 by this much.

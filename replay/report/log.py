@@ -17,7 +17,7 @@ from ..schema.dataset import Dataset
 
 UNCONFOUNDED = "production uses no information about a visitor beyond this log's columns"
 _MOST_NAMED = 6
-_NOTABLE_LEVEL = 0.15  # a change of all rates over time, on the log scale
+_NOTABLE_LEVEL = 0.15  # A change of all rates over time is reported from this size on, on the log scale.
 _LOG_RANDOM_PAGES = "Log some pages whose items are picked at random, with the probability of each pick."
 
 

@@ -34,7 +34,8 @@ MOST_TESTED_ROWS = 200_000
 _SIGNIFICANCE = 0.001
 # A column that explains more than this share of the reward's entropy is taken to be post-treatment.
 _MOST_DEVIANCE_OF_CONTEXT = 0.25
-_LEAST_ENTROPY_OF_ITEM_COLUMN = 0.4  # the share of a column's entropy that the item explains
+# The item must explain this share of a column's entropy for the column to describe it.
+_LEAST_ENTROPY_OF_ITEM_COLUMN = 0.4
 
 
 class Role(Enum):

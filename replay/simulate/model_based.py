@@ -20,9 +20,9 @@ from .trials import Trial
 from .turnover import future_windows
 from .visits import ReturningVisits, VisitPool
 
-NOTABLE_LEVEL_SD = 0.1  # a smaller rise and fall of all rates makes no difference to what a policy learns
-_MOMENTS = 200  # at which the best page is looked for, where items come and go
-_SAMPLED_VISITS = 200  # for the best page, where eligibility differs between visits
+NOTABLE_LEVEL_SD = 0.1  # If all rates rise and fall by less than this, it makes no difference to what a policy learns.
+_MOMENTS = 200  # Where items come and go, the best page is looked for at this many moments.
+_SAMPLED_VISITS = 200  # Where eligibility differs between visits, the best page is looked for on this many visits.
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class ModelEnvironment:
             visits = ReturningVisits(self._pool, cell, len(rows), context.unsupported if context else None)
         simulator: Simulator
         if trial:
-            simulator = trial.simulator(trial.inputs.pool(data.source_row[rows]), visits)
+            simulator = trial.simulator(trial.inputs.pool(data.source_of(rows)), visits)
         else:
             simulator = Simulator(
                 cell, labels, data.item_count, horizon.stop, horizon.schedule, horizon.factors, visits

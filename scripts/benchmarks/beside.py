@@ -137,7 +137,7 @@ def write_million_row_logs(scratch: Path) -> dict[str, Path]:
         ("Item and click", popular[["item", "click"]]),
         ("With times, users and positions", popular),
         ("And two attributes", popular.assign(**attributes)),
-        ("Which production went by", log(rates).assign(**attributes)),
+        ("On which production depends", log(rates).assign(**attributes)),
     ):
         paths[name] = scratch / f"million-{len(paths)}.csv"
         table.to_csv(paths[name], index=False)
