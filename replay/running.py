@@ -8,7 +8,7 @@ import pandas as pd
 
 from bandits.policies.two_level import AnyPolicy
 
-from .experiment.conduct import conduct
+from .experiment.pipeline import run_pipeline
 from .io.reading import Source
 from .report.findings import Findings
 from .settings import resolve
@@ -125,7 +125,7 @@ def run(
         ['thompson', 'random']
     """
     settings = resolve(locals())  # At this point, the only local variables are the arguments.
-    return table_of(conduct(settings))
+    return table_of(run_pipeline(settings))
 
 
 def table_of(findings: Findings) -> pd.DataFrame:

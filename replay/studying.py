@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tlbandit.errors import InputError, suggest
 
-from .experiment.conduct import conduct
+from .experiment.pipeline import run_pipeline
 from .report import figures
 from .report.drawing import save
 from .report.findings import Findings
@@ -86,5 +86,5 @@ def study(data: object = None, **settings: object) -> Results:
         >>> results.table["policy"].tolist()
         ['thompson', 'ucb1']
     """
-    findings = conduct(resolve({"data": data, **settings}))
+    findings = run_pipeline(resolve({"data": data, **settings}))
     return Results(findings)

@@ -92,14 +92,14 @@ def run(**given: Any) -> None:
     to download such as ml-1m, or a synthetic world such as world:items=500,ctr=0.02. Left out, it is a synthetic
     catalogue. Without --policy or --clusters, a standard comparison runs.
     """
-    from ..experiment.conduct import conduct
+    from ..experiment.pipeline import run_pipeline
     from ..report.tables import readable
     from ..settings import resolve
     from .terminal import progress_bar, say, show
 
     settings = resolve(given_settings(given))
     with progress_bar() as progress:
-        findings = conduct(settings, progress, home=Path("tlbandit-results"))
+        findings = run_pipeline(settings, progress, home=Path("tlbandit-results"))
 
     origins = findings.origins
     if launch := findings.launch:

@@ -17,9 +17,9 @@ from ..io.columns import ROLES, MissingColumn, Wanted, plain
 from ..io.reading import Source, files_of, read_table
 from ..io.table import Ids, Table
 from ..schema import events, roles, streams, sums
-from ..schema.circumstances import Circumstances, read_lives
 from ..schema.dataset import INTERACTIONS, LOG, WORLD, Dataset, Raw, assemble, describe_use, keyed_frame
 from ..schema.events import Needs
+from ..schema.visits import Visits, read_availability
 from ..worlds.world import World
 from . import download, lastfm, movielens, synthetic, vectors
 
@@ -105,7 +105,7 @@ class Loader:
         if reward := self.needs.reward:
             del name_by_flag[f"--column reward={reward}"]
             # With a decision log, it may be just a name for what the log calls `reward`.
-            if raw.circumstances.decision_ids is None:
+            if raw.visits.decision_ids is None:
                 name_by_flag[f"--reward {reward}"] = reward
             if raw.kind != LOG:
                 raise InputError(f"--reward needs a log of impressions, and {raw.name} is none")
@@ -140,7 +140,7 @@ class Loader:
     ) -> tuple[str, pd.DataFrame]:
         """Return an item file's name and a table with a row for each item, and add a note on its columns to `notes`.
 
-        If `synopses`, the file must have a text column. If `log` is given, its `lives` is set to the availability
+        If `synopses`, the file must have a text column. If `log` is given, its `availability` is set to the
         windows that the file states.
         """
         if synopses:
@@ -153,7 +153,7 @@ class Loader:
         taken = {role: table.headers[role] for role in table.columns if role in table}
         notes.append(describe_use(Path(table.source).name, table, taken, table.others))
         if log:
-            log.lives = read_lives(table, self.columns, log.circumstances.time is not None)
+            log.availability = read_availability(table, self.columns, log.visits.time is not None)
         return table.source, keyed_frame(table, "item")
 
     def _read_vectors(self, source: Source, listing: Sequence[str], notes: list[str]) -> tuple[str, pd.DataFrame]:
@@ -205,7 +205,7 @@ class Loader:
         name = textwrap.shorten(spaced_name, _MAX_WORLD_NAME, placeholder="...").replace("/ ", "/")
         note = "This world is synthetic: it says nothing about real visitors."
         raw = _catalogue_only(name, WORLD, world.catalogue(self.rounds), world=world, notes=[note])
-        return replace(raw, circumstances=Circumstances().with_users(world.visitors(), slice(None)))
+        return replace(raw, visits=Visits().with_users(world.visitors(), slice(None)))
 
     def _read_events(self, data: Source, name: str = "") -> Raw:
         """Read a table with a row for each event as a log or as interactions, named `name` or else after its file.

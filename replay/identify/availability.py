@@ -88,7 +88,7 @@ _SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Lives:
+class Availability:
     """Holds each item's availability window: item i is available at tick t if `start[i] <= t < end[i]`.
 
     Attributes:
@@ -145,7 +145,7 @@ class Lives:
         return not self.start.any() and bool(np.all(self.end == self.ticks))
 
 
-class Sightings:
+class Appearances:
     """Summarises when and how often a log showed each item, as evidence about the item's availability window.
 
     `item`, `click` and `count` have shape (rows,), and `count` is the number of impressions that a row stands for, or
@@ -206,7 +206,7 @@ class Sightings:
         """Return a mask of the shown items whose p-value in `p` is significant after a Bonferroni correction."""
         return self.logged & (p < _SIGNIFICANCE / self.logged.sum())
 
-    def lives(self, begins: np.ndarray, ends: np.ndarray) -> Lives:
+    def windows(self, begins: np.ndarray, ends: np.ndarray) -> Availability:
         """Return availability windows in ticks, given each item's start and end as shares of the log.
 
         A window is widened where necessary to cover all of the item's impressions.
@@ -214,11 +214,11 @@ class Sightings:
         middles = (self.clock.bounds[:-1] + self.clock.bounds[1:]) / 2
         start = np.minimum(np.searchsorted(middles, begins), self.first)
         end = np.maximum(np.searchsorted(middles, ends), self.last + 1)
-        return Lives(start, np.maximum(start, end), self.ticks)
+        return Availability(start, np.maximum(start, end), self.ticks)
 
-    def throughout(self) -> Lives:
+    def throughout(self) -> Availability:
         """Return windows in which every item is available for the whole log."""
-        return self.lives(np.zeros_like(self.begins), np.ones_like(self.ends))
+        return self.windows(np.zeros_like(self.begins), np.ones_like(self.ends))
 
 
 def _sums_before(values: np.ndarray) -> np.ndarray:
@@ -231,7 +231,7 @@ def _sums_from(values: np.ndarray) -> np.ndarray:
     return np.append(values[::-1].cumsum()[::-1], 0)
 
 
-def under_steady_logger(seen: Sightings) -> Lives:
+def under_steady_policy(seen: Appearances) -> Availability:
     """Return each item's availability window, assuming that the logging policy is stationary.
 
     Under such a policy, a significantly long absence at either end of the log shows that the item was unavailable. Its
@@ -247,10 +247,10 @@ def under_steady_logger(seen: Sightings) -> Lives:
         return _steady_windows_with_turnover(seen, mean_gap, came_or_went)
     begins = np.where(arrived_late, seen.begins - mean_gap, 0)
     ends = np.where(left_early, seen.ends + mean_gap, 1)
-    return seen.lives(begins, ends)
+    return seen.windows(begins, ends)
 
 
-def _steady_windows_with_turnover(seen: Sightings, mean_gap: np.ndarray, came_or_went: np.ndarray) -> Lives:
+def _steady_windows_with_turnover(seen: Appearances, mean_gap: np.ndarray, came_or_went: np.ndarray) -> Availability:
     """Return availability windows under a stationary logging policy, given that many items clearly came or went.
 
     The items that were shown too seldom to prove it are then taken to come and go too: a looser significance level
@@ -262,10 +262,10 @@ def _steady_windows_with_turnover(seen: Sightings, mean_gap: np.ndarray, came_or
     margin = np.where(is_rare, np.maximum(typical_length - span, 0) / 2, mean_gap)
     begins = np.where((seen.p_late < _TURNOVER_SIGNIFICANCE) | is_rare, seen.begins - margin, 0)
     ends = np.where((seen.p_early < _TURNOVER_SIGNIFICANCE) | is_rare, seen.ends + margin, 1)
-    return seen.lives(np.where(seen.logged, begins, 1), np.where(seen.logged, ends, 0))
+    return seen.windows(np.where(seen.logged, begins, 1), np.where(seen.logged, ends, 0))
 
 
-def under_adaptive_logger(seen: Sightings, eligible: np.ndarray | None) -> Lives:
+def under_adaptive_policy(seen: Appearances, eligible: np.ndarray | None) -> Availability:
     """Return each item's availability window, assuming that the logging policy learns from its clicks.
 
     Such a policy stops showing poor items by choice, so an absence alone proves nothing. It would not drop an item that
@@ -289,7 +289,7 @@ def under_adaptive_logger(seen: Sightings, eligible: np.ndarray | None) -> Lives
     return _adaptive_windows_without_turnover(seen, expired)
 
 
-def _beats_its_successors(seen: Sightings, is_established: np.ndarray) -> np.ndarray:
+def _beats_its_successors(seen: Appearances, is_established: np.ndarray) -> np.ndarray:
     """Return a mask of the items whose CTR is clearly above that of their successors, shape (items,).
 
         (clicks - z * sqrt(clicks)) / impressions  >  successors' clicks / successors' impressions
@@ -310,24 +310,24 @@ def _beats_its_successors(seen: Sightings, is_established: np.ndarray) -> np.nda
     return is_better & (seen.ends < _LATEST_PROVEN_EXPIRY) & successors_have_traffic
 
 
-def _adaptive_windows_without_turnover(seen: Sightings, expired: np.ndarray) -> Lives:
+def _adaptive_windows_without_turnover(seen: Appearances, expired: np.ndarray) -> Availability:
     """Return availability windows that span the log, except for items that `expired` or came far later than most."""
     most_tried_by = np.quantile(seen.begins[seen.logged], _LATE_ARRIVAL_QUANTILE)
     is_far_later = seen.begins > _LATE_ARRIVAL_FACTOR * most_tried_by + _LATE_ARRIVAL_MARGIN
     arrived_late = seen.clearly(seen.p_late) & is_far_later
-    return seen.lives(np.where(arrived_late, seen.begins, 0), np.where(expired, seen.ends, 1))
+    return seen.windows(np.where(arrived_late, seen.begins, 0), np.where(expired, seen.ends, 1))
 
 
-def _adaptive_windows_with_turnover(seen: Sightings, expired: np.ndarray) -> Lives:
+def _adaptive_windows_with_turnover(seen: Appearances, expired: np.ndarray) -> Availability:
     """Return availability windows in which the other items last at least as long as the median `expired` item."""
     typical_span = np.median((seen.ends - seen.begins)[expired])
     arrived_late = seen.begins > _LATE_ARRIVAL_SHARE_OF_SPAN * typical_span
     begins = np.where(arrived_late, seen.begins, 0)
     typical_length = float(np.median((seen.ends - begins)[expired]))
-    return seen.lives(begins, _window_ends(seen, begins, expired, typical_length))
+    return seen.windows(begins, _window_ends(seen, begins, expired, typical_length))
 
 
-def _windows_matching_eligible(seen: Sightings, expired: np.ndarray, eligible: np.ndarray) -> Lives:
+def _windows_matching_eligible(seen: Appearances, expired: np.ndarray, eligible: np.ndarray) -> Availability:
     """Return availability windows that agree with the logged number of `eligible` items at each decision.
 
     The first `eligible[0]` items to be shown were available from the start. The typical length of a window is the one
@@ -348,11 +348,11 @@ def _windows_matching_eligible(seen: Sightings, expired: np.ndarray, eligible: n
     expired_then_earliest = np.lexsort([ends[departed], ~expired[departed]])
     ends[departed[expired_then_earliest][max_departures:]] = 1
     if max_departures > _MAX_DEPARTED_SHARE_TO_KEEP_UNSHOWN * len(ends):
-        return seen.lives(begins, ends)
-    return seen.lives(begins, np.where(seen.logged, ends, 1))
+        return seen.windows(begins, ends)
+    return seen.windows(begins, np.where(seen.logged, ends, 1))
 
 
-def _window_ends(seen: Sightings, begins: np.ndarray, expired: np.ndarray, length: float) -> np.ndarray:
+def _window_ends(seen: Appearances, begins: np.ndarray, expired: np.ndarray, length: float) -> np.ndarray:
     """Return where each item's window ends if windows typically have this `length`, all as shares of the log.
 
     An `expired` item ends at its last impression, and one that was never shown at 0. Any other ends `length` after it
@@ -361,7 +361,9 @@ def _window_ends(seen: Sightings, begins: np.ndarray, expired: np.ndarray, lengt
     return np.where(expired | ~seen.logged, seen.ends, np.clip(begins + length, seen.ends, 1))
 
 
-def as_stated(seen: Sightings, stated: np.ndarray, shown: Lives, time: np.ndarray, item: np.ndarray) -> Lives:
+def as_stated(
+    seen: Appearances, stated: np.ndarray, shown: Availability, time: np.ndarray, item: np.ndarray
+) -> Availability:
     """Return availability windows from the item file's dates, widened where necessary to cover every impression.
 
     Args:
@@ -386,10 +388,10 @@ def as_stated(seen: Sightings, stated: np.ndarray, shown: Lives, time: np.ndarra
     clock = seen.clock
     begins = np.where(np.isnan(start), clock.bounds[shown.start], _share_of_log_before(clock, start))
     ends = np.where(np.isnan(end), clock.bounds[shown.end], _share_of_log_before(clock, end))
-    lives = seen.lives(begins, ends)
+    windows = seen.windows(begins, ends)
     is_over = end < clock.last_time
-    some_item_remains = np.any(lives.at_the_end & ~is_over)
-    return replace(lives, is_stated=True, is_over=is_over if some_item_remains else None)
+    some_item_remains = np.any(windows.at_the_end & ~is_over)
+    return replace(windows, is_stated=True, is_over=is_over if some_item_remains else None)
 
 
 def _ends_are_last_days(end: np.ndarray, time: np.ndarray, item: np.ndarray) -> bool:
@@ -404,21 +406,23 @@ def _share_of_log_before(clock: Clock, times: np.ndarray) -> np.ndarray:
     return np.where(times > clock.last_time, 1, clock.bounds[np.searchsorted(clock.times, times)])
 
 
-def dropped_the_worst(seen: Sightings, lives: Lives) -> bool:
+def dropped_the_worst(seen: Appearances, windows: Availability) -> bool:
     """Return whether the windows look like an experiment that dropped its losers, and not like a shrinking catalogue.
 
     They do if most items left, hardly any arrived, and the remaining ones either did better or are very few.
     """
-    left = seen.logged & (lives.end < lives.ticks)
+    left = seen.logged & (windows.end < windows.ticks)
     most_left = left.sum() >= _ENDED_TEST_MIN_DROPPED_SHARE * seen.logged.sum()
-    few_arrived = np.mean(lives.start[seen.logged] > 0) < _ENDED_TEST_MAX_ARRIVED_SHARE
+    few_arrived = np.mean(windows.start[seen.logged] > 0) < _ENDED_TEST_MAX_ARRIVED_SHARE
     clicks_at_later_rate = seen.shown[left] @ seen.rate_after[left]
     leavers_did_worse = seen.clicks[left].sum() < clicks_at_later_rate
     few_remain = np.sum(seen.logged & ~left) <= _ENDED_TEST_MAX_WINNERS
     return bool(most_left and few_arrived and (leavers_did_worse or few_remain))
 
 
-def is_steady(clock: Clock, lives: Lives, tick: np.ndarray, item: np.ndarray, count: np.ndarray | None) -> bool:
+def is_steady(
+    clock: Clock, windows: Availability, tick: np.ndarray, item: np.ndarray, count: np.ndarray | None
+) -> bool:
     """Return whether the rows are consistent with a stationary logging policy, given the availability windows.
 
     The null hypothesis is that each item i has a constant weight w_i, and that
@@ -432,8 +436,8 @@ def is_steady(clock: Clock, lives: Lives, tick: np.ndarray, item: np.ndarray, co
     rows = tested_index >= 0
     row_counts = None if count is None else count[rows]
     observed = crossed(tested_index[rows], clock.bins[tick[rows]], row_counts)
-    windows = Lives(lives.start[tested_items], lives.end[tested_items], lives.ticks)
-    traffic = np.bincount(tick[rows], row_counts, lives.ticks)
+    windows = Availability(windows.start[tested_items], windows.end[tested_items], windows.ticks)
+    traffic = np.bincount(tick[rows], row_counts, windows.ticks)
     exposure_before = _fit_exposure(windows, traffic, observed.sum(axis=1))
 
     bin_edges = np.searchsorted(clock.bins, np.arange(observed.shape[1] + 1))
@@ -442,7 +446,7 @@ def is_steady(clock: Clock, lives: Lives, tick: np.ndarray, item: np.ndarray, co
     return p_of_fit(observed, expected) > _SIGNIFICANCE
 
 
-def _fit_exposure(windows: Lives, traffic: np.ndarray, impressions: np.ndarray) -> np.ndarray:
+def _fit_exposure(windows: Availability, traffic: np.ndarray, impressions: np.ndarray) -> np.ndarray:
     """Return the expected impressions before each tick of an always available item of weight 1, shape (ticks + 1,).
 
     A stationary policy splits each tick's `traffic` between the available items in proportion to their weights. The
@@ -455,14 +459,14 @@ def _fit_exposure(windows: Lives, traffic: np.ndarray, impressions: np.ndarray) 
     return exposure_before
 
 
-def is_even(clock: Clock, lives: Lives, shown: np.ndarray) -> bool:
+def is_even(clock: Clock, windows: Availability, shown: np.ndarray) -> bool:
     """Return whether the impressions are consistent with a logging policy that is uniform over the available items.
 
     `shown` is each item's number of impressions, shape (items,). Items that were never shown are left out. The test is
     Pearson's: sum((shown - expected) ** 2 / expected) is compared with chi-squared on items - 1 degrees of freedom.
     """
     logged = shown > 0
-    expected = lives.uniform_shares(np.diff(clock.bounds), logged)[logged] * shown.sum()
+    expected = windows.uniform_shares(np.diff(clock.bounds), logged)[logged] * shown.sum()
     statistic = np.sum((shown[logged] - expected) ** 2 / expected)
     degrees_of_freedom = max(len(expected) - 1, 1)
     return bool(chdtrc(degrees_of_freedom, statistic) > _SIGNIFICANCE)

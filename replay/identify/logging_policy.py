@@ -93,9 +93,9 @@ class LoggingPolicy:
         if data.eligibility and not timeline.has_turnover:
             sizes = data.eligibility.sizes(np.asarray(float(is_shown.sum())))
             return data.eligibility.total_by_item(data.count / sizes) / data.impressions
-        if timeline.clock is None or timeline.lives is None:
+        if timeline.clock is None or timeline.offers is None:
             return is_shown / is_shown.sum()
-        return timeline.lives.uniform_shares(np.diff(timeline.clock.bounds), is_shown)
+        return timeline.offers.uniform_shares(np.diff(timeline.clock.bounds), is_shown)
 
     # Weights
 

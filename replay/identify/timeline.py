@@ -9,7 +9,7 @@ from ..arrays import Flags, Floats, Ints
 from ..logged.clock import Clock
 from ..logged.data import LoggedData
 from . import availability
-from .availability import Lives, Sightings
+from .availability import Appearances, Availability
 
 MOST_TESTED_ROWS = 400_000  # A change that this many rows cannot show is too slight to matter.
 
@@ -20,19 +20,19 @@ class Timeline:
 
     item_count: int
     clock: Clock | None
-    lives: Lives | None  # None in a log without times
+    offers: Availability | None  # None in a log without times
     is_adaptive: bool  # the items' shares of the impressions changed over time
 
     @property
     def has_turnover(self) -> bool:
-        return self.lives is not None and not self.lives.is_fixed
+        return self.offers is not None and not self.offers.is_fixed
 
     @cached_property
     def windows(self) -> Floats:
         """Each item's first and last moment on offer, as shares of the log's impressions. The shape is (2, items)."""
-        if self.clock is None or self.lives is None:
+        if self.clock is None or self.offers is None:
             return np.outer([0.0, 1.0], np.ones(self.item_count))
-        return self.clock.bounds[[self.lives.start, self.lives.end]]
+        return self.clock.bounds[[self.offers.start, self.offers.end]]
 
     @property
     def time_on_offer(self) -> Floats:
@@ -41,13 +41,13 @@ class Timeline:
 
     @property
     def offered_at_end(self) -> Flags:
-        return np.ones(self.item_count, bool) if self.lives is None else self.lives.at_the_end
+        return np.ones(self.item_count, bool) if self.offers is None else self.offers.at_the_end
 
     def count_on_offer(self, is_counted: Flags) -> Floats | float:
         """Return for each row of the log how many of the counted items were on offer at its time."""
-        if self.clock is None or self.lives is None or self.lives.is_fixed:
+        if self.clock is None or self.offers is None or self.offers.is_fixed:
             return float(is_counted.sum())
-        return self.lives.total(is_counted)[self.clock.tick]
+        return self.offers.total(is_counted)[self.clock.tick]
 
 
 def find_timeline(data: LoggedData) -> Timeline:
@@ -61,27 +61,29 @@ def find_timeline(data: LoggedData) -> Timeline:
 
     clock, time = data.clock, data.time
     count = data.count if data.is_summed else None
-    sightings = Sightings(clock, data.item, data.reward > 0 if data.units.name else data.reward, count, data.item_count)
+    appearances = Appearances(
+        clock, data.item, data.reward > 0 if data.units.name else data.reward, count, data.item_count
+    )
 
-    def with_stated(inferred: Lives) -> Lives:
+    def with_stated(inferred: Availability) -> Availability:
         if data.stated_availability is None:
             return inferred
-        return availability.as_stated(sightings, data.stated_availability, inferred, time, data.item)
+        return availability.as_stated(appearances, data.stated_availability, inferred, time, data.item)
 
     offered = None
     if data.offered is not None:
         offered = data.offered[rows[np.argsort(time[rows], kind="stable")]]
         offered = offered[~np.isnan(offered)] if np.isfinite(offered).any() else None
-    never_changed = offered is not None and offered.min() == offered.max() >= sightings.logged.sum()
-    lives = with_stated(sightings.throughout() if never_changed else availability.under_steady_logger(sightings))
+    never_changed = offered is not None and offered.min() == offered.max() >= appearances.logged.sum()
+    offers = with_stated(appearances.throughout() if never_changed else availability.under_steady_policy(appearances))
     is_steady = availability.is_steady(
-        clock, lives, clock.tick[rows], data.item[rows], None if count is None else count[rows]
+        clock, offers, clock.tick[rows], data.item[rows], None if count is None else count[rows]
     )
-    if is_steady and (lives.is_stated or not availability.dropped_the_worst(sightings, lives)):
-        return Timeline(data.item_count, clock, lives, is_adaptive=False)
+    if is_steady and (offers.is_stated or not availability.dropped_the_worst(appearances, offers)):
+        return Timeline(data.item_count, clock, offers, is_adaptive=False)
     if not never_changed:
-        lives = with_stated(availability.under_adaptive_logger(sightings, offered))
-    return Timeline(data.item_count, clock, lives, is_adaptive=True)
+        offers = with_stated(availability.under_adaptive_policy(appearances, offered))
+    return Timeline(data.item_count, clock, offers, is_adaptive=True)
 
 
 def _shares_follow_file_order(item: Ints, item_count: int) -> bool:
@@ -89,5 +91,5 @@ def _shares_follow_file_order(item: Ints, item_count: int) -> bool:
     if np.count_nonzero(np.diff(item)) < 2 * len(np.unique(item)):
         return False
     clock = Clock.of(np.arange(len(item), dtype=float), None)
-    lives = Lives(np.zeros(item_count, int), np.full(item_count, len(clock)), len(clock))
-    return not availability.is_steady(clock, lives, clock.tick, item, None)
+    offers = Availability(np.zeros(item_count, int), np.full(item_count, len(clock)), len(clock))
+    return not availability.is_steady(clock, offers, clock.tick, item, None)

@@ -24,7 +24,7 @@ _LEAST_NUMERIC_SHARE = 0.99
 
 def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
     """Return the typed log of a data set. `roles` has the role of each of its further columns."""
-    events, log = dataset.events, dataset.circumstances
+    events, log = dataset.events, dataset.visits
     rows = len(events["item"])
     position = events.get("position", np.zeros(rows, np.int8))
     page = None if "count" in events else _number_pages(dataset, position)
@@ -57,7 +57,7 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
         context=tuple(context),
         eligibility=eligibility,
         experiment=experiment,
-        stated_availability=dataset.lives,
+        stated_availability=dataset.availability,
         decision_ids=log.decision_ids,
         offered=log.eligible,
     )
@@ -69,7 +69,7 @@ def _number_pages(dataset: Dataset, position: Ints) -> Ints | None:
     A page is the rows that share a page ID, or else a time and a user, with each position at most once. Without
     either, it is a run of rising positions in the file.
     """
-    log = dataset.circumstances
+    log = dataset.visits
     if log.page is not None and 1 < len(position) / (log.page.max() + 1) <= _LONGEST_PAGE:
         key = log.page
     elif len(log.positions) < 2:

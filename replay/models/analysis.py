@@ -46,7 +46,7 @@ class LogAnalysis:
         data = logged_data(dataset, roles)
         if bots := find_bots(data):
             data = data.take(np.flatnonzero(~bots.is_bot))
-        inputs = Inputs(dataset.items, dataset.circumstances.attributes, roles=roles)
+        inputs = Inputs(dataset.items, dataset.visits.attributes, roles=roles)
         return cls(data, np.arange(data.item_count), roles, inputs, bots, assume_unconfounded, draw_count, seed)
 
     def in_windows(self, dataset: Dataset, count: int) -> list[Self]:
@@ -60,7 +60,7 @@ class LogAnalysis:
             data = self.data.take(np.flatnonzero(is_inside[self.data.source_row]))
             items = np.flatnonzero(data.shown)
             catalogue = dataset.items.iloc[items].reset_index(drop=True)
-            inputs = Inputs(catalogue, dataset.circumstances.attributes, roles=self.roles)
+            inputs = Inputs(catalogue, dataset.visits.attributes, roles=self.roles)
             data = data.with_shown_items()
             windows.append(replace(self, data=data, items=items, inputs=inputs, seed=(*self.seed, number)))
         return windows

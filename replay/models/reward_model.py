@@ -32,6 +32,7 @@ MOST_VISITS = 20_000
 # The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
 # their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.
 LARGEST_CONTEXT_WEIGHT = 3.0
+_LEAST_TARGET_SHARE = 1e-3  # Items that a target picks more rarely than this, relative to its favourite, are alike.
 _MOST_CHANGES_OF_CONTEXT = 3
 _MOST_REWEIGHTED_ROWS = 40_000
 _fitting_context = threading.RLock()
@@ -81,16 +82,16 @@ class RewardModel:
         data = model.data
         if policy.odds:  # the context confounds the items' rates, so it is adjusted for
             model.counts = Counts(policy, model.conditions, model.maturity * model.logged_multipliers)
-        covariates = {"preference": model.counts.preference}
+        if (preference := model.counts.preference) is not None:
+            term = Term.of_values(preference, COVARIATE_SD, learns_sd=True)
+            if policy.timeline.is_adaptive:  # It measures too few items well to learn the prior from.
+                term = replace(term, least_sd=COVARIATE_SD / 2)
+            model._item_terms["preference"] = term
         if target_shares is not None:
-            covariates["target"] = standardised_log(target_shares + 1e-3 * target_shares.max(), data.shown > 0)
-        model._item_terms = {
-            name: Term.of_values(values, COVARIATE_SD, learns_sd=True)
-            for name, values in covariates.items()
-            if values is not None
-        }
-        if policy.timeline.is_adaptive and (term := model._item_terms.get("preference")):
-            model._item_terms["preference"] = replace(term, least_sd=COVARIATE_SD / 2)  # too few items to learn it from
+            liking = standardised_log(target_shares + _LEAST_TARGET_SHARE * target_shares.max(), data.shown > 0)
+            if liking is not None:
+                # A target may favour a single item, so the prior is fixed: it is for its favourite against the least.
+                model._item_terms["target"] = Term.of_values(liking / np.ptp(liking), COVARIATE_SD)
         features, groups = inputs.item_matrix
         for group in np.unique(groups):
             model._item_terms[f"feature {group}"] = Term(features[:, groups == group], COVARIATE_SD, learns_sd=True)

@@ -15,7 +15,7 @@ from ..identify.logging_policy import LoggingPolicy
 from ..io.columns import plain
 from ..schema.dataset import Dataset
 from ..schema.features import as_served, encode, taken
-from .chances import Offers, Target, TargetProbabilities
+from .probabilities import Offers, Target, TargetProbabilities
 
 # About this many picks are sampled in all, to estimate the target's probabilities.
 _TOTAL_PICKS = 2_000_000
@@ -34,7 +34,7 @@ class ContextualTarget(Target):
 
     def bind(self, dataset: Dataset) -> Dataset:
         extended = super().bind(dataset)
-        columns = dataset.circumstances.attributes
+        columns = dataset.visits.attributes
         by_name = {plain(name.removeprefix("visitor.")): values for name, values in reversed(columns.items())}
         for name in self.attributes:
             if plain(name) not in by_name:

@@ -16,9 +16,9 @@ from ..identify.propensities import Status
 from ..models.analysis import LogAnalysis
 from ..schema.association import crossed
 from . import estimators
-from .chances import TargetProbabilities
 from .estimators import Estimate, Sample
 from .interference import competition_ratios, target_fatigue
+from .probabilities import TargetProbabilities
 
 ESTIMATORS = ("ips", "snips", "dm", "dr")
 # Importance weights may miss a mean of 1 by this much, whatever their standard error.

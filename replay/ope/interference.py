@@ -10,7 +10,7 @@ from scipy.special import comb
 from ..arrays import Floats, divide, first_rows, group_rows
 from ..models.factors import MOST_EXPOSURES
 from ..models.reward_model import RewardModel
-from .chances import TargetProbabilities
+from .probabilities import TargetProbabilities
 
 _MOST_EARLIER_PAGES = 200
 

@@ -22,8 +22,8 @@ from ..io.columns import MissingColumn, plain
 from ..io.reading import Source
 from ..io.table import Ids, Table
 from ..schema.dataset import Dataset
-from .chances import Offers, Target, TargetProbabilities
 from .contextual_target import ContextualTarget
+from .probabilities import Offers, Target, TargetProbabilities
 
 # The groups of visitors whom a target treats differently serve as a context column if there are at most this many.
 MOST_GROUPS = 50
@@ -84,7 +84,7 @@ class Shares(Target):
     def bind(self, dataset: Dataset) -> Dataset:
         extended = super().bind(dataset)
         if list(self._shares.index) != [""]:
-            logged = list(dataset.circumstances.positions) or ["1"]
+            logged = list(dataset.visits.positions) or ["1"]
             if set(logged) != set(self._shares.index):
                 raise InputError(
                     f"{self._source} has the positions {', '.join(self._shares.index[:12])}, and {dataset.name} has "
@@ -115,7 +115,7 @@ class Saved(Target):
 
     def bind(self, dataset: Dataset) -> Dataset:
         extended = super().bind(dataset)
-        by_name = {plain(name): values for name, values in dataset.circumstances.attributes.items()}
+        by_name = {plain(name): values for name, values in dataset.visits.attributes.items()}
         for name in self.attributes:
             if plain(name) not in by_name:
                 raise InputError(f"the target's segments go by {name!r}, and {dataset.name} has no such column")
@@ -173,7 +173,7 @@ class ByRow(Target):
         if not self._is_whole:
             return dataset
         self._kind = group_rows(*(pd.factorize(column, sort=True)[0] for column in self._probabilities.T))
-        log, kinds = dataset.circumstances, self._kind.max() + 1
+        log, kinds = dataset.visits, self._kind.max() + 1
         is_known = any(
             len(values.names) <= MOST_GROUPS and group_rows(values.codes, self._kind).max() < len(values.names)
             for values in log.attributes.values()
@@ -182,7 +182,7 @@ class ByRow(Target):
             return dataset
         attributes = log.attributes | {_TARGET_GROUP: Ids.of(np.char.add("group ", self._kind.astype(str)))}
         log = replace(log, attributes=attributes, of_visitors={*log.of_visitors, _TARGET_GROUP})
-        return replace(dataset, circumstances=log)
+        return replace(dataset, visits=log)
 
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
         data = policy.data

@@ -62,9 +62,7 @@ class Interactions(Protocol):
         self.best_curve = horizon.stops * np.mean([horizon.best_page(window.rates) for window in self.windows])
         self.sample_size = len(dataset.user_ids)
         if "attributes" in self.options and len(self.windows) == 1:
-            self.inputs = Inputs(
-                dataset.items, dataset.circumstances.attributes, settings.attributes, settings.features
-            )
+            self.inputs = Inputs(dataset.items, dataset.visits.attributes, settings.attributes, settings.features)
         if settings.segments:
             if len(self.windows) > 1:
                 raise InputError("--segments needs all the data in one window, so leave out --windows")

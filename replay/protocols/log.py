@@ -76,7 +76,7 @@ class Log(Protocol):
         if len(windows) == 1:
             self.inputs = self.log.inputs
             if settings.attributes is not None or settings.features is not None:
-                attributes = dataset.circumstances.attributes
+                attributes = dataset.visits.attributes
                 self.inputs = Inputs(dataset.items, attributes, settings.attributes, settings.features, self.log.roles)
         if settings.segments:
             not_context = [name for name, role in self.log.roles.items() if role is not Role.CONTEXT]

@@ -57,7 +57,7 @@ class Online(Protocol):
         rounds = self.horizon.rounds
         assert world is not None
         self._world = world
-        self.inputs = Inputs(dataset.items, dataset.circumstances.attributes, settings.attributes, settings.features)
+        self.inputs = Inputs(dataset.items, dataset.visits.attributes, settings.attributes, settings.features)
         delay = world.delay if settings.delay is None else settings.delay
         self.horizon = replace(self.horizon, schedule=replace(self.horizon.schedule, delay=delay))
         self.check_slate(world.items)
@@ -200,7 +200,7 @@ class Online(Protocol):
         for row, replicate in enumerate(replicates):
             simulator.start(horizon.seed, replicate)
             if self._world.lifetime:
-                simulator.set_lives(self._arrival_rounds, self._expiry_rounds)
+                simulator.set_availability(self._arrival_rounds, self._expiry_rounds)
             truth = self._truth(replicate)
             earned = []
             for start, stretches in zip(self._phase_starts, stretches_by_phase, strict=True):

@@ -11,9 +11,9 @@ from ..identify.logging_policy import LoggingPolicy
 from ..identify.propensities import Status
 from ..logged.clock import BINS
 from ..models.analysis import LogAnalysis
-from ..schema.circumstances import SEGMENT
 from ..schema.context import Role
 from ..schema.dataset import Dataset
+from ..schema.visits import SEGMENT
 
 UNCONFOUNDED = "production uses no information about a visitor beyond this log's columns"
 _MOST_NAMED = 6
@@ -211,15 +211,15 @@ def _visitors(log: LogAnalysis) -> str:
 
 
 def _items(policy: LoggingPolicy) -> str:
-    lives = policy.timeline.lives
-    if lives is None:
+    offers = policy.timeline.offers
+    if offers is None:
         return "The log has no times, so items are taken to stay on offer, and rates to hold still."
-    if lives.is_fixed:
+    if offers.is_fixed:
         return "Every item was on offer throughout."
-    was_offered = lives.start < lives.end
-    arrived, expired = np.sum(was_offered & (lives.start > 0)), np.sum(was_offered & (lives.end < lives.ticks))
+    was_offered = offers.start < offers.end
+    arrived, expired = np.sum(was_offered & (offers.start > 0)), np.sum(was_offered & (offers.end < offers.ticks))
     return (
-        f"Items come and go, {'by the item file' if lives.is_stated else 'as the log shows'}: {arrived:,} arrived and "
+        f"Items come and go, {'by the item file' if offers.is_stated else 'as the log shows'}: {arrived:,} arrived and "
         f"{expired:,} expired, with about {policy.timeline.time_on_offer.sum():,.0f} on offer at a time. Only those "
         "can be picked."
     )

@@ -13,8 +13,8 @@ from scipy.special import entr
 from ..arrays import Flags, Floats, Ints
 from ..io.columns import plain
 from .association import crossed, levels_of, p_of_independence
-from .circumstances import SEGMENT, Circumstances
 from .dataset import Dataset
+from .visits import SEGMENT, Visits
 
 _VISITOR_NAME = re.compile(
     r"(user|visitor|customer|member|client).*|.*(device|browser|platform|country|region|city|locale|segment|gender).*"
@@ -52,7 +52,7 @@ class Role(Enum):
 
 def infer_roles(dataset: Dataset) -> dict[str, Role]:
     """Return the role of each further column of a log, by its name."""
-    log, rows = dataset.circumstances, np.arange(len(dataset.events["item"]))
+    log, rows = dataset.visits, np.arange(len(dataset.events["item"]))
     if not log.attributes:
         return {}
     if len(rows) > MOST_TESTED_ROWS:  # whole stretches, so that pages and sessions stay together
@@ -78,7 +78,7 @@ def infer_roles(dataset: Dataset) -> dict[str, Role]:
 class _Sample:
     """Rows of a log in time order, on which its columns are tested. A column is given as a level for each row."""
 
-    def __init__(self, log: Circumstances, item: Ints, reward: Floats, has_propensities: bool) -> None:
+    def __init__(self, log: Visits, item: Ints, reward: Floats, has_propensities: bool) -> None:
         self._log, self._has_propensities = log, has_propensities
         self._item = np.unique(item, return_inverse=True)[1]
         self._is_rewarded = reward > 0

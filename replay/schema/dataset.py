@@ -16,8 +16,8 @@ from tlbandit.errors import InputError, counted
 from ..io.columns import plain
 from ..io.table import Ids, Table
 from ..worlds.world import World
-from .circumstances import Circumstances
 from .units import Units
+from .visits import Visits
 
 # These are the kinds of data set.
 INTERACTIONS = "interactions"  # Each event is an item that a user chose, such as a rating or a purchase.
@@ -50,8 +50,8 @@ class Dataset:
         files: The files that were read.
         in_stores: The totals of a decision log that a shared store has also recorded, as
             `{store: {item: [impressions, reward]}}`.
-        circumstances: The context of each row of a log. For other kinds of data, it holds each user's attributes.
-        lives: The start and end of each item's availability in Unix seconds, shape (2, items), if a log's item file
+        visits: The context of each row of a log. For other kinds of data, it holds each user's attributes.
+        availability: The start and end of each item's window in Unix seconds, shape (2, items), if a log's item file
             states them. They are NaN for an item or a bound that the file lacks.
         lists_items: Whether the source is a user-by-item matrix, which lists every item even if no one chose it.
         units: The name and scale of the rewards, if they are amounts and not clicks.
@@ -68,8 +68,8 @@ class Dataset:
     visitors: pd.DataFrame | None
     files: list[Path]
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    circumstances: Circumstances = field(default_factory=Circumstances)
-    lives: np.ndarray | None = None
+    visits: Visits = field(default_factory=Visits)
+    availability: np.ndarray | None = None
     lists_items: bool = False
     units: Units = field(default_factory=Units)
 
@@ -82,10 +82,10 @@ class Dataset:
         """Return a copy in which those `ids` that the catalogue lacks are appended to it, as items without events."""
         new_ids = pd.Index(ids, dtype="str").difference(self.items["item"], sort=False)
         items = pd.concat([self.items, pd.DataFrame({"item": new_ids})], ignore_index=True)
-        windows = self.lives
+        windows = self.availability
         if windows is not None:
             windows = np.pad(windows, [(0, 0), (0, len(new_ids))], constant_values=np.nan)
-        return replace(self, items=items, lives=windows)
+        return replace(self, items=items, availability=windows)
 
     def is_hit(self, min_rating: float | None) -> np.ndarray:
         """Return a mask, shape (rows,), of the events that count as positive feedback.
@@ -119,8 +119,8 @@ class Dataset:
         for name, values in sorted(self.events.items()):
             digest.update(name.encode())
             digest.update(np.ascontiguousarray(values).data)
-        if self.kind == LOG or self.circumstances.attributes:
-            return f"{digest.hexdigest()}-{self.circumstances.fingerprint()}"
+        if self.kind == LOG or self.visits.attributes:
+            return f"{digest.hexdigest()}-{self.visits.fingerprint()}"
         return digest.hexdigest()
 
 
@@ -152,7 +152,7 @@ class Raw:
         users: The name of the user file and its table, or None.
         context: A log's columns without a role as text, with a row for each event, if they were asked for.
         details: A table that describes the items, built from columns of the event table, or None.
-        lives: The `start` and `end` of the items' availability in Unix seconds, indexed by item ID, or None.
+        availability: The `start` and `end` of the items' availability in Unix seconds, indexed by item ID, or None.
     """
 
     name: str
@@ -167,8 +167,8 @@ class Raw:
     context: pd.DataFrame | None = None
     details: pd.DataFrame | None = None
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    circumstances: Circumstances = field(default_factory=Circumstances)
-    lives: pd.DataFrame | None = None
+    visits: Visits = field(default_factory=Visits)
+    availability: pd.DataFrame | None = None
     lists_items: bool = False
     units: Units = field(default_factory=Units)
 
@@ -259,10 +259,10 @@ def assemble(raw: Raw, listing: Sequence[str], files: list[Path], as_table: bool
     events = {"item": catalogue_row_by_code[raw.item.codes], **raw.values}
     if raw.user is not None and raw.kind != LOG:
         events["user"] = raw.user.codes
-    users, visitors, circumstances = _join_user_table(raw)
+    users, visitors, visits = _join_user_table(raw)
     windows = None
-    if raw.lives is not None:
-        windows = raw.lives.reindex(catalogue, columns=["start", "end"]).to_numpy(float).T
+    if raw.availability is not None:
+        windows = raw.availability.reindex(catalogue, columns=["start", "end"]).to_numpy(float).T
     return Dataset(
         name=raw.name,
         kind=raw.kind,
@@ -275,8 +275,8 @@ def assemble(raw: Raw, listing: Sequence[str], files: list[Path], as_table: bool
         visitors=visitors if as_table else None,
         files=files,
         in_stores=raw.in_stores,
-        circumstances=circumstances,
-        lives=windows,
+        visits=visits,
+        availability=windows,
         lists_items=raw.lists_items,
         units=raw.units,
     )
@@ -303,10 +303,10 @@ def _merge_item_tables(raw: Raw, catalogue: pd.Index, event_items: pd.Index) -> 
     return merged.rename_axis("item").reset_index(), notes
 
 
-def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None, Circumstances]:
-    """Join any user file to the events, and return the `users`, `visitors` and `circumstances` of the `Dataset`."""
+def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None, Visits]:
+    """Join any user file to the events, and return the `users`, `visitors` and `visits` of the `Dataset`."""
     if raw.users is None:
-        return None, raw.context, raw.circumstances
+        return None, raw.context, raw.visits
     source, users = raw.users
     users = users.set_index("user")
     if raw.user is None:
@@ -314,12 +314,12 @@ def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None
     _require_matching_ids(users.index, pd.Index(raw.user.names, dtype="str"), source, raw.name, "user")
     by_user = users.reindex(raw.user.names).fillna("").reset_index(drop=True)
     if raw.kind != LOG:
-        return users, by_user, raw.circumstances.with_users(by_user, slice(None))
+        return users, by_user, raw.visits.with_users(by_user, slice(None))
     by_row = None
     if raw.context is not None:
         by_row = by_user.take(raw.user.codes).reset_index(drop=True)
         by_row = by_row.join(raw.context, rsuffix=" (log)")
-    return users, by_row, raw.circumstances.with_users(by_user, raw.user.codes)
+    return users, by_row, raw.visits.with_users(by_user, raw.user.codes)
 
 
 def _require_matching_ids(listed: pd.Index, occurring: pd.Index, source: str, name: str, role: str) -> None:

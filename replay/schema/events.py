@@ -16,14 +16,14 @@ from ..io.cells import Column, as_numbers, is_list
 from ..io.columns import SESSIONS, USUAL_NAMES, Wanted, plain
 from ..io.delimited import ONE_ROW_EACH
 from ..io.table import Ids, Table
-from . import circumstances, roles, streams, sums
+from . import roles, streams, sums, visits
 from .anonymous import visitor_columns, with_second_id, without_anonymous
-from .circumstances import Circumstances
 from .dataset import INTERACTIONS, LOG, Raw, describe_use
 from .decision_log import counts_in_stores, join_clicks_to_decisions, split_off_page_fields
 from .pages import page_column, with_position, without_repeats
 from .times import with_time
 from .units import Units
+from .visits import Visits
 
 OWN_LOG = ["decision_id", "exact", "tlbandit_log", "tlbandit_store"]  # These roles belong to a `Bandit`'s decision log.
 # A table of events must have an item column, and may have columns with these roles.
@@ -43,7 +43,7 @@ class Needs:
     Attributes:
         kind: `LOG` or `INTERACTIONS` if the protocol accepts only one, or None to infer it from the columns.
         rows_are_choices: Whether the user has said that each row is an item that a user chose.
-        time: Whether the events need a `time` array to sort by. A log's `Circumstances` get the times in any case.
+        time: Whether the events need a `time` array to sort by. A log's `Visits` get the times in any case.
         visitors: Whether the visitors' attributes are needed as a table, in `Dataset.visitors`.
         personal: Whether a target policy may use the visitors' context.
         attributes: The names of a log's columns that describe the visitor and must be read.
@@ -369,7 +369,7 @@ def _read_log(
     """
     is_decision_log = page_fields is not None
     detail_keys = roles.item_details(table, needs.item_columns, renamed)
-    table = circumstances.with_time_and_visitor(table)
+    table = visits.with_time_and_visitor(table)
     if needs.reward and not is_decision_log:
         other_outcomes = [key for key in table.others if roles.names_an_outcome(table.headers[key])]
         table = table.without(*other_outcomes)
@@ -386,12 +386,12 @@ def _read_log(
 
     raw = _read_impressions(name, table, clicks, counts, context_keys, needs)
     if page_key and counts is None:
-        raw.circumstances = _with_page_ids(raw.circumstances, table, page_key)
+        raw.visits = _with_page_ids(raw.visits, table, page_key)
     if page_fields is None:
-        raw.circumstances = circumstances.with_candidates(raw.circumstances, table, raw.item, renamed)
+        raw.visits = visits.with_candidates(raw.visits, table, raw.item, renamed)
     else:
         raw.in_stores = counts_in_stores(table, raw.item, clicks)
-        raw.circumstances = circumstances.with_decisions(raw.circumstances, table, page_fields)
+        raw.visits = visits.with_decisions(raw.visits, table, page_fields)
     raw.details = _item_details(table, detail_keys, raw.item)
     used_roles = {"item", "impressions", "count", "event", "request", "user", "time", *OWN_LOG, *raw.values}
     if page_fields:  # They were split off, but they are used.
@@ -440,8 +440,8 @@ def _read_impressions(
         raw.context = pd.DataFrame({key: table.text(key) for key in keys}, index=range(len(table)))
 
     named_attributes = set(map(plain, needs.attributes))
-    raw.circumstances = replace(
-        circumstances.read_circumstances(table, raw.user, context_keys, needs.anonymous),
+    raw.visits = replace(
+        visits.read_visits(table, raw.user, context_keys, needs.anonymous),
         of_visitors={table.headers[key] for key in context_keys if plain(key) in named_attributes},
         positions=position_names,
         claims_certainty=claims_certainty,
@@ -460,7 +460,7 @@ def _positions(table: Table) -> Ids:
     return positions
 
 
-def _with_page_ids(found: Circumstances, table: Table, page_key: str) -> Circumstances:
+def _with_page_ids(found: Visits, table: Table, page_key: str) -> Visits:
     """Return `found` with each row's page taken from the column `page_key`, or unchanged if any cell there is empty."""
     page_ids = table.values(page_key)
     if "" in page_ids.names:

@@ -35,8 +35,8 @@ from ..io.cells import as_numbers
 from ..io.columns import plain
 from ..io.table import Ids
 from .attributes import typed_values, with_one_notation
-from .circumstances import LIFE_NAMES
 from .context import Role
+from .visits import AVAILABILITY_NAMES
 
 _MAX_SAMPLED_VISITORS = 4_000  # The feature encoder is fitted to at most this many visitors.
 _MAX_DISTINCT_NUMBERS = 1_000  # A column with more distinct values has its numbers binned before they are encoded.
@@ -79,7 +79,7 @@ def item_columns(items: pd.DataFrame) -> dict[str, list]:
     a column or in its title. If there is a `text` column, the titles only fill its empty cells.
     """
     columns: dict[str, list] = {}
-    availability_names = {name for names in LIFE_NAMES.values() for name in names}
+    availability_names = {name for names in AVAILABILITY_NAMES.values() for name in names}
     for name in items.columns.drop(["item", "title", "text"], errors="ignore"):
         is_copy = any(items[name].equals(items[other]) for other in ("title", "text", *columns) if other in items)
         if not is_copy and plain(name) not in availability_names:

@@ -17,7 +17,7 @@ from tlbandit.errors import InputError
 from ..io.cells import as_numbers
 from ..io.columns import SESSIONS, USUAL_NAMES, plain
 from ..io.table import Ids, Table
-from . import circumstances, streams
+from . import streams, visits
 from .anonymous import is_placeholder, second_id, visitor_columns
 from .times import time_columns
 
@@ -79,7 +79,7 @@ def worth_reading(
         keys |= _join_columns(sample, renamed)
     if "item" in sample:
         if "click" in sample or "event" in sample or any(_may_record_clicks(sample, key) for key in keys):
-            keys |= circumstances.worth_reading(sample, attributes, personal)
+            keys |= visits.worth_reading(sample, attributes, personal)
         keys |= set(item_details(sample, item_columns, renamed).values())
     return {key for key in keys if key}
 

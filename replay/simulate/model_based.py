@@ -218,7 +218,7 @@ class ModelEnvironment:
         horizon = self._horizon
         simulator.factors[:] = self._factors[draw]
         if self._windows is not None:
-            simulator.set_lives(*np.rint(self._windows * stretches.sum()).astype(np.int64))
+            simulator.set_availability(*np.rint(self._windows * stretches.sum()).astype(np.int64))
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
         rates_by_part, levels = self._rates[draw], np.ones(len(cuts) + 1)
         if self._varying_levels is not None:

@@ -132,7 +132,7 @@ class Simulator:
             slot_counts = counts[self.order]
             serve.warm_start(self.engine, np.arange(len(counts)), slot_counts, slot_counts)
 
-    def set_lives(self, starts: Ints, ends: Ints) -> None:
+    def set_availability(self, starts: Ints, ends: Ints) -> None:
         """Make each item available from its round in `starts` up to, but not including, its round in `ends`.
 
         Both arrays have shape (items,). At least one item must be available in every round.

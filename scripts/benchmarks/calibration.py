@@ -11,7 +11,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import replay
-from replay.experiment.conduct import conduct
+from replay.experiment.pipeline import run_pipeline
 from replay.settings import resolve
 
 from . import made_logs as logs
@@ -119,7 +119,9 @@ def evaluate(name: str, seed: int) -> tuple[pd.DataFrame, bool | None]:
         if "min_rating" not in settings:  # `launch` is about warm starts and pages
             settings |= {"start": "cold", "slate": 1}
         if settings["policies"]:
-            findings = conduct(resolve({"data": made.log, "items": made.items, "seed": seed, "jobs": 1, **settings}))
+            findings = run_pipeline(
+                resolve({"data": made.log, "items": made.items, "seed": seed, "jobs": 1, **settings})
+            )
             table, verdict = findings.table, findings.verdict
             table = table[table.get("segments", table["clusters"].str[:0] + "none") == "none"]
             names = list(zip(table["policy"], table["clusters"], strict=True))
@@ -181,7 +183,7 @@ def study(name: str, seeds: range, in_detail: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=1_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=2_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", default=[""], help="parts of the cases' names")
     parser.add_argument("--in-detail", action="store_true")
     options = parser.parse_args()

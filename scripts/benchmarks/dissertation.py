@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from replay.decide.statistics import difference
-from replay.experiment.conduct import conduct
+from replay.experiment.pipeline import run_pipeline
 from replay.report.findings import Findings
 from replay.settings import resolve
 from replay.simulate.outcome import Outcome
@@ -25,7 +25,7 @@ CLAIMS = {  # each side is a pattern of clustering names
 
 def run(**settings: object) -> Findings:
     films = real_data("ml-1m")
-    return conduct(
+    return run_pipeline(
         resolve(
             {
                 "data": films,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replay.experiment.conduct import conduct
+from replay.experiment.pipeline import run_pipeline
 from replay.report.drawing import COLOURS, GREY, new_plot, styled, to_svg
 from replay.settings import resolve
 
@@ -12,7 +12,7 @@ WORLD, ROUNDS = "world:items=50,ctr=0.05,drift=50000", 100_000
 POLICIES = ["hierarchical", "hierarchical:half-life=5000", "epsilon-greedy:0.1", "epsilon-greedy:0.1:half-life=5000"]
 
 if __name__ == "__main__":
-    findings = conduct(
+    findings = run_pipeline(
         resolve({"data": WORLD, "policies": POLICIES, "clusters": "none", "rounds": ROUNDS, "replicates": 200})
     )
     stops = findings.protocol.horizon.stops

@@ -57,7 +57,7 @@ def test_a_mistake_gets_one_message_and_no_files(cli, arguments, message):
 
 
 def test_our_own_fault_is_not_reported_as_the_users(cli, monkeypatch):
-    monkeypatch.setattr("replay.experiment.conduct.make_plan", lambda settings: int("ours"))
+    monkeypatch.setattr("replay.experiment.pipeline.make_plan", lambda settings: int("ours"))
     with pytest.raises(ValueError, match="ours"):
         cli("run")
 

@@ -6,14 +6,14 @@ import pytest
 
 from replay import World
 from replay.decide.statistics import Played, difference
-from replay.experiment.conduct import conduct
+from replay.experiment.pipeline import run_pipeline
 from replay.settings import resolve
 
 from ..samples import Cycle, click_log, interactions
 
 
 def findings(data, **settings):
-    return conduct(resolve({"data": data, "rounds": 1_000, "replicates": 40, "jobs": 1, **settings}))
+    return run_pipeline(resolve({"data": data, "rounds": 1_000, "replicates": 40, "jobs": 1, **settings}))
 
 
 def test_a_grouping_that_matters_beats_flat_and_its_control():

@@ -76,8 +76,8 @@ def test_it_reads_as_the_plain_log(disguise, tmp_path):
     DISGUISES[disguise](plain_log()).to_csv(tmp_path / "log.csv", index=False)
     plain, found = load(plain_log()), load(tmp_path / "log.csv")
     assert counts(found) == counts(plain) and np.array_equal(found.events["position"], plain.events["position"])
-    assert np.array_equal(found.circumstances.time, plain.circumstances.time)
-    assert np.array_equal(*(pd.factorize(own.circumstances.visitor)[0] for own in (found, plain)))
+    assert np.array_equal(found.visits.time, plain.visits.time)
+    assert np.array_equal(*(pd.factorize(own.visits.visitor)[0] for own in (found, plain)))
 
 
 def test_lookalikes_are_left_alone():
@@ -87,7 +87,7 @@ def test_lookalikes_are_left_alone():
             signup=log["time"], basket_rank=rng.integers(1, 4, len(log)), recommendation_id="popular"
         )
     )
-    assert found.circumstances.time is None and "position" not in found.events and counts(found) == counts(load(log))
+    assert found.visits.time is None and "position" not in found.events and counts(found) == counts(load(log))
     shown_again = log.assign(recommendation_id=log["user"], time=log["time"].dt.date).drop(columns="position")
     assert counts(load(pd.concat([shown_again, shown_again.assign(click=rng.permutation(log["click"]))])))["0"][0] == (
         2 * counts(found)["0"][0]
@@ -100,7 +100,7 @@ def test_lookalikes_are_left_alone():
     ):
         assert load(log[["user", "item"]].assign(last_click_at=times)).kind == "interactions"
     dated = load(log.assign(time=log["time"].dt.date.astype(str), length="03:25"))
-    assert not np.any(dated.circumstances.time % 86_400)
+    assert not np.any(dated.visits.time % 86_400)
 
 
 @pytest.mark.parametrize(("name", "values", "flag"), [("geklickt", ["nein", "ja"], "click"), ("revenue", [0, 9.5], "")])

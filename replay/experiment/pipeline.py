@@ -39,7 +39,7 @@ class _CellResult(NamedTuple):
     outcome: Outcome
 
 
-def conduct(settings: Settings, progress: Progress = lambda *_: None, home: Path | None = None) -> Findings:
+def run_pipeline(settings: Settings, progress: Progress = lambda *_: None, home: Path | None = None) -> Findings:
     """Carry out a whole run, from reading the data to writing the report, and return its `Findings`.
 
     Args:

@@ -31,7 +31,7 @@ AMONG = "the candidates"
 
 # These names are compared with column names and cells, as `plain` normalises them.
 CANDIDATE_NAMES = ["candidates", "candidateitems", "candidateids"]
-LIFE_NAMES = {  # An item file's columns with these names bound the item's availability window.
+AVAILABILITY_NAMES = {  # An item file's columns with these names bound the item's availability window.
     "start": ["start", "startdate", "starttime", "startsat", "validfrom", "availablefrom"],
     "end": ["end", "enddate", "endtime", "endsat", "validto", "validuntil", "availableuntil", "expires", "expiresat"],
 }
@@ -58,7 +58,7 @@ class Test(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class Visits:
     """The context of a log's impressions. Each array has shape (rows,), and is None if the log does not supply it.
 
     For a data set that is not a log, `attributes` has a value for each user instead of each row.
@@ -109,9 +109,9 @@ class Circumstances:
                 return Test(name, control, treatment)
         return None
 
-    def at(self, rows: np.ndarray) -> "Circumstances":
+    def at(self, rows: np.ndarray) -> "Visits":
         """Return the times, visitors and attributes of the given rows, without pages, candidates or decision fields."""
-        return Circumstances(
+        return Visits(
             time=None if self.time is None else self.time[rows],
             visitor=None if self.visitor is None else self.visitor[rows],
             attributes={name: Ids(values.codes[rows], values.names) for name, values in self.attributes.items()},
@@ -120,7 +120,7 @@ class Circumstances:
             claims_certainty=self.claims_certainty,
         )
 
-    def with_users(self, users: pd.DataFrame, user: np.ndarray | slice) -> "Circumstances":
+    def with_users(self, users: pd.DataFrame, user: np.ndarray | slice) -> "Visits":
         """Return a copy with the text columns of the table `users` added as attributes of the visitors.
 
         `user` gives each log row's row number in `users`, or is `slice(None)` to keep one value for each user. An
@@ -230,9 +230,9 @@ def with_time_and_visitor(table: Table) -> Table:
     return table.with_role("user", key) if key else table
 
 
-def read_circumstances(
+def read_visits(
     table: Table, users: Ids | None, attributes: Collection[str], anonymous: Sequence[str] | None
-) -> Circumstances:
+) -> Visits:
     """Return the time, the visitor and the attributes of each row of a log.
 
     Args:
@@ -253,10 +253,10 @@ def read_circumstances(
         time = table.seconds("time") if "time" in table else None
     except InputError as error:
         raise InputError(f"{error}, or go without times by --ignore {table.headers['time']!r}") from error
-    return Circumstances(time, visitor, {table.headers[key]: table.values(key) for key in attributes})
+    return Visits(time, visitor, {table.headers[key]: table.values(key) for key in attributes})
 
 
-def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapping[str, str]) -> Circumstances:
+def with_candidates(found: Visits, table: Table, item: Ids, renamed: Mapping[str, str]) -> Visits:
     """Return `found` with the item lists of the table's candidates column, or unchanged if it has no such column.
 
     `item` holds each row's item, and `renamed` the column name that the user gave for each role.
@@ -277,7 +277,7 @@ def with_candidates(found: Circumstances, table: Table, item: Ids, renamed: Mapp
     return replace(found, candidates=lists, candidates_column=table.headers[key])
 
 
-def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Column]) -> Circumstances:
+def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> Visits:
     """Return `found` with what only a `Bandit`'s decision log records: decision IDs, segments, pages and choice sets.
 
     `pages` holds whichever of the columns `eligible`, `among` and `exclude` the log has, with a cell for each row of
@@ -320,7 +320,7 @@ def with_decisions(found: Circumstances, table: Table, pages: Mapping[str, Colum
     )
 
 
-def read_lives(items: Table, renamed: Mapping[str, str], log_has_time: bool) -> pd.DataFrame | None:
+def read_availability(items: Table, renamed: Mapping[str, str], log_has_time: bool) -> pd.DataFrame | None:
     """Return the availability windows that an item file states, or None if it has no start or end column.
 
     The result is indexed by item ID, and has the column `start`, `end` or both, in Unix seconds. An empty cell means no
@@ -331,7 +331,7 @@ def read_lives(items: Table, renamed: Mapping[str, str], log_has_time: bool) -> 
     """
     bounds = {}
     for role, no_bound in (("start", -np.inf), ("end", np.inf)):
-        key = items.find([plain(renamed[role])] if role in renamed else LIFE_NAMES[role])
+        key = items.find([plain(renamed[role])] if role in renamed else AVAILABILITY_NAMES[role])
         if not key:
             continue
         if not log_has_time:

@@ -64,8 +64,8 @@ class Offers:
     def of(cls, policy: LoggingPolicy) -> Self:
         data, timeline = policy.data, policy.timeline
         keys = [np.zeros(len(data), np.int8)]
-        if timeline.has_turnover and timeline.lives and timeline.clock:
-            keys.append((np.searchsorted(timeline.lives.changes, timeline.clock.tick, "right") - 1).astype(np.int32))
+        if timeline.has_turnover and timeline.offers and timeline.clock:
+            keys.append((np.searchsorted(timeline.offers.changes, timeline.clock.tick, "right") - 1).astype(np.int32))
         if data.eligibility:
             keys += [data.eligibility.candidates.list_of, data.eligibility.excluded.list_of]
         offer = group_rows(*keys)
@@ -75,6 +75,6 @@ class Offers:
         """Return whether each item is part of this offer."""
         data, timeline, row = self.policy.data, self.policy.timeline, self.example_rows[offer]
         is_offered = np.ones(data.item_count, bool)
-        if timeline.lives and timeline.clock:
-            is_offered = timeline.lives.at(timeline.clock.tick[row])
+        if timeline.offers and timeline.clock:
+            is_offered = timeline.offers.at(timeline.clock.tick[row])
         return is_offered & data.eligibility.of_row(row) if data.eligibility else is_offered
