@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tlbandit.errors import InputError
+from tlbandit.numbers import parse_number
 
-from .features.values import VISITOR_PREFIX, as_number, as_word
+from .features.values import VISITOR_PREFIX, as_word
 from .learner import Belief, Detail, Features, Feedback, Gain, Learner, LearnerState, Pick, Visitor
 from .policies.two_level import AnyPolicy
 
@@ -40,8 +41,8 @@ class Segment(NamedTuple):
 
 def _meets(word: str, condition: dict[str, Any]) -> bool:
     if "equals" in condition:
-        return condition["equals"] == (word if isinstance(condition["equals"], str) else as_number(word))
-    return condition.get("above", -math.inf) < as_number(word) < condition.get("below", math.inf)
+        return condition["equals"] == (word if isinstance(condition["equals"], str) else parse_number(word))
+    return condition.get("above", -math.inf) < parse_number(word) < condition.get("below", math.inf)
 
 
 class SegmentedLearner(Learner):

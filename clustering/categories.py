@@ -12,22 +12,16 @@ from tlbandit.errors import InputError
 from .clusters import Clusters, column_text
 
 UNCATEGORISED = "(none)"
+# A mark parts categories if at least this share of the parts occur in other cells too. The first that does is taken.
+_LEAST_RECURRING_SHARE = {";": 0.0, ",": 0.0, "/": 0.6, " ": 0.9}
 _LIST = re.compile(r"[\[{](.*)[\]}]", re.DOTALL)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]""")
 _NAMED = re.compile(rf"""['"]name['"]: *({_QUOTED.pattern})""")  # as in [{'id': 18, 'name': 'Drama'}]
 
 
 def category_splitter(cells: Iterable[str]) -> Callable[[str], list[str]]:
-    """What takes a cell of this column apart, be it `a|b`, `['a', 'b']` or `a, b`.
-
-    A comma or a semicolon parts categories only where some category also occurs in other company.
-    """
-    distinct = {cell for cell in cells if not _LIST.fullmatch(cell)}
-    separator = "|"
-    for mark in () if any("|" in cell for cell in distinct) else (",", ";"):
-        company = Counter(part for cell in distinct for part in {own.strip() for own in cell.split(mark)})
-        if any(company[part.strip()] > 1 for cell in distinct if mark in cell for part in cell.split(mark)):
-            separator = mark
+    """Return a function that takes a cell of this column apart, be it `a|b`, `['a', 'b']`, `a, b`, `a/b` or `a b`."""
+    separator = _separator({cell for cell in cells if not _LIST.fullmatch(cell)})
 
     def split(cell: str) -> list[str]:
         parts = cell.split("|" if "|" in cell else separator)
@@ -37,6 +31,25 @@ def category_splitter(cells: Iterable[str]) -> Callable[[str], list[str]]:
         return list(dict.fromkeys(filter(None, (part.strip(' "') for part in parts))))
 
     return split
+
+
+def _separator(cells: set[str]) -> str:
+    """Return the mark between the categories of a column with these distinct cells, or a bar if nothing shows one.
+
+    A mark may also be part of a name, as in "Film, Silent" or "Science Fiction". It parts categories only if enough of
+    the parts also occur in other company. Words recur in any names, so a space also needs more combinations than words,
+    of different lengths.
+    """
+    if any("|" in cell for cell in cells):
+        return "|"
+    for mark, least_share in _LEAST_RECURRING_SHARE.items():
+        parts = [{part.strip() for part in cell.split(mark)} - {""} for cell in cells]
+        company = Counter(part for cell_parts in parts for part in cell_parts)
+        recurs = [company[part] > 1 for cell_parts in parts if len(cell_parts) > 1 for part in cell_parts]
+        combines_freely = len(cells) > len(company) and len(set(map(len, filter(None, parts)))) > 1
+        if any(recurs) and sum(recurs) >= least_share * len(recurs) and (mark != " " or combines_freely):
+            return mark
+    return "|"
 
 
 def _unquoted(literal: str) -> str:

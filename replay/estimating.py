@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,8 @@ from .ope.targets import read_target
 from .report.estimates import FEW_CLICKS, describe_advice, describe_target_support, why_withheld
 from .report.log import describe_log, describe_positions, summarise
 from .schema.dataset import LOG, Dataset
-from .schema.events import Needs
+from .schema.needs import Needs
+from .schema.schema import Schema
 from .settings import resolve
 
 _POSTERIOR_DRAWS = 100  # The direct method, `dm`, uses this many posterior draws of the reward model.
@@ -32,7 +35,8 @@ def estimate(
     items: Source | None = None,
     users: Source | None = None,
     reward: str | None = None,
-    columns: Mapping[str, str | int] | None = None,
+    columns: Mapping[str, str | int | Sequence[str]] | None = None,
+    schema: str | Path | Mapping[str, str] | None = None,
     encoding: str | None = None,
     ignore: str | Sequence[str] | None = None,
     impression_event: str | Sequence[str] | None = None,
@@ -52,7 +56,8 @@ def estimate(
         users: The user file, with the column `user` and the attributes that the logging or target policy depends on.
         reward: A column of amounts, such as revenue, to use as the reward instead of clicks. `ctr` is then their mean.
         columns: A mapping from roles to columns with unusual names, such as `{"item": "SKU"}`. A column may also be
-            given by its number, counted from 1.
+            given by its number, counted from 1. A role such as "context" or "outcome" may have a list of columns.
+        schema: The `schema.toml` of an earlier run, or a mapping from columns to roles such as its `.attrs["schema"]`.
         encoding: The text encoding of the files. By default it is detected.
         ignore: The columns to leave out.
         impression_event: In an event stream, the names of the events that show an item, if they are unusual.
@@ -66,7 +71,7 @@ def estimate(
         `ctr_high`. If the log breaks an estimator's assumptions, those are NaN and `withheld` gives the reason.
 
         `.attrs["go_by"]` names the estimator to trust, `.attrs["evidence"]` says how the log was collected, and
-        `.attrs["notes"]` holds remarks on the log and the estimates.
+        `.attrs["notes"]` holds remarks on the log and the estimates. `.attrs["schema"]` has each column's role.
 
     Example:
         >>> log = pd.DataFrame({"item": ["a", "a", "b", "b"], "click": [1, 0, 0, 0], "propensity": 0.5})
@@ -75,6 +80,11 @@ def estimate(
     """
     arguments = dict(locals())  # At this point, the only local variables are the arguments.
     options = {name: value for name, value in arguments.items() if name not in ("log", "target")}
+    return estimate_with_schema(log, target, options)[0]
+
+
+def estimate_with_schema(log: Source, target: Source | Bandit, options: dict[str, Any]) -> tuple[pd.DataFrame, Schema]:
+    """Return what `estimate` does for its keyword arguments `options`, and the log's schema with its reasons."""
     settings = resolve({"data": log, **options})
     loader = settings.loader(Needs(LOG, personal=True))
     target_policy = read_target(target, loader)
@@ -86,7 +96,9 @@ def estimate(
     analysis = LogAnalysis.of(target_policy.bind(dataset), draw_count=_POSTERIOR_DRAWS)
     analysis, is_in_sample, remarks = _rows_to_score(analysis, target_policy.bandit)
     evaluation = Evaluation(analysis, target_policy.probabilities(analysis.policy), is_in_sample)
-    return _results_table(dataset, analysis, evaluation, remarks)
+    table = _results_table(dataset, analysis, evaluation, remarks)
+    table.attrs["files"] += [str(settings.schema_file)] if settings.schema_file else []
+    return table, dataset.schema
 
 
 def _results_table(dataset: Dataset, analysis: LogAnalysis, evaluation: Evaluation, remarks: list[str]) -> pd.DataFrame:
@@ -126,6 +138,7 @@ def _results_table(dataset: Dataset, analysis: LogAnalysis, evaluation: Evaluati
         evidence=analysis.identification.evidence.value,
         go_by=evaluation.preferred,
         rate=units.rate,
+        schema=dataset.schema.roles,
         files=list(map(str, dataset.files)),
     )
     return table

@@ -25,7 +25,8 @@ def run(
     text: Source | None = None,
     vectors: Source | None = None,
     users: Source | None = None,
-    columns: Mapping[str, str | int] | None = None,
+    columns: Mapping[str, str | int | Sequence[str]] | None = None,
+    schema: str | Path | Mapping[str, str] | None = None,
     encoding: str | None = None,
     ignore: str | Sequence[str] | None = None,
     impression_event: str | Sequence[str] | None = None,
@@ -61,8 +62,8 @@ def run(
 ) -> pd.DataFrame:
     """Evaluate every policy with every clustering of the items, and return a table that ranks them.
 
-    Wherever a file is expected, a DataFrame, a list of files or a glob pattern is accepted too. A setting that is left
-    out is taken from the `experiment` file if it is there, and otherwise has its default.
+    Wherever a file is expected, a list of files, a glob pattern, a DataFrame or any table that speaks Arrow is accepted
+    too. A setting that is left out is taken from the `experiment` file if it is there, and otherwise has its default.
 
     Args:
         data: Ratings, a click log, the name of a known data set, or a `World`. The default is a synthetic catalogue.
@@ -71,7 +72,8 @@ def run(
         vectors: A file of item embeddings, with the column `item` and columns of numbers.
         users: The user file, with the column `user` and attributes such as age.
         columns: A mapping from roles to columns with unusual names, such as `{"item": "SKU"}`. A column may also be
-            given by its number, counted from 1.
+            given by its number, counted from 1. A role such as "context" or "outcome" may have a list of columns.
+        schema: The `schema.toml` of an earlier run, or a mapping from columns to roles such as its `.attrs["schema"]`.
         encoding: The text encoding of the files. By default it is detected.
         ignore: The columns to leave out.
         impression_event: In an event stream, the names of the events that show an item, if they are unusual.
@@ -113,7 +115,7 @@ def run(
 
     Returns:
         The rows of `results.csv`, one for each policy and clustering, best first. `.attrs["verdict"]` holds the
-        verdict's sentences, and `.attrs["notes"]` holds remarks on the data.
+        verdict's sentences, and `.attrs["notes"]` holds remarks on the data. `.attrs["schema"]` has each column's role.
 
         For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the decision's `lift`,
         its sentences, and the `visitors` and `days` that the next step needs. `.attrs["evidence"]` is "experiment",
@@ -139,5 +141,6 @@ def table_of(findings: Findings) -> pd.DataFrame:
         if launch.decision == "keep":  # A script that prints only the headline must still advise against a launch.
             headline = f"{launch.headline} {headline}"
     table.attrs["verdict"] = [headline, *details]
-    table.attrs["notes"] = [*findings.notes[:1], *findings.origins, *findings.notes[1:]]
+    table.attrs["notes"] = [*findings.origins, *findings.notes]
+    table.attrs["schema"] = findings.dataset.schema.roles
     return table

@@ -9,12 +9,14 @@ import pandas as pd
 
 from clustering.subgroups import Variable, describe_columns, discover
 from tlbandit.errors import InputError, counted
+from tlbandit.names import FALSE, TRUE, plain
+from tlbandit.numbers import decimal_mark_of, parse_number
 
-from .io.cells import FALSE, TRUE
-from .io.columns import Wanted, plain
+from .io.columns import Wanted
 from .io.files import format_of
 from .io.reading import Source, files_of, read_table
-from .schema.events import OWN_LOG, join_clicks_to_decisions
+from .schema.decision_log import join_clicks_to_decisions
+from .schema.inquiry import OWN_LOG
 
 COLUMNS = [
     "rule",
@@ -198,7 +200,7 @@ def _classes(outcome: Variable, value: str, source: str) -> tuple[np.ndarray, st
             f" --target {outcome.name}=VALUE, of {listed}"
         )
     elif outcome.numbers is not None:
-        matches = outcome.numbers == pd.to_numeric(value.replace(",", "."), errors="coerce")
+        matches = outcome.numbers == parse_number(value, decimal_mark_of(outcome.words))
     else:
         matches = outcome.words == value.casefold()
     if not matches.any() or matches.sum() == len(present):

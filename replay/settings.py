@@ -1,11 +1,13 @@
 """The settings of a run, merged from flags, keyword arguments and an experiment file, and then validated."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pandas as pd
+import pyarrow as pa
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tlbandit.errors import InputError, suggest
@@ -13,7 +15,9 @@ from tlbandit.errors import InputError, suggest
 from .datasets.download import RELEASES
 from .datasets.loading import Loader
 from .io.files import read_text
-from .schema.events import Needs
+from .io.typed import ArrowStream
+from .schema.needs import Needs
+from .schema.schema import AMOUNT, REWARD_ROLES, settings_of
 from .schema.streams import Events
 from .worlds.world import World
 
@@ -31,7 +35,7 @@ READING_KEYS = (
     "reward",
 )
 # The settings that say where a run executes and what it writes. They never change a result.
-HOW_KEYS = ("trace", "jobs", "dask", "out", "overwrite", "experiment")
+HOW_KEYS = ("trace", "jobs", "dask", "out", "overwrite", "experiment", "schema_file")
 # The settings that can change which data is loaded, and so its fingerprint.
 _DATA_SELECTION_KEYS = (*FILE_KEYS, *READING_KEYS, "protocol", "windows", "segments", "attributes")
 
@@ -49,15 +53,18 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _as_source(value: Any) -> Any:
-    """Return `value` as a data source: a path, a list of two or more paths, a DataFrame or a `World`.
+    """Return `value` as a data source: a path, a list of two or more paths, a table in memory or a `World`.
 
     A list of one path becomes that path. Any other kind of value raises `InputError`.
     """
     if isinstance(value, list | tuple) and value and all(isinstance(entry, str | Path) for entry in value):
         return list(value) if len(value) > 1 else value[0]
-    if not isinstance(value, str | Path | pd.DataFrame | World):
-        raise InputError("should be a path, a list of paths or a DataFrame")
-    return value
+    if isinstance(value, str | Path | pd.DataFrame | World):
+        return value
+    if not isinstance(value, ArrowStream):
+        hint = "; call its collect() first" if hasattr(value, "collect") else ""
+        raise InputError(f"should be a path, a list of paths, a DataFrame or a table that speaks Arrow{hint}")
+    return pa.table(value)  # A stream can be read only once.
 
 
 def _int_as_text(value: Any) -> Any:
@@ -86,7 +93,7 @@ class Settings(BaseModel):
     vectors: Input = None
     users: Input = None
     fingerprint: str | None = None
-    columns: dict[str, Name] = {}
+    columns: dict[str, Name | list[Name]] = {}
     ignore: Names | None = None
     encoding: str | None = None
     impression_event: Names | None = None
@@ -118,6 +125,7 @@ class Settings(BaseModel):
     out: Path | None = None
     overwrite: bool = False
     experiment: Path | None = None  # The TOML file that other settings were read from, if any.
+    schema_file: Path | None = Field(None, alias="schema")  # The file that `columns` were completed from, if any.
 
     def loader(self, needs: Needs, **loader_options: Any) -> Loader:
         """Return a `Loader` that reads tables as these settings say.
@@ -128,45 +136,66 @@ class Settings(BaseModel):
         events = Events(self.impression_event or (), self.reward_event or (), self.join_window)
         needs = replace(needs, events=events, anonymous=self.anonymous, ratings=self.min_rating is not None)
         columns = {role.strip().lower(): name for role, name in self.columns.items()}
-        if "candidates" in columns:
-            needs.attributes = [*needs.attributes, columns["candidates"]]
         if self.reward is not None:
-            if columns.keys() & {"click", "reward"}:
+            if columns.keys() & set(REWARD_ROLES):
                 raise InputError("--reward names the column of rewards, so leave out --column click= or reward=")
-            columns["reward"] = self.reward
-            needs.reward = self.reward
+            columns[AMOUNT] = self.reward
+        if columns.get(AMOUNT):
+            needs.reward = _as_list(columns[AMOUNT])[0]
         return Loader(columns, self.encoding, self.ignore or (), needs, **loader_options)
 
 
 def resolve(given: dict[str, Any]) -> Settings:
     """Return validated `Settings` from the `given` values and the TOML file, if any, that `given["experiment"]` names.
 
-    Given values override the file's, and a value of None counts as not given. An unknown or invalid setting raises
+    A `schema` completes the columns and events that they name.
+
+    Given values override the files', and a value of None counts as not given. An unknown or invalid setting raises
     `InputError`.
     """
     given = {key: value for key, value in given.items() if value is not None}
     from_file = _read_experiment(Path(given["experiment"])) if "experiment" in given else {}
-    if any(key in given for key in _DATA_SELECTION_KEYS):
+    if "schema" in given:  # It replaces the columns of an experiment file, which an earlier schema may have given.
+        from_file.pop("columns", None)
+    if any(key in given for key in (*_DATA_SELECTION_KEYS, "schema")):
         # The user asked for other data, or other columns of it, so the file's fingerprint no longer applies.
         from_file.pop("fingerprint", None)
-    return _validate(from_file | given, error_prefix="")
+    return _validate(_with_schema(from_file | given), error_prefix="")
+
+
+def _with_schema(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings `values` with what their `schema`, a file or a mapping, says about columns and events."""
+    schema = values.pop("schema", None)
+    if schema is None:
+        return values
+    _validate(values, error_prefix="")
+    if isinstance(schema, Mapping):
+        return settings_of(schema, "the schema", values)
+    if not isinstance(schema, str | Path):
+        raise InputError(f"schema = {schema!r:.60}: should be the path of a schema.toml, or a dict of roles by column")
+    return settings_of(_read_toml(Path(schema)), str(schema), values) | {"schema": schema}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a TOML file."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
 
 
 def _read_experiment(path: Path) -> dict[str, Any]:
     """Return the settings in a TOML experiment file, checked, and with relative paths taken from the file's folder."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    values = _read_toml(path)
     settings = _validate(values, error_prefix=f"{path}: ")
     for policy in settings.policies or ():
         names = policy.values() if isinstance(policy, dict) else [policy]
         if not all(isinstance(name, str) for name in names):
             raise InputError(f"{path}: policies must be names in quotes, not {policy!r}")
 
-    for key in values.keys() & {*FILE_KEYS, "out"}:
+    for key in values.keys() & {*FILE_KEYS, "out", "schema"}:
         if isinstance(values[key], str):
             values[key] = _path_from(path.parent, key, values[key])
         else:
@@ -197,7 +226,7 @@ def _validate(values: dict[str, Any], error_prefix: str) -> Settings:
             hint = suggest(key, Settings.model_fields, "settings")
             raise InputError(f"{error_prefix}unknown setting {key!r}; {hint}") from None
         problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"{error_prefix}{key} = {fault['input']!r}: {problem}") from None
+        raise InputError(f"{error_prefix}{key} = {fault['input']!r:.200}: {problem}") from None
     if settings.jobs == 0:
         raise InputError(f"{error_prefix}jobs = 0: should be 1 or more, or -1 for all cores")
     return settings

@@ -1,4 +1,4 @@
-"""What `bandits`, `clustering` and `replay` have in common: how they tell a user about a mistake."""
+"""What `bandits`, `clustering` and `replay` have in common: errors, the grammar of numbers, and usual names."""
 
 from .errors import InputError
 

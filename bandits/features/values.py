@@ -10,16 +10,11 @@ from zlib import crc32
 import numpy as np
 
 from tlbandit.errors import InputError
+from tlbandit.names import CODE, IDENTIFIER
+from tlbandit.numbers import parse_number
 
 VISITOR_PREFIX = "visitor."  # in a decision log, for an attribute whose name the log has a use for
 _MOST_PARTS, _LARGEST = 32, 1e150  # of a list; and a number whose square is finite
-_NAMES_SOMEONE = re.compile(
-    r"(user|visitor|customer|member|client|account|person|session|request|decision|page|cookie|anonymous|event)"
-    r"(id|uuid|key|name|number)|user|visitor|customer|session|id|uid|uuid|guid|.*email(address)?|(tele|mobile)?phonenumber|ip|ipaddress|time|timestamp|ts"
-)
-_NAMES_A_CODE = re.compile(r"(?:^|[\W_])(?:id|code|zip|postcode|zipcode|phone)$|(?<=[a-z])(?:Id|ID|Code)$")
-GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
-_GROUPED_BY_POINTS = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3})+,\d+")
 
 Features = dict[str, Any]  # an item's, as JSON can hold them
 # A column's key, with a name's key (an int) or a number (a float). Keys are hashes of 24 bits.
@@ -30,20 +25,6 @@ def as_word(value: Any) -> str:
     """An attribute as it is compared: without case, and "" if it is missing."""
     word = "" if value is None else str(value).strip().casefold()
     return "" if word in ("nan", "<na>", "nat") else word
-
-
-def as_number(word: str) -> float:
-    try:
-        return float(word.removesuffix("%").replace(",", ".")) / (100 if word.endswith("%") else 1)
-    except ValueError:
-        return math.nan
-
-
-def _ungrouped(word: str) -> str:
-    """Without thousands separators. A table's decimal commas are told from those beforehand, by the whole column."""
-    if "," not in word:
-        return word
-    return word.replace("," if GROUPED.fullmatch(word) else "." if _GROUPED_BY_POINTS.fullmatch(word) else " ", "")
 
 
 def as_json(value: Any) -> Any:
@@ -93,7 +74,7 @@ def column_key(name: Any) -> int:
 
 
 def is_identifier(name: Any) -> bool:
-    return bool(_NAMES_SOMEONE.fullmatch(plain(str(name).rpartition(".")[2])))
+    return bool(IDENTIFIER.fullmatch(plain(str(name).rpartition(".")[2])))
 
 
 def parts_of(value: Any) -> list:
@@ -119,7 +100,7 @@ def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = No
     for name, value in flattened(attributes or {}):
         key, is_read, has_codes = _about(name)
         words = [word for part in parts_of(value)[:_MOST_PARTS] if (word := as_word(part))] if is_read else []
-        numbers = [as_number(_ungrouped(word)) for word in words]
+        numbers = [parse_number(word) for word in words]
         if len(words) > 1 and all(abs(own) < _LARGEST for own in numbers) and not all(map(float.is_integer, numbers)):
             reading += read({f"{name}#{place}": own for place, own in enumerate(numbers, 1)}, names)  # a vector
             continue
@@ -142,4 +123,4 @@ def _about(name: str) -> tuple[int, bool, bool]:
 
 def is_code(name: str) -> bool:
     """Its numbers are names."""
-    return bool(_NAMES_A_CODE.search(name) or _NAMES_A_CODE.search(name.casefold()))
+    return bool(CODE.search(name) or CODE.search(name.casefold()))

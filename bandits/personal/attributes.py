@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tlbandit.errors import InputError
+from tlbandit.numbers import parse_number
 
-from ..features.values import as_number, as_word
+from ..features.values import as_word
 
 _MOST_LEVELS = 50
 
@@ -22,7 +23,7 @@ def learn_scheme(attributes: pd.DataFrame) -> Scheme:
     scheme: Scheme = {}
     for name, values in attributes.items():
         counts = values.map(as_word).value_counts().drop("", errors="ignore")
-        numbers = np.array([as_number(word) for word in counts.index])
+        numbers = np.array([parse_number(word) for word in counts.index])
         if len(counts) > 1 and np.isfinite(numbers).all():
             scheme[str(name)] = {
                 "low": numbers.min(),
@@ -45,7 +46,7 @@ def encode(scheme: Scheme, attributes: Mapping[str, Any]) -> np.ndarray:
         if "levels" in rule:
             encoded.extend(0.5 * (word == level) for level in rule["levels"])
             continue
-        number = as_number(word) if word else rule["mean"]
+        number = parse_number(word) if word else rule["mean"]
         if not math.isfinite(number):
             raise InputError(f"the attribute {name!r} must be a number, not {word!r}")
         encoded.append((number - rule["low"]) / (rule["high"] - rule["low"] or 1))

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from clustering.clusters import column_text
 from tlbandit.errors import InputError
+from tlbandit.numbers import parse_column
 
 from ..checks import as_count, as_list, as_reward, spelling_hint
 from ..storage import archive, ids
@@ -89,9 +90,8 @@ class Recommender:
         attributes, shape = None if users is None else _details(users, "user", user_ids), (len(user_ids), len(item_ids))
         ratings = None
         if "rating" in interactions:
-            ratings = rating_matrix(
-                user, item, pd.to_numeric(interactions["rating"], errors="coerce").to_numpy(float), shape
-            )
+            codes, spellings = pd.factorize(interactions["rating"].astype("str").fillna(""))
+            ratings = rating_matrix(user, item, np.array(parse_column(spellings))[codes], shape)
         model = choice.fit(Training(binary_matrix(user, item, shape), details, attributes, seed, ratings))
         return cls(model, item_ids.tolist(), column_text(details, "title"))
 

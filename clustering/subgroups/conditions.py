@@ -1,7 +1,6 @@
 """A table's columns, and the conditions that a rule may put on each."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tlbandit.names import ID
+from tlbandit.numbers import parse_column
+
 _MISSING = ["", "nan", "<na>", "nat"]
 _NO_NUMBER = [*_MISSING, "na", "n/a", "null", "none", "?", "-"]
 _MOST_VALUES, _FEW_VALUES, _DOMINANT_SHARE = 50, 10, 0.2
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)|^(item|user|sku))$|[a-z](Id|ID)$")
 _WORDS = {
     2: ["low", "high"],
     3: ["low", "medium", "high"],
@@ -37,13 +38,9 @@ class Variable:
         lowered = spellings.str.casefold()
         merged, words = pd.factorize(lowered.where(~lowered.isin(_MISSING), ""))
         spellings = spellings[np.unique(merged, return_index=True)[1]]
-        numbers = pd.to_numeric(words.str.removesuffix("%").str.replace(",", "."), errors="coerce").to_numpy(
-            float, na_value=np.nan
-        )
-        numbers = np.where(np.isfinite(numbers), numbers, np.nan) / np.where(words.str.endswith("%"), 100, 1)
-        numeric = (
-            np.isfinite(numbers).any() and words[np.isnan(numbers)].isin(_NO_NUMBER).all() and not _ID_NAME.search(name)
-        )
+        numbers = np.array(parse_column(words), float)
+        numbers[np.isinf(numbers)] = np.nan
+        numeric = np.isfinite(numbers).any() and words[np.isnan(numbers)].isin(_NO_NUMBER).all() and not ID.search(name)
         words = words.where(np.isfinite(numbers), "") if numeric else words
         return cls(
             name,
@@ -66,7 +63,7 @@ class Variable:
         counts = self.counts[self.words != ""]
         if len(counts) <= 2 * _FEW_VALUES:
             return False
-        if _ID_NAME.search(self.name):
+        if ID.search(self.name):
             return True
         if self.numbers is None:
             return bool(counts.max() < max(0.01 * counts.sum(), 5))

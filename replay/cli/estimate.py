@@ -28,12 +28,12 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     from .. import estimating
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
     from ..simulate.cells import import_policy
-    from .terminal import say, show
+    from .terminal import say, show, show_schema
 
     check_table_output(out)
     if policy:
         import_policy(policy)  # A saved bandit with a user-written policy needs that policy's module to be loaded.
-    table = estimating.estimate(log, target, **given_settings(given))
+    table, schema = estimating.estimate_with_schema(log, target, given_settings(given))
     protect_inputs(out, map(Path, table.attrs["files"]))
     if out:
         write_csv(out, table)
@@ -45,6 +45,7 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     formatted = table[["ctr", "ctr_low", "ctr_high"]].map("{:.6f}".format).replace("nan", "withheld")
     formatted.columns = [table.attrs["rate"], "low", "high"]
     say([heading], style="bold")
+    show_schema(schema)
     say(origins)
     show(table[["estimator"]].join(formatted), numeric=formatted.columns)
     say([advice], style="bold")

@@ -27,24 +27,19 @@ def given_settings(given: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value != ()}
 
 
-def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
-    """Return `--column ROLE=NAME` values as a dict from lower-case role to name, or None if there are none.
+def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any] | None:
+    """Return `--column ROLE=NAME` values as a dict from lower-case role to a name or a list, or None if there are none.
 
     Raises:
-        click.BadParameter: If a value is not of that form, or a role is given twice.
+        click.BadParameter: If a value is not of that form.
     """
-    roles = []
-    names = []
+    names_by_role: dict[str, list[str]] = {}
     for value in values:
         role, _, name = value.partition("=")
         if not role or not name:
             raise click.BadParameter(f"{value!r} should be ROLE=NAME, such as item=SKU")
-        roles.append(role.strip().lower())
-        names.append(name)
-    for role in roles:
-        if roles.count(role) > 1:
-            raise click.BadParameter(f"the role {role} is given twice")
-    return dict(zip(roles, names, strict=True)) or None
+        names_by_role.setdefault(role.strip().lower(), []).append(name)
+    return {role: names if len(names) > 1 else names[0] for role, names in names_by_role.items()} or None
 
 
 def _option_group(*options: Callable) -> Callable:
@@ -66,9 +61,10 @@ table_options = _option_group(
         multiple=True,
         metavar="ROLE=NAME",
         callback=_parse_columns,
-        help="A column with an unusual name, such as item=SKU, or its place if there is no header, such as item=2. "
-        "Repeatable.",
+        help="A column's role, such as item=SKU, context=device or outcome=opened. Without a header, give its place, "
+        "as in item=2. Repeatable.",
     ),
+    click.option("--schema", metavar="FILE.toml", help="Every column's role, as an earlier run saved it."),
     click.option("--ignore", multiple=True, metavar="COLUMN", help="A column not to use. Repeatable."),
     encoding_option,
     click.option(

@@ -50,7 +50,7 @@ def recommend(
     from ..report.spreadsheets import check_output, check_table_output, protect_inputs, write_csv
     from ..settings import resolve
     from ..simulate.per_user import fit_model
-    from .terminal import say, show
+    from .terminal import say, show, show_schema
 
     # Check the outputs before any slow work.
     check_output(save, "--save")
@@ -126,6 +126,7 @@ def recommend(
     else:
         about_user = f"who is unknown to {dataset.name}, so this is the cold-start answer"
     say([f"{policy} for user {user}, {about_user}"], style="bold")
+    show_schema(dataset.schema)
     say(dataset.notes)
     if model.caveat:
         say([model.caveat])

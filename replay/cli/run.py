@@ -95,7 +95,7 @@ def run(**given: Any) -> None:
     from ..experiment.pipeline import run_pipeline
     from ..report.tables import readable
     from ..settings import resolve
-    from .terminal import progress_bar, say, show
+    from .terminal import progress_bar, say, show, show_schema
 
     settings = resolve(given_settings(given))
     with progress_bar() as progress:
@@ -108,6 +108,7 @@ def run(**given: Any) -> None:
         say([*launch.sentences[1:], *assumptions, ""])
         origins = origins[1:]  # The first one states the kind of evidence, which the decision has just done.
     say([findings.heading], style="bold")
+    show_schema(findings.dataset.schema)
     say([*origins, *findings.notes])
     if findings.resumed:
         say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
@@ -116,3 +117,5 @@ def run(**given: Any) -> None:
     say([f"Verdict: {findings.verdict_sentences[0]}"], style="bold")
     say(findings.verdict_sentences[1:])
     say(["", f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])
+    if findings.dataset.schema.columns:
+        say([f"Schema:  {findings.folder}/schema.toml (to change a column's role, edit it and add --schema FILE)"])

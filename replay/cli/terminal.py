@@ -14,6 +14,8 @@ from rich.table import Table
 from tlbandit.errors import counted
 
 from ..experiment import runner
+from ..report.tables import column_roles
+from ..schema.schema import Schema
 
 _REDIRECTED_WIDTH = 200  # Tables may be this many characters wide when the output goes to a file or a pipe.
 
@@ -51,6 +53,12 @@ def show(frame: pd.DataFrame, numeric: Collection[str], most: int = 40) -> None:
     _console().print(table)
     if len(frame) > most:
         say([f"... and {counted(len(frame) - most, 'more row')}.", ""])
+
+
+def show_schema(schema: Schema) -> None:
+    """Print what each column of the data was taken for, unless the data came without columns of its own."""
+    if schema.columns:
+        show(column_roles(schema), numeric=())
 
 
 @contextmanager

@@ -2,23 +2,30 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from tlbandit.errors import InputError, suggest
+from tlbandit.errors import InputError
+from tlbandit.names import plain
 
 from ..arrays import release_free_memory
-from ..io.columns import ROLES, MissingColumn, Wanted, plain
+from ..io.columns import MissingColumn, Wanted, listed, short_names
 from ..io.reading import Source, files_of, read_table
 from ..io.table import Ids, Table
-from ..schema import events, roles, streams, sums
+from ..schema import events, matrix, roles, streams
+from ..schema.context import with_roles
 from ..schema.dataset import INTERACTIONS, LOG, WORLD, Dataset, Raw, assemble, describe_use, keyed_frame
-from ..schema.events import Needs
+from ..schema.details import DETAILS
+from ..schema.inquiry import Inquiry, OpenQuestions
+from ..schema.needs import Needs
+from ..schema.schema import AMOUNT, INFERRED_ROLES, NamedColumns, Role
+from ..schema.selection import worth_reading
 from ..schema.visits import Visits, read_availability
 from ..worlds.world import World
 from . import download, lastfm, movielens, synthetic, vectors
@@ -26,6 +33,19 @@ from . import download, lastfm, movielens, synthetic, vectors
 MAX_ITEMS = 5_000_000
 _OBD_ITEMS = "item_context.csv"  # Each campaign of the Open Bandit Dataset has an item file of this name.
 _MAX_WORLD_NAME = 120  # A world's name is shortened to this many characters.
+_MAX_ITEM_SUGGESTIONS = 8
+
+
+class _FirstRows(Exception):
+    """Ends the reading of a file once its first rows are known, and carries those as `table`."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    @classmethod
+    def stop_at(cls, sample: Table) -> NoReturn:
+        """Raise this exception with the `sample` that `read_table` offers to its `worth_reading`."""
+        raise cls(sample)
 
 
 @dataclass
@@ -33,7 +53,7 @@ class Loader:
     """Reads the tables of one run, and checks that each column that the user named occurs in one of them.
 
     Attributes:
-        columns: The column that the user gave for each role with `--column`.
+        columns: The column or columns that the user gave for each role, with `--column` or a schema.
         encoding: The encoding of text files, or None to detect it.
         ignore: The names of the columns to leave out.
         needs: What the run requires of the data.
@@ -42,7 +62,7 @@ class Loader:
         files: The files that have been read so far.
     """
 
-    columns: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     encoding: str | None = None
     ignore: Sequence[str] = ()
     needs: Needs = field(default_factory=Needs)
@@ -69,41 +89,63 @@ class Loader:
             embeddings: A table or a NumPy file of the items' vectors.
             users: A table of the users' attributes.
         """
-        for role in self.columns:
-            if role not in ROLES:
-                raise InputError(f"--column {role}=...: {suggest(role, ROLES, 'roles')}")
-        if {"click", "reward"} <= self.columns.keys():
-            raise InputError("--column: name either the click or the reward, not both")
-        raw = self._read_data(data)
+        inquiry = Inquiry(self._named)
+        try:
+            raw = self._read_data(data, inquiry)
+            raw.notes[:0] = inquiry.notes
+            self._add_side_tables(raw, items, text, embeddings, users)
+            self._check_named_columns(raw)
+            dataset = assemble(raw, self.files, self.needs.visitors, self.needs.all_items)
+            if dataset.kind == LOG:
+                dataset = with_roles(dataset, inquiry)
+        except InputError as obstacle:
+            if inquiry.questions and not isinstance(obstacle, OpenQuestions):
+                raise inquiry.refusal(obstacle) from None
+            raise
+        if inquiry.questions:
+            raise inquiry.refusal()
+        return replace(dataset, schema=inquiry.schema())
+
+    @cached_property
+    def _named(self) -> NamedColumns:
+        """The roles that the user gave."""
+        return NamedColumns.of(self.columns)
+
+    def _add_side_tables(
+        self, raw: Raw, items: Source | None, text: Source | None, embeddings: Source | None, users: Source | None
+    ) -> None:
+        """Read the tables that describe the items and the users, as `load` takes them, and add them to `raw`."""
         release_free_memory()
         if len(raw.item.names) > MAX_ITEMS:
             raise InputError(f"{raw.name} has {len(raw.item.names):,} items; the limit is {MAX_ITEMS:,}")
         if items is not None:
             raw.item_tables.append(self._read_items(items, raw.notes, log=raw if raw.kind == LOG else None))
         # The item file decides the order of the items, except that it cannot reorder those of a world.
-        listing = []
         if raw.item_tables and not (raw.world and items is not None):
             _, item_file = raw.item_tables[-1]
-            listing = item_file["item"]
+            raw.listing = item_file["item"]
         if raw.details is not None:
             raw.item_tables.insert(0, (raw.name, raw.details))
         if text is not None:
             raw.item_tables.append(self._read_items(text, raw.notes, synopses=True))
         if embeddings is not None:
-            raw.item_tables.append(self._read_vectors(embeddings, listing, raw.notes))
+            raw.item_tables.append(self._read_vectors(embeddings, raw.listing, raw.notes))
         if users is not None:
             table = self.read(users, self.wanted(["user"], keyed=True, others=True), "the users DataFrame")
             raw.users = table.source, keyed_frame(table, "user")
             taken = {"user": table.headers["user"]}
             raw.notes.append(describe_use(Path(table.source).name, table, taken, table.others))
-        self._check_named_columns(raw)
-        return assemble(raw, listing, self.files, self.needs.visitors, self.needs.all_items)
 
     def _check_named_columns(self, raw: Raw) -> None:
         """Raise an InputError if a flag names a column that no table had, or if `--reward` is given without a log."""
-        name_by_flag = {f"--column {role}={name}": name for role, name in self.columns.items()}
+        self._seen_columns.update(map(plain, raw.visits.attributes))
+        name_by_flag = {
+            f"--column {role}={name}": name
+            for role, given in self.columns.items()
+            for name in ([given] if isinstance(given, str) else given)
+            if role not in (AMOUNT, Role.UNUSED)
+        }
         if reward := self.needs.reward:
-            del name_by_flag[f"--column reward={reward}"]
             # With a decision log, it may be just a name for what the log calls `reward`.
             if raw.visits.decision_ids is None:
                 name_by_flag[f"--reward {reward}"] = reward
@@ -114,12 +156,12 @@ class Loader:
             if plain(name) not in self._seen_columns:
                 raise InputError(f"{flag}: no table has a column called {name!r}")
 
-    def wanted(self, required: Sequence[str], optional: Sequence[str] = (), **how: bool) -> Wanted:
+    def wanted(self, required: Sequence[str], optional: Sequence[str] = (), **how: Any) -> Wanted:
         """Return a `Wanted` for these roles that follows the user's `--column` and `--ignore`.
 
         A column given for the reward takes the role of the click. `how` may set `keyed` and `others`.
         """
-        renamed = {"click" if role == "reward" else role: name for role, name in self.columns.items()}
+        renamed = {"click" if role in ("reward", AMOUNT) else role: name for role, name in self._named.first.items()}
         return Wanted(required, optional, **how, renamed=renamed, ignored=set(map(plain, self.ignore)))
 
     def read(self, source: Source, wanted: Wanted, label: str = "", **how: Any) -> Table:
@@ -130,8 +172,7 @@ class Loader:
         table = read_table(source, wanted, self.encoding, label, **how)
         self.files += files_of(source)
         # The user may refer to a column by its name, by the last part of a nested name, or by its number.
-        self._seen_columns.update(plain(name) for name in table.all_headers)
-        self._seen_columns.update(plain(name.rpartition(".")[2]) for name in table.all_headers)
+        self._seen_columns.update(short for name in table.all_headers for short in short_names(name))
         self._seen_columns.update(str(position + 1) for position in wanted.positions.values())
         return table
 
@@ -147,13 +188,13 @@ class Loader:
             wanted = self.wanted(["item", "text"], [], keyed=True, others=True)
             label = "the text DataFrame"
         else:
-            wanted = self.wanted(["item"], roles.DETAILS, keyed=True, others=True)
+            wanted = self.wanted(["item"], DETAILS, keyed=True, others=True)
             label = "the items DataFrame"
         table = self.read(source, wanted, label)
         taken = {role: table.headers[role] for role in table.columns if role in table}
         notes.append(describe_use(Path(table.source).name, table, taken, table.others))
         if log:
-            log.availability = read_availability(table, self.columns, log.visits.time is not None)
+            log.availability = read_availability(table, self._named.first, log.visits.time is not None)
         return table.source, keyed_frame(table, "item")
 
     def _read_vectors(self, source: Source, listing: Sequence[str], notes: list[str]) -> tuple[str, pd.DataFrame]:
@@ -169,7 +210,7 @@ class Loader:
         notes.append(describe_use(Path(table.source).name, table, taken, table.others, "the vector"))
         return table.source, vectors.from_table(table)
 
-    def _read_data(self, data: Source | World | None) -> Raw:
+    def _read_data(self, data: Source | World | None, inquiry: Inquiry) -> Raw:
         """Work out what kind of data this is, and read, download or generate it.
 
         It is tried in turn as None (the generated catalogue), a synthetic world, a MovieLens release's name, a known
@@ -189,14 +230,16 @@ class Loader:
                 elif release.startswith("ml-") and not Path(data).suffix:
                     releases = ", ".join(download.RELEASES)
                     raise InputError(f"{data}: no such file or folder, nor a name to download ({releases})")
-            if Path(data).is_dir() and (raw := self._read_known_folder(Path(data))):
+            if Path(data).is_dir() and (raw := self._read_known_folder(Path(data), inquiry)):
                 return raw
         try:
-            return self._read_events(data)
-        except MissingColumn:
+            return self._read_events(data, inquiry)
+        except MissingColumn as error:
+            if inquiry.source:  # The item was found, and another column is missing.
+                raise
             if raw := self._read_matrix(data):
                 return raw
-            raise
+            raise self._questions_without_item(data) or error from None
 
     def _read_world(self, world: World) -> Raw:
         """Return a synthetic world's catalogue and its visitors' attributes, as data without events."""
@@ -207,35 +250,62 @@ class Loader:
         raw = _catalogue_only(name, WORLD, world.catalogue(self.rounds), world=world, notes=[note])
         return replace(raw, visits=Visits().with_users(world.visitors(), slice(None)))
 
-    def _read_events(self, data: Source, name: str = "") -> Raw:
+    def _wanted_events(self) -> Wanted:
+        """Return the columns to read from a table of events."""
+        optional = [*events.OPTIONAL, *(role for role in INFERRED_ROLES if role in self.columns)]
+        if self.needs.time:
+            optional.append("time")
+        if "click-time" in self.columns:
+            optional.remove("click")
+        keep_others = self.needs.visitors and self.needs.kind != INTERACTIONS
+        wanted = self.wanted(["item"], optional, keyed=self.items_suffice, others=keep_others)
+        further = self._named.further
+        unused = {name for name, role in further.items() if role == Role.UNUSED}
+        return replace(wanted, ignored={*wanted.ignored, *unused}, reserved=further.keys(), opens_lists=True)
+
+    def _questions_without_item(self, data: Source) -> OpenQuestions | None:
+        """Return the question which column is the item, with all those that would follow once it is answered.
+
+        They are found on the file's first rows. Return None if no column has a usual name, or none could be the item.
+        """
+        wanted = self._wanted_events()
+        try:
+            self.read(data, replace(wanted, required=[]), "the data", worth_reading=_FirstRows.stop_at)
+        except _FirstRows as stop:
+            sample = stop.table
+        except InputError:
+            return None
+        else:
+            return None
+        candidates = roles.possible_items(sample)
+        if not (sample.roles and candidates) or "item" in self.columns:
+            return None
+        inquiry = Inquiry(self._named)
+        examples = listed([sample.headers[key] for key in candidates], _MAX_ITEM_SUGGESTIONS)
+        inquiry.ask(f"It has no 'item' column, so which one names the item: {examples}? Add --column item=NAME.")
+        with suppress(InputError):  # On a part of the file, and with a guess for the item, an error may mean nothing.
+            raw = events.read_events("", sample.with_role("item", candidates[0]), wanted, self.needs, inquiry)
+            if raw.kind == LOG:
+                with_roles(assemble(raw, [], as_table=False, all_items=False), inquiry)
+        return inquiry.refusal()
+
+    def _read_events(self, data: Source, inquiry: Inquiry, name: str = "") -> Raw:
         """Read a table with a row for each event as a log or as interactions, named `name` or else after its file.
 
         If `items_suffice` and the table has no user, click or event column, it is read as a catalogue instead.
         """
         needs = self.needs
         paths = files_of(data)
-        optional = list(events.OPTIONAL)
-        if needs.time:
-            optional.append("time")
-        optional += [role for role in ("time", "request") if role in self.columns]
-        keep_others = needs.visitors and needs.kind != INTERACTIONS
-        wanted = self.wanted(["item"], optional, keyed=self.items_suffice, others=keep_others)
+        wanted = self._wanted_events()
         # Impressions and clicks may come in separate files, such as `impressions.csv` and `clicks.csv`.
         events_in_names = {event for path in paths for event in streams.event_in_name(path).values()}
         both_events = len(events_in_names) == 2
-        worth_reading = partial(
-            roles.worth_reading,
-            item_columns=needs.item_columns,
-            renamed=wanted.renamed,
-            attributes=needs.attributes,
-            personal=needs.personal,
-        )
         read = partial(
             self.read,
             data,
             label="the data",
             layout=movielens.layout_of(paths[0]) if paths and not wanted.positions else None,
-            worth_reading=worth_reading,
+            worth_reading=partial(worth_reading, wanted=wanted, needs=needs, named=self._named),
             constants=streams.event_in_name if both_events else lambda path: {},
         )
         try:
@@ -244,7 +314,7 @@ class Loader:
             if not both_events:
                 raise
             # A file of clicks may give only the request ID of each click's impression, and no item.
-            table = read(replace(wanted, required=["request"], optional=["item", *optional], keyed=False))
+            table = read(replace(wanted, required=["request"], optional=["item", *wanted.optional], keyed=False))
             if "item" not in table:
                 raise error
         name = name or Path(table.source).name
@@ -257,7 +327,7 @@ class Loader:
             return _catalogue_only(name, "catalogue", items, notes=notes)
         if self.items_suffice:  # Only the items matter, so any rows may be taken as interactions.
             needs = replace(needs, rows_are_choices=True)
-        return events.read_events(name, table, needs, self.columns)
+        return events.read_events(name, table, wanted, needs, inquiry)
 
     def _read_matrix(self, data: Source) -> Raw | None:
         """Read a table with a row for each user and a column for each item as interactions.
@@ -269,7 +339,7 @@ class Loader:
 
         def all_or_none(sample: Table) -> list[str]:
             """Return all the keys if the sample is a user-item matrix, and otherwise stop the read by raising."""
-            if not sums.item_columns(sample):
+            if not matrix.item_columns(sample):
                 raise MissingColumn
             return sample.others
 
@@ -277,16 +347,16 @@ class Loader:
             table = self.read(data, self.wanted([]), "the data", worth_reading=all_or_none)
         except InputError:
             return None
-        keys = sums.item_columns(table)
-        return sums.read_matrix(Path(table.source).name, table, keys) if keys else None
+        keys = matrix.item_columns(table)
+        return matrix.read_matrix(Path(table.source).name, table, keys) if keys else None
 
-    def _read_known_folder(self, folder: Path) -> Raw | None:
+    def _read_known_folder(self, folder: Path, inquiry: Inquiry) -> Raw | None:
         """Read a folder of Last.fm, MovieLens or the Open Bandit Dataset, or return None if it is none of these."""
         name = folder.resolve().name
         if (folder / lastfm.PLAYS_FILE).exists():
             return lastfm.read_lastfm(folder, self.read)
         if ratings := next((folder / file for file in movielens.RATINGS_FILES if (folder / file).exists()), None):
-            raw = self._read_events(ratings, name)
+            raw = self._read_events(ratings, inquiry, name)
             raw.item_tables = movielens.read_movies(folder, self.read)
             # MovieLens's demographics say next to nothing about preferences. Unless the run asks for them, visitors
             # stay anonymous, as in the papers.
@@ -296,13 +366,13 @@ class Loader:
         campaigns = sorted(path.parent for depth in ("", "*/", "*/*/") for path in folder.glob(depth + _OBD_ITEMS))
         if len(campaigns) > 1:
             raise InputError(f"{folder} holds several logs; give one of {', '.join(map(str, campaigns))}")
-        return self._read_open_bandit(campaigns[0]) if campaigns else None
+        return self._read_open_bandit(campaigns[0], inquiry) if campaigns else None
 
-    def _read_open_bandit(self, folder: Path) -> Raw:
+    def _read_open_bandit(self, folder: Path, inquiry: Inquiry) -> Raw:
         """Read the log and the item file in the folder of one campaign of the Open Bandit Dataset."""
         logs = [path for path in folder.glob("*.csv") if path.name != _OBD_ITEMS]
         path = logs[0] if len(logs) == 1 else folder / f"{folder.resolve().name}.csv"
-        raw = self._read_events(path, "-".join(folder.resolve().parts[-2:]))
+        raw = self._read_events(path, inquiry, "-".join(folder.resolve().parts[-2:]))
         source, items = self._read_items(folder / _OBD_ITEMS, [])
         # The features are anonymised, so the first one that is not a number serves as the category.
         raw.item_tables.append((source, items.assign(category=items.get("item_feature_1", ""))))

@@ -23,13 +23,13 @@ def from_table(table: Table) -> pd.DataFrame:
     keys = [key for key in table.columns if key != "item"]
     if not keys:
         raise InputError(f"{table.source} has no columns of numbers beside the item")
-    if len(keys) > 1 or np.isfinite(as_numbers(table.cells(keys[0]))[0]).all():
+    if len(keys) > 1 or np.isfinite(as_numbers(table.cells(keys[0]))).all():
         vectors = np.array([table.numbers(key) for key in keys], np.float32).T
     else:
         lists = pc.split_pattern_regex(pc.utf8_trim(table.cells(keys[0]), "[]() "), r"[|,;\s]+")
         lengths = np.asarray(pc.list_value_length(lists))
         table.require(keys[0], lengths == lengths[0], f"does not hold {lengths[0]} numbers, as the first row does")
-        vectors = as_numbers(pc.list_flatten(lists))[0].reshape(len(table), -1).astype(np.float32)
+        vectors = as_numbers(pc.list_flatten(lists)).reshape(len(table), -1).astype(np.float32)
         table.require(keys[0], np.isfinite(vectors).all(axis=1), "is not a list of numbers")
     table.require("item", ~table.text("item").duplicated(), "is listed twice")
     return pd.DataFrame({"item": table.text("item"), "vector": list(vectors)})

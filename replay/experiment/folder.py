@@ -22,6 +22,7 @@ FORMAT = 2  # This is the version of the folder's layout. A folder with a higher
 RECORD = "run.json"
 RESULTS = "results.csv"
 SETTINGS = "settings.toml"
+SCHEMA = "schema.toml"
 CATALOGUE = "catalogue.json"
 _LOCK = ".lock"
 
@@ -29,6 +30,7 @@ _LOCK = ".lock"
 _OUTPUTS = (
     RESULTS,
     SETTINGS,
+    SCHEMA,
     CATALOGUE,
     "results.md",
     "results.tex",
@@ -58,6 +60,14 @@ def inputs_of(path: Path) -> list[Path]:
     The list is empty for a folder of format 1, which did not record them.
     """
     return [path / name for name in read_record(path).get("inputs", ())]
+
+
+def _path_from(folder: Path, file: Path) -> str:
+    """Return a file's path relative to a folder, or its absolute path if it is on another Windows drive."""
+    try:
+        return os.path.relpath(file.resolve(), folder.resolve())
+    except ValueError:
+        return str(file.resolve())
 
 
 class _Record(pydantic.BaseModel, extra="allow"):
@@ -107,7 +117,7 @@ class Folder:
             "tlbandit_results_format": FORMAT,
             "identity": identity,
             "versions": versions(),
-            "inputs": [os.path.relpath(file.resolve(), path.resolve()) for file in inputs],
+            "inputs": [_path_from(path, file) for file in inputs],
         }
         self._used_outcome_paths: set[Path] = set()
         if path.exists() and not path.is_dir():
@@ -121,6 +131,10 @@ class Folder:
         settings_text = tomli_w.dumps(settings)
         if (path / SETTINGS).is_file() and (path / SETTINGS).read_bytes() == settings_text.encode():
             outputs.remove(path / SETTINGS)
+        # A run may also take this folder's schema, which the user has corrected. That file is then left as it is.
+        self._keeps_schema = (path / SCHEMA).resolve() in {file.resolve() for file in inputs}
+        if self._keeps_schema:
+            outputs.remove(path / SCHEMA)
         for output in outputs:
             protect_inputs(output, inputs)
         path.mkdir(parents=True, exist_ok=True)
@@ -155,11 +169,12 @@ class Folder:
             would_lose_cells = changed != ["policy code"] and any(self.path.glob("cells/cell-*"))
             if is_finished or would_lose_cells:
                 raise InputError(f"{self.path} holds the results of a run with other {', '.join(changed)}; {advice}")
-        taken = [name for name in (*_OUTPUTS, "figures", "cells") if (self.path / name).exists()]
+        outputs = [name for name in _OUTPUTS if name != SCHEMA or not self._keeps_schema]
+        taken = [name for name in (*outputs, "figures", "cells") if (self.path / name).exists()]
         if taken and not earlier and not overwrite:
             raise InputError(f"{self.path} already has a {taken[0]} that is not from tlbandit; {advice}")
         earlier_figures = earlier["figures"] if earlier else []
-        for name in (*_OUTPUTS, *earlier_figures):
+        for name in (*outputs, *earlier_figures):
             # A name from the record, or a symbolic link, may point outside the folder.
             if (self.path / name).resolve().is_relative_to(self.path.resolve()):
                 (self.path / name).unlink(missing_ok=True)
@@ -189,6 +204,7 @@ class Folder:
         `files` maps paths within the folder to their text. `results.csv` is written last, so a folder that has it is
         complete.
         """
+        files = {name: text for name, text in files.items() if name != SCHEMA or not self._keeps_schema}
         figures = [name for name in files if name not in _OUTPUTS]
         write_text(self.path / RECORD, json.dumps(self._record | details | {"figures": figures}, indent=1))
         for name in sorted(files, key=lambda name: name == RESULTS):

@@ -59,8 +59,7 @@ def run_pipeline(settings: Settings, progress: Progress = lambda *_: None, home:
         path = home / _default_folder_name(plan.dataset.name, identity)
     study = Study(plan.protocol, {method: clusters.labels for method, clusters in plan.clusterings.items()})
     input_files = list(plan.dataset.files)
-    if settings.experiment:
-        input_files.append(settings.experiment)
+    input_files += [file for file in (settings.experiment, settings.schema_file) if file]
 
     with ExitStack() as stack:
         workers = stack.enter_context(closing(_start_workers(study, settings)))
@@ -93,6 +92,8 @@ def _identify_run(plan: Plan, stored_settings: dict[str, Any]) -> tuple[dict[str
     """
     common = {key: value for key, value in stored_settings.items() if key not in (*FILE_KEYS, *READING_KEYS)}
     common["data"] = common.pop("fingerprint")
+    if roles := plan.dataset.visits.roles:  # The data's fingerprint does not cover what the columns were taken for.
+        common["roles of columns"] = _digest(sorted((name, role.value) for name, role in roles.items()))
     common["code"] = _digest([code_version(), versions()])
     cache_context = _digest({key: value for key, value in common.items() if key not in ("policies", "clusters")})
 

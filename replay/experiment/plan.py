@@ -17,8 +17,8 @@ from tlbandit.errors import InputError
 from ..protocols import candidates, make_protocol
 from ..schema.attributes import typed_values
 from ..schema.dataset import LOG, Dataset
-from ..schema.events import Needs
 from ..schema.features import Inputs
+from ..schema.needs import Needs
 from ..settings import FILE_KEYS, HOW_KEYS, Settings
 from ..simulate.cells import Cell, make_cells
 from ..simulate.protocol import Protocol

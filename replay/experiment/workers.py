@@ -54,9 +54,9 @@ class Workers(typing.Protocol):
 
 
 def code_version() -> str:
-    """Return a fingerprint of the source code that results depend on: `bandits`, `clustering` and `replay`."""
+    """Return a fingerprint of the source code that results depend on, which is all four packages."""
     root = Path(__file__).parents[2]
-    return "".join(source_digest(root / package) for package in ("bandits", "clustering", "replay"))
+    return "".join(source_digest(root / package) for package in ("bandits", "clustering", "replay", "tlbandit"))
 
 
 _process_study: list[Study] = []  # In a worker process, this holds the one study that the process was started with.

@@ -79,7 +79,7 @@ class LoggingPolicy:
         if data.claims_certainty or self.weights is not None:
             return False
         shares = self._uniform_shares[is_shown]
-        observed = crossed(data.item, data.position, data.count if data.is_summed else None, data.item_count)[is_shown]
+        observed = crossed(data.item, data.position, data.effective_count, data.item_count)[is_shown]
         observed = observed[:, observed.any(axis=0)]
         expected = np.outer(shares / shares.sum(), observed.sum(axis=0))
         statistic = divide((observed - expected) ** 2, expected).sum()

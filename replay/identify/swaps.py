@@ -66,7 +66,8 @@ def _sample(data: LoggedData, order_is_time: bool) -> Ints:
     rng = np.random.default_rng(0)
     rows = np.arange(len(data)) if data.time is None and order_is_time else data.shuffled
     share = min(MOST_ROWS / data.impressions, 1.0)
-    if data.is_summed:
+    if data.effective_count is not None:
+        share = min(share, data.effective_count.sum() / data.impressions)
         rows = np.repeat(rows, rng.binomial(data.count[rows], share))
         rows = rng.permutation(rows)
     elif share < 1 and data.unit is not None:

@@ -60,7 +60,7 @@ def find_timeline(data: LoggedData) -> Timeline:
         return Timeline(data.item_count, None, None, is_adaptive)
 
     clock, time = data.clock, data.time
-    count = data.count if data.is_summed else None
+    count = data.effective_count
     appearances = Appearances(
         clock, data.item, data.reward > 0 if data.units.name else data.reward, count, data.item_count
     )

@@ -1,32 +1,136 @@
-"""Converts Arrow columns of any type to text, numbers and dates."""
+"""Converts Arrow columns of any type to text and numbers, and keeps repetitive columns small."""
 
 import contextlib
 import unicodedata
 import uuid
-import warnings
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tlbandit.numbers import COMMA, PATTERNS, POINT, REPLACEMENTS, other_mark
+
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _COMBINING_CHARACTER = r"[\pM\x{1100}-\x{11FF}]"  # These are accents, and the parts of Korean syllables.
-_MAX_UNIX_SECONDS = 1e11  # This is about the year 5000.
-
-# These are the lower-case spellings of true and false, in several languages.
-TRUE = ["1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro"]
-TRUE += ["ja", "oui", "si", "sí", "sì", "sim", "tak", "evet", "да", "是"]
-FALSE = ["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "falsch", "faux", "falso"]
-FALSE += ["nein", "nee", "nej", "non", "não", "nao", "nie", "hayır", "нет", "否"]  # noqa: RUF001
+_INT16_CODES = 2**15
+_TRIAL_ROWS = 1_000  # A conversion that may fail is first tried on this many cells, since Arrow fails slowly.
 
 
 def is_list(kind: pa.DataType) -> bool:
     """Return whether an Arrow type is a list, a large list or a fixed-size list."""
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Return whether an Arrow type holds strings, either plainly or in a dictionary."""
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def chunks_of(column: Column) -> list[pa.Array]:
+    """Return the arrays that a column consists of."""
+    return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+
+
+def list_lengths(lists: Column) -> np.ndarray:
+    """Return the number of entries in each cell of a column of lists, which is 0 for a null."""
+    return np.asarray(pc.list_value_length(lists).fill_null(0))
+
+
+def lists_of(entries: pa.Array, lengths: np.ndarray) -> pa.Array:
+    """Return a column of lists that takes the `entries` in order, `lengths[i]` of them for row i."""
+    return pa.ListArray.from_arrays(pa.array(np.append(0, np.cumsum(lengths)), pa.int32()), entries)
+
+
+class Encoded(NamedTuple):
+    """A column whose row i holds `values[codes[i]]`. A value may be null, and may be listed more than once."""
+
+    codes: np.ndarray
+    values: pa.Array
+
+
+def encode(column: Column) -> Encoded:
+    """Return a column as codes into its values, so that a conversion has to look at each value only about once."""
+    if not pa.types.is_dictionary(column.type):
+        is_hashable = pa.types.is_string(column.type) or pa.types.is_primitive(column.type)
+        encoded = pc.dictionary_encode(column if is_hashable else as_text(column), "encode")
+        if isinstance(encoded, pa.ChunkedArray):
+            encoded = encoded.combine_chunks()
+        return Encoded(np.asarray(encoded.indices), encoded.dictionary)
+    # The chunks' dictionaries are put end to end, after one null for all of them.
+    dictionaries = [pa.nulls(1, column.type.value_type)]
+    codes = np.empty(len(column), np.int32)
+    first_row = 0
+    first_code = 1
+    for chunk in chunks_of(column):
+        chunk_codes = np.asarray(chunk.indices.cast(pa.int32()).fill_null(-first_code))
+        codes[first_row : first_row + len(chunk)] = chunk_codes + first_code
+        dictionaries.append(chunk.dictionary)
+        first_row += len(chunk)
+        first_code += len(chunk.dictionary)
+    values = pa.concat_arrays(dictionaries)
+    occurs = np.zeros(len(values), bool)
+    occurs[codes] = True
+    return Encoded((np.cumsum(occurs, dtype=np.int32) - 1)[codes], values.filter(occurs))
+
+
+def packed(column: Column) -> Column:
+    """Return a column of text, or of lists of text, with the text in a dictionary if that saves memory."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if is_list(column.type) and pa.types.is_string(column.type.value_type):
+        return lists_of(packed(column.flatten()), list_lengths(column))
+    if not pa.types.is_string(column.type):
+        return column
+    encoded = pc.dictionary_encode(column)
+    if len(encoded.dictionary) < _INT16_CODES:
+        return encoded.cast(pa.dictionary(pa.int16(), pa.string()))
+    return encoded if len(encoded.dictionary) < len(column) / 2 else column
+
+
+def taken(column: Column, rows: np.ndarray | pa.Array) -> Column:
+    """Return a column's cells at these row numbers, with a null for a null. A dictionary stays one."""
+    if pa.types.is_dictionary(column.type):
+        # The chunks together may have more distinct values than their own codes can number.
+        whole = pa.chunked_array(chunks_of(column.cast(pa.dictionary(pa.int32(), column.type.value_type))))
+        column = whole.combine_chunks()
+        if len(column.dictionary) < _INT16_CODES:
+            column = column.cast(pa.dictionary(pa.int16(), column.type.value_type))
+    elif is_list(column.type) and pa.types.is_dictionary(column.type.value_type):
+        column = column.cast(pa.list_(pa.dictionary(pa.int32(), pa.string())))
+    return column.take(rows)
+
+
+def concatenated(parts: list[Column]) -> pa.ChunkedArray:
+    """Return columns one after the other, in one type that holds them all.
+
+    If some are lists, the others' cells become lists of one entry. Columns of different types become text.
+    """
+    chunks = [chunk for part in parts for chunk in chunks_of(part)]
+    kinds = {chunk.type for chunk in chunks if chunk.null_count < len(chunk)}
+    if len(kinds) > 1 and any(map(is_list, kinds)):
+        lists = [as_lists(chunk) for chunk in chunks]
+        entries = concatenated([chunk.flatten() for chunk in lists]).chunks
+        return pa.chunked_array(map(lists_of, entries, map(list_lengths, lists)))
+    if len(kinds) > 1 and not all(map(is_text, kinds)):
+        return pa.chunked_array([as_text(chunk) for chunk in chunks], pa.string())
+    if len(kinds) > 1:
+        kind = pa.dictionary(pa.int32(), pa.string()) if all(map(pa.types.is_dictionary, kinds)) else pa.string()
+    else:
+        kind = kinds.pop() if kinds else pa.string()
+    same = [chunk.cast(kind) if chunk.null_count < len(chunk) else pa.nulls(len(chunk), kind) for chunk in chunks]
+    return pa.chunked_array(same, kind)
+
+
+def as_lists(cells: pa.Array) -> pa.Array:
+    """Return an array of lists unchanged, and any other with each filled cell as a list of one entry."""
+    if is_list(cells.type):
+        return cells
+    is_filled = np.asarray(pc.not_equal(as_text(cells), ""))
+    return lists_of(cells.filter(is_filled), is_filled)
 
 
 def as_text(values: Column) -> Column:
@@ -55,7 +159,9 @@ def _cast_to_strings(values: Column) -> Column:
     if pa.types.is_decimal(kind):
         return pc.replace_substring_regex(pc.cast(values, pa.string()), r"\.0*$", "")
     if is_list(kind) and not pa.types.is_nested(kind.value_type):
-        return pc.binary_join(pc.cast(values, pa.list_(pa.string())), "|")
+        lists = [lists_of(as_text(chunk.flatten()), list_lengths(chunk)) for chunk in chunks_of(values)]
+        joined = [pc.binary_join(chunk, "|") for chunk in lists]
+        return pa.chunked_array(joined, pa.string()) if isinstance(values, pa.ChunkedArray) else joined[0]
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
         is_uuid = kind == pa.binary(16)
         return pa.array([_cell_to_string(cell, is_uuid) for cell in values.to_pylist()], pa.string())
@@ -69,76 +175,52 @@ def _cell_to_string(cell: object, is_uuid: bool) -> str | None:
     return str(uuid.UUID(bytes=cell)) if is_uuid else cell.decode(errors="backslashreplace")
 
 
-def as_numbers(values: Column) -> tuple[np.ndarray, bool]:
-    """Return a column as floats, with NaN for a cell that is not a number, and whether lenient parsing was needed.
+def as_numbers(values: Column | np.ndarray | list[str], decimal_mark: str = POINT) -> np.ndarray:
+    """Return a column as floats, with NaN for a cell that is not a number in the grammar of `tlbandit.numbers`.
 
-    Lenient parsing is used when a plain cast fails. It accepts decimal commas and percentages: "2,5%" is 0.025.
+    `decimal_mark` settles a cell such as "1,234", which fits both notations, if no other cell does. A NumPy array must
+    hold strings.
     """
-    if pa.types.is_float32(values.type):
+    if isinstance(values, np.ndarray | list):
+        values = pa.array(values, pa.string())
+    if pa.types.is_dictionary(values.type):
+        codes, distinct = encode(values)
+        return as_numbers(distinct, decimal_mark)[codes]
+    if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
         # Going through the decimal text makes 0.1 the same number in every file format.
         values = pc.cast(values, pa.string())
-    try:
-        return np.asarray(pc.cast(values, pa.float64(), safe=False).fill_null(np.nan)), False
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = as_text(values)
-        cleaned = pc.replace_substring(pc.utf8_rtrim(text, "% \u00a0"), ",", ".")
-        numeric = pc.if_else(pc.match_substring_regex(cleaned, _NUMBER), cleaned, "nan")
-        divisor = np.where(pc.ends_with(text, "%"), 100.0, 1.0)
-        return np.asarray(pc.cast(numeric, pa.float64())) / divisor, True
+    elif pa.types.is_temporal(values.type):
+        return np.full(len(values), np.nan)
+    if decimal_mark == POINT or not is_text(values.type):
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            pc.cast(values[:_TRIAL_ROWS], pa.float64(), safe=False)
+            return np.asarray(pc.cast(values, pa.float64(), safe=False).fill_null(np.nan))
+    return _parse_numbers(as_text(values), decimal_mark)
 
 
-def in_seconds(times: np.ndarray) -> np.ndarray:
-    """Convert Unix times in seconds, milliseconds, microseconds or nanoseconds to seconds.
-
-    The unit is taken to be the coarsest one that does not put the middle row past about the year 5000.
-    """
-    typical = max(times[len(times) // 2], 1)
-    powers_of_thousand = np.ceil(np.log10(typical / _MAX_UNIX_SECONDS) / 3)
-    return times / 1_000.0 ** np.clip(powers_of_thousand, 0, 3)
+def without_currency(text: Column) -> Column:
+    """Return amounts of money without their currency signs, and with a minus in place of an accountant's brackets."""
+    return pc.replace_substring_regex(pc.replace_substring_regex(text, r"\s*\p{Sc}\s*", ""), r"^\((.*)\)$", r"-\1")
 
 
-def as_timestamps(values: Column) -> Column:
-    """Return a column of ISO 8601 strings as Arrow timestamps, and any other column unchanged.
-
-    This is the fast path for times: Arrow parses them a hundred times as fast as pandas.
-    """
-    if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
-        return values
-    for zone in ("UTC", None):
-        with contextlib.suppress(pa.ArrowInvalid):
-            pc.cast(values[:1], pa.timestamp("us", zone))  # Trying one cell first makes a failure cheap.
-            return pc.cast(values, pa.timestamp("us", zone))
-    return values
+def as_amounts(values: Column) -> np.ndarray:
+    """Return a column as `as_numbers` does, but also accept currency signs and an accountant's brackets."""
+    codes, distinct = encode(values)
+    return as_numbers(without_currency(as_text(distinct)))[codes]
 
 
-def read_dates(spellings: pd.Index) -> list[np.ndarray]:
-    """Parse date strings, and return an array of Unix seconds for each plausible order of day and month.
-
-    Dates such as 03/04/2026 give two arrays: month first, then day first. Dates that begin with the year, and dotted
-    dates, give one. Each array has shape (len(spellings),), with NaN where a string cannot be read in that way.
-    """
-
-    def seconds(**options: object) -> np.ndarray:
-        """Return the strings as Unix seconds, parsed with these options of `pd.to_datetime`."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            moments = pd.to_datetime(spellings, errors="coerce", utc=True, **options)
-        return (moments - pd.Timestamp(0, tz="UTC").as_unit("s")).total_seconds().to_numpy()
-
-    iso = seconds(format="ISO8601")
-    if not np.isnan(iso).any():
-        return [iso]
-    # Web servers put a colon between the date and the time, as in 31/Mar/2026:14:30:00.
-    spellings = spellings.str.replace(r"(/\d{4}):(\d\d:)", r"\1 \2", regex=True)
-    leading = spellings.str.extract(r"^(\d{1,2})([./-])(\d{1,2})[./-]")
-    first_number, separator, second_number = (leading[group] for group in range(3))
-    if first_number.isna().all():
-        return [seconds(format="mixed")]
-    is_dotted = (separator == ".").any()
-    readings = []
-    for day_first, month in ((False, first_number), (True, second_number)):
-        if day_first or not is_dotted:  # Dotted dates put the day first in every country.
-            reading = seconds(format="mixed", dayfirst=day_first)
-            reading = np.where(month.astype(float) > 12, np.nan, reading)
-            readings.append(np.where(np.isnan(iso) | first_number.notna(), reading, iso))
-    return readings
+def _parse_numbers(text: Column, decimal_mark: str) -> np.ndarray:
+    """Return what `tlbandit.numbers.parse_column` does, but for a whole Arrow column of strings at once."""
+    fits = {mark: np.asarray(pc.match_substring_regex(text, f"^{PATTERNS[mark].pattern}$")) for mark in (POINT, COMMA)}
+    needed = [mark for mark in fits if np.any(fits[mark] & ~fits[other_mark(mark)])]
+    if needed:
+        decimal_mark = COMMA if needed == [COMMA] else POINT
+    fits[other_mark(decimal_mark)] = fits[other_mark(decimal_mark)] & ~fits[decimal_mark]
+    numbers = np.full(len(text), np.nan)
+    for mark, rows in fits.items():
+        cells = text.filter(rows)
+        divisor = np.where(pc.ends_with(cells, "%"), 100.0, 1.0)
+        for old, new in REPLACEMENTS[mark].items():
+            cells = pc.replace_substring(cells, old, new)
+        numbers[rows] = np.asarray(pc.cast(cells, pa.float64())) / divisor
+    return numbers

@@ -1,68 +1,38 @@
 """Finds the column that has each role (user, item, click and so on) from the names in a table's header."""
 
-import re
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tlbandit.errors import InputError
+from tlbandit.names import CANDIDATES, USUAL_NAMES, last_part, plain
 
-_ITEM_WORDS = ["item", "movie", "product", "article", "artist", "book", "track", "song", "content", "ad", "arm"]
-_MORE_ITEM_WORDS = ["video", "news", "post", "offer", "banner", "creative", "game", "anime", "recipe"]
-
-# These column names identify each role beyond doubt, and are listed with the best match first.
-# They are compared without case, accents, spaces or punctuation.
-USUAL_NAMES = {
-    "user": [word + end for word in ("user", "customer", "visitor", "member") for end in ("", "id")]
-    + ["uid", "userpseudoid", "anonymousid", "distinctid", "clientid", "reviewerid"],
-    "item": [
-        "item",
-        *(word + "id" for word in _ITEM_WORDS),
-        *("sku", "asin", "isbn"),
-        *_ITEM_WORDS[1:],
-        *(word + "id" for word in _MORE_ITEM_WORDS),
-    ],
-    "rating": ["rating", "ratings", "stars", "bookrating"],
-    "time": ["time", "timestamp", "datetime", "date", "ts", "createdat", "eventtime", "eventtimestamp", "day"],
-    "click": ["click", "clicked", "isclick", "isclicked", "clicks", "reward", "hasclicked", "wasclicked", "didclick"],
-    "impressions": ["impressions", "impr", "imps", "impressioncount", "numimpressions", "totalimpressions"],
-    "propensity": ["propensity", "propensityscore", "pscore", "actionprob", "actionprobability", "loggingprobability"],
-    "position": ["position", "pos", "slot", "rank", "itemlistindex", "listposition", "itemposition"],
-    "event": ["event", "eventtype", "eventname"],
-    "request": ["requestid", "impressionid", "decisionid", "recommendationid", "attributiontoken", "auctionid"],
-    "title": ["title", "name", "movietitle", "productname", "itemname", "booktitle", "itemtitle", "producttitle"],
-    "category": ["category", "categories", "genres", "genre", "itemcategory", "productcategory"],
-    "text": ["text", "synopsis", "description", "overview", "plot", "summary"],
-    "tags": ["tags", "tag", "keywords"],
-    "probability": ["probability", "prob", "share"],
-}
-USUAL_NAMES["click"] += ["clickcount", "numclicks", "totalclicks"]
-# These are the roles that `--column` accepts. A reward is a click that may be a fraction.
-ROLES = [*USUAL_NAMES, "reward", "start", "end", "candidates"]
-SESSIONS = ["session", "sessionid"]
 # A decision log names each column after its role, except for these roles. "" means that it has no such column.
 _IN_DECISION_LOG = {"click": "reward", "rating": "", "impressions": "", "event": ""}
 _ALL_USUAL_NAMES = {name for names in USUAL_NAMES.values() for name in names}
-_MAX_NAMES_SHOWN = 15  # An error message lists no more of a header than this.
+_MAX_NAMES_SHOWN = 60  # A message lists no more of a header than this.
+_MAX_NAME_LENGTH = 200  # A longer name is a cell of data, and is cut short.
 
 
 class MissingColumn(InputError):
     """Raised when a table lacks a required column."""
 
 
-def plain(name: str) -> str:
-    """Return a column name normalised for comparison: in lower case, without accents, spaces or punctuation.
-
-    A RecBole type suffix such as `:token` is dropped. A name with no letter or digit is only stripped of whitespace.
-    """
-    untyped = re.sub(r":(token|float)(_seq)?$", "", name.strip())
-    folded = unicodedata.normalize("NFKD", untyped).casefold()
-    return re.sub(r"[\W_]", "", folded) or name.strip()
-
-
 def is_usual(name: str) -> bool:
     """Return whether a column name, once normalised, is one of the usual names of any role."""
     return plain(name) in _ALL_USUAL_NAMES
+
+
+def short_names(name: str) -> list[str]:
+    """Return the normalised names that a column answers to: its whole name, its last two parts, and its last part."""
+    return [plain(name), plain(".".join(name.split(".")[-2:])), last_part(name)]
+
+
+def listed(names: Sequence[str], most: int = _MAX_NAMES_SHOWN) -> str:
+    """Return column names as a quoted list, each whole so that it can be typed back. It may end like "and 5 more"."""
+    quoted = [repr(name[:_MAX_NAME_LENGTH]) for name in names]
+    if len(names) > most + 1:
+        return f"{', '.join(quoted[:most])} and {len(names) - most:,} more"
+    return ", ".join(quoted)
 
 
 @dataclass(frozen=True)
@@ -76,6 +46,8 @@ class Wanted:
         others: Whether to keep every other column too, under its own name.
         renamed: The column that the user gave for each role, as a name or as a position counted from 1.
         ignored: The normalised names of the columns to leave out.
+        reserved: The normalised names of the columns that the user has said have none of these roles.
+        opens_lists: Whether each field of a list of records becomes a column of lists.
     """
 
     required: Sequence[str]
@@ -84,6 +56,16 @@ class Wanted:
     others: bool = False
     renamed: Mapping[str, str] = field(default_factory=dict)
     ignored: Collection[str] = ()
+    reserved: Collection[str] = ()
+    opens_lists: bool = False
+
+    def opens(self, name: str, header: Sequence[str]) -> bool:
+        """Return whether to open the list of records in the column `name`, of a table with this `header`.
+
+        A page's candidates, and a decision log's lists, describe a request and never stand for rows.
+        """
+        is_candidates = last_part(name) in CANDIDATES or plain(name) == plain(self.renamed.get("candidates", ""))
+        return self.opens_lists and not is_candidates and "tlbandit_log" not in header
 
     def spellings(self, role: str) -> list[str]:
         """Return the normalised names that a role's column may have, best first, starting with any the user gave."""
@@ -115,9 +97,14 @@ class Wanted:
     def locate(self, header: Sequence[str]) -> dict[str, int]:
         """Return the position in the header, counted from 0, of each wanted role that one of its names matches."""
         claimed = {plain(name): role for role, name in self.renamed.items()}
-        # A field of a nested record, such as `properties.item_id`, also matches by its last part.
-        by_name = {plain(name.rpartition(".")[2]): place for place, name in enumerate(header) if "." in name}
-        by_name |= {plain(name): place for place, name in reversed(list(enumerate(header)))}
+        # A field of a nested record, such as `properties.item_id`, also matches by the end of its name.
+        by_name: dict[str, int] = {}
+        names_by_place = [short_names(name) for name in header]
+        for closeness in range(3):
+            for place, names in enumerate(names_by_place):
+                is_free = names[0] not in self.ignored and names[0] not in self.reserved
+                if is_free:
+                    by_name.setdefault(names[closeness], place)
         found: dict[str, int] = {}
         is_decision_log = "tlbandit_log" in header
         for role in (*self.required, *self.optional):
@@ -128,11 +115,10 @@ class Wanted:
                     found[role] = header.index(name)
                 continue
             for name in self.spellings(role):
-                if (
-                    name in by_name
-                    and claimed.get(name, role) == role
-                    and plain(header[by_name[name]]) not in self.ignored
-                ):
+                if name not in by_name:
+                    continue
+                owner = claimed.get(name) or claimed.get(plain(header[by_name[name]]), role)
+                if owner == role:
                     found.setdefault(role, by_name[name])
         return found
 
@@ -141,11 +127,8 @@ class Wanted:
 
         The message lists the header and ends with `hint`, which by default explains `--column`.
         """
-        shown = ", ".join(repr(name[:30]) for name in header[:_MAX_NAMES_SHOWN])
-        if len(header) > _MAX_NAMES_SHOWN:
-            shown += ", ..."
         if hint is None:
             hint = f"; name it with --column {role}=NAME" if role in USUAL_NAMES else ""
         if hint and not any(map(is_usual, header)):
             hint += f". If there is no header, add a header row, or give each column's place, as in --column {role}=2"
-        return MissingColumn(f"{source} has no {self.renamed.get(role, role)!r} column (found {shown}){hint}")
+        return MissingColumn(f"{source} has no {self.renamed.get(role, role)!r} column (found {listed(header)}){hint}")

@@ -14,13 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tlbandit.errors import InputError, counted
 
-from .columns import Wanted, is_usual
+from .columns import Wanted
 from .files import Text, open_text
-from .pieces import HEADER_SEARCH_ROWS, Piece, Rows
+from .header import choose_header, count_filled, count_usual, places
+from .pieces import HEADER_SEARCH_ROWS, NO_HEADER, Piece, Rows
 
 # These three sizes are in characters.
 _FIRST_BLOCK = 2**20
@@ -30,8 +32,6 @@ _LONGEST_CELL = 2**24
 _MAX_HEADER_LINES = 4  # A header may span lines, because a quoted name may hold a line break.
 _DELIMITERS = (",", ";", "\t", "|", "::", " ")
 _DOUBLE_COLON_STAND_IN = "\x1f"  # It replaces "::", because Arrow's delimiter must be one character.
-_SEVERAL_IMPRESSIONS = re.compile(r"\S+-[01]( \S+-[01])+")  # It matches items with their clicks, as in "N1-0 N2-1".
-ONE_ROW_EACH = "holds several items; each impression needs its own row, with its item and its click"
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None, layout: Lay
         dialect = _Dialect(_one_character(delimiter), "none" if layout else "doubled")
         remarks = tuple(encoding_remark(text))
         if not skipped and not layout:
-            remarks = ("no header", *remarks)
+            remarks = (NO_HEADER, *remarks)
         block = "".join(block.split("\n", skipped)[skipped:])
         line = skipped + 1
         while True:
@@ -167,7 +167,7 @@ def _one_character(delimiter: str) -> str:
 
 def encoding_remark(text: Text) -> list[str]:
     """Return a list with one note for the user that names the file's encoding, or an empty list if it is UTF-8."""
-    return [] if re.match(r"utf[-_]?8", text.encoding, re.IGNORECASE) else [f"read as {text.encoding}"]
+    return [] if re.match(r"utf[-_]?8", text.encoding, re.IGNORECASE) else [f"was read as {text.encoding}"]
 
 
 def _whole_records(text: Text, dialect: _Dialect, block: str, line: int) -> tuple[_Dialect, str]:
@@ -200,8 +200,8 @@ def _whole_records(text: Text, dialect: _Dialect, block: str, line: int) -> tupl
 
 def _parse(
     dialect: _Dialect, block: str, width: int, source: str, line: int, pads: bool, positions: Sequence[int], _: bool
-) -> Rows:
-    """Parse a block of records with `width` columns, and return the columns at `positions` as strings.
+) -> Iterator[Rows]:
+    """Parse a block of records with `width` columns, and yield the columns at `positions` as strings.
 
     The block starts at `line` of the file `source`. If `pads`, rows that are too short are filled with empty cells.
     The last argument is the `as_sample` flag of `Piece.read`; it is ignored, and all rows are returned.
@@ -209,7 +209,8 @@ def _parse(
     names = list(map(str, range(width)))
     wanted = [names[position] for position in positions]
     if not block:
-        return Rows([pa.array([], pa.string()) for _ in wanted], str)
+        yield Rows([pa.array([], pa.string()) for _ in wanted], str)
+        return
     try:
         table = dialect.parse(block, names, wanted)
     except pa.ArrowInvalid:
@@ -219,7 +220,10 @@ def _parse(
     if dialect.quoting != "none" and '"' in block and len(table) < block.count("\n") + (block[-1] != "\n"):
         extra = [record.count("\n") for record, _ in dialect.records(block)]
         spanning = np.repeat(np.arange(len(extra)), extra)
-    return Rows(table.columns, lambda row: f"line {line + row + np.searchsorted(spanning, row)}")
+    columns = table.columns
+    if dialect.delimiter == _DOUBLE_COLON_STAND_IN and '"' in block:  # A quoted cell may hold the delimiter.
+        columns = [pc.replace_substring(column, _DOUBLE_COLON_STAND_IN, "::") for column in columns]
+    yield Rows(columns, lambda row: f"line {line + row + np.searchsorted(spanning, row)}")
 
 
 def _evened(dialect: _Dialect, block: str, width: int, source: str, line: int, pads: bool) -> str:
@@ -289,7 +293,7 @@ def _best_split(record: str, wanted: Wanted) -> _Split:
     splits = list(_splits(record))
 
     def rank(split: _Split) -> tuple[bool, int, int]:
-        return split.delimiter != " " or len(splits) == 1, _count_usual(split.cells), _count_filled(split.cells)
+        return split.delimiter != " " or len(splits) == 1, count_usual(split.cells), count_filled(split.cells)
 
     complete = [split for split in splits if wanted.required and not wanted.missing(split.cells)]
     best = max(complete or splits, key=rank)
@@ -298,7 +302,7 @@ def _best_split(record: str, wanted: Wanted) -> _Split:
 
 def _is_plausible(split: _Split) -> bool:
     """Return whether a split could be a header. One at spaces could only if every non-empty cell is a usual name."""
-    return split.delimiter != " " or _count_filled(split.cells) == _count_usual(split.cells)
+    return split.delimiter != " " or count_filled(split.cells) == count_usual(split.cells)
 
 
 def _splits(line: str) -> Iterator[_Split]:
@@ -317,62 +321,3 @@ def _splits(line: str) -> Iterator[_Split]:
                 if not table.num_rows:  # Arrow takes the first record for the header, so any row is a second record.
                     yield _Split(delimiter, [name.strip() for name in table.column_names])
                     break
-
-
-def _count_filled(cells: Sequence[str]) -> int:
-    """Return how many of the cells are not empty."""
-    return sum(map(bool, cells))
-
-
-def _count_usual(cells: Sequence[str]) -> int:
-    """Return how many of the cells are usual column names."""
-    return sum(map(is_usual, cells))
-
-
-def places(count: int) -> list[str]:
-    """Return the names "column 1", "column 2" and so on, for a table of `count` columns that has no header."""
-    return [f"column {number + 1}" for number in range(count)]
-
-
-def choose_header(rows: Sequence[list[str]], wanted: Wanted, source: str) -> tuple[int, bool] | None:
-    """Return the index of the row at which a table starts, below any title, and whether that row is a header.
-
-    `rows` are the first rows of the file `source`. Return None if they are all empty. Raise MissingColumn if no row
-    names the required columns and the user has not given their positions.
-    """
-    if not any(map(_count_filled, rows)):
-        return None
-    widest = max(map(_count_filled, rows))
-    min_filled = max(widest - 1, min(widest, 2))
-    first = next(number for number, cells in enumerate(rows) if _count_filled(cells) >= min_filled)
-    if not wanted.required:
-        return first, True
-    by_name = replace(wanted, renamed=wanted.named)
-    named = [number for number, cells in enumerate(rows) if not by_name.missing(cells)]
-    if named:
-        # A title such as "Item:, all" may come before the header, so a row with several usual names is preferred.
-        return max(named, key=lambda number: (_count_usual(rows[number]) > 1, number == named[0])), True
-    if wanted.positions:
-        return first, _looks_like_names(rows[first], rows[first + 1 :])
-    for cell in rows[-1]:
-        if _SEVERAL_IMPRESSIONS.fullmatch(cell):
-            raise InputError(f"{source}: {cell[:60]!r} {ONE_ROW_EACH}")
-    closest = min(rows, key=lambda cells: (len(wanted.missing(cells)), -_count_usual(cells), cells is not rows[first]))
-    raise wanted.not_found(closest, source, wanted.missing(closest)[0])
-
-
-def _looks_like_names(first: list[str], rest: Sequence[list[str]]) -> bool:
-    """Return whether the row `first` looks like a header for the rows `rest`.
-
-    It does if one of its cells is a usual column name that does not recur below, or has no digit although every cell
-    below has one.
-    """
-    has_digit = re.compile(r"\d").search
-    later = [cells for cells in rest if len(cells) == len(first)]
-    for position, name in enumerate(first):
-        below = [cells[position] for cells in later]
-        if is_usual(name) and name not in below:
-            return True
-        if name and below and not has_digit(name) and all(map(has_digit, below)):
-            return True
-    return False

@@ -18,20 +18,45 @@ _COMPRESSION_SUFFIX = r"(?:\.(?:gz|bz2|zst))?"
 _ENDING = re.compile(
     rf"\.(?P<extension>[a-z]+)(?:\.(?P<rotation>\d{{1,4}})|[-._](?P<date>\d[\d_-]{{5,}}))?{_COMPRESSION_SUFFIX}$"
 )
-_FORMATS = {"pq": "parquet", "xlsm": "xlsx", "jsonl": "json", "ndjson": "json"}
+_SIGNATURES = {
+    b"PAR1": "parquet",
+    b"ARROW1": "arrow",
+    b"\xff\xff\xff\xff": "arrow stream",
+    b"PK\3\4": "zip",
+    b"ORC\n": "ORC",
+    b"ORC\x11": "ORC",
+    b"Obj\1": "Avro",
+    b"\xd0\xcf\x11\xe0": "Excel 97",
+    b"SQLite format": "SQLite",
+    b'{"': "json",
+}
+_SIGNATURE_BYTES = max(map(len, _SIGNATURES))
+# A damaged file is reported by the reader that its name asks for.
+_FORMATS = {"parquet": "parquet", "pq": "parquet", "xlsx": "zip", "xlsm": "zip", "feather": "arrow"}
+_FORMATS |= dict.fromkeys(["json", "jsonl", "ndjson"], "json")
+# A folder with an entry that matches such a pattern is a versioned table, whose data files include outdated ones.
+_VERSIONED_TABLES = {
+    "_delta_log": ("Delta", "deltalake.DeltaTable(path).to_pyarrow_table()"),
+    "metadata/*.metadata.json*": ("Iceberg", "table.scan().to_arrow() in PyIceberg"),
+    ".hoodie": ("Hudi", "a query in Spark or Athena"),
+}
 _SAMPLE_BYTES = 200_000  # This much text is enough to guess an encoding from.
 _BLOCK_BYTES = 2**23
+_LONGEST_LINE = 2**24
 
 
 def format_of(path: Path) -> str:
-    """Return a file's format from its extension, ignoring suffixes for compression and log rotation.
+    """Return a file's format: one of `_SIGNATURES` by its first bytes, or else "json" or "text" by its name's ending.
 
-    The result is "parquet", "xlsx" or "json", or else the extension itself ("" if none), which means delimited text.
+    A name's suffixes for compression and log rotation are ignored.
     """
+    with path.open("rb") as file:
+        start = file.read(_SIGNATURE_BYTES)
+    for signature, kind in _SIGNATURES.items():
+        if start.startswith(signature):
+            return kind
     ending = _ENDING.search(path.name.lower())
-    if not ending:
-        return ""
-    return _FORMATS.get(ending["extension"], ending["extension"])
+    return _FORMATS.get(ending["extension"], "text") if ending else "text"
 
 
 def expand(sources: Sequence[str | Path]) -> list[Path]:
@@ -43,6 +68,7 @@ def expand(sources: Sequence[str | Path]) -> list[Path]:
     for source in sources:
         path = Path(source).expanduser()
         if path.is_dir():
+            _refuse_versioned_table(path)
             paths = _parts_in(path)
         elif path.exists():
             paths = [path]
@@ -55,8 +81,21 @@ def expand(sources: Sequence[str | Path]) -> list[Path]:
         for file in sorted(paths, key=_rotation_key):
             found.setdefault(file.resolve(), file)
     paths = list(found.values())
+    if len(paths) > 1:
+        for folder in {folder for file in found for folder in file.parents}:
+            _refuse_versioned_table(folder)
     stems = {_rotation_key(path)[0] for path in paths}
     return sorted(paths, key=_rotation_key) if len(stems) == 1 else paths
+
+
+def _refuse_versioned_table(folder: Path) -> None:
+    """Raise an InputError if the folder is a Delta, Iceberg or Hudi table, since its files would count rows twice."""
+    for marker, (kind, reader) in _VERSIONED_TABLES.items():
+        if any(folder.glob(marker)):
+            raise InputError(
+                f"{folder} is a table in the {kind} format, whose folder keeps outdated files beside the current ones. "
+                f"Read it with {reader}, and pass that to replay.run or save it as one Parquet file"
+            )
 
 
 def _is_data(path: Path) -> bool:
@@ -67,7 +106,7 @@ def _is_data(path: Path) -> bool:
 def _parts_in(folder: Path) -> list[Path]:
     """Return the data files under a folder, or raise an InputError if they are not the parts of one table.
 
-    They are one table if all are Parquet files, or if their names differ only by a number or a date.
+    They are one table if all are Parquet files or all Feather files, or if their names differ only by numbers.
     """
     paths = [
         path
@@ -76,10 +115,12 @@ def _parts_in(folder: Path) -> list[Path]:
     ]
     kinds = set()
     for path in paths:
+        if not path.stat().st_size:
+            continue
         stem = _ENDING.sub("", path.name.lower())
         unnumbered = re.sub(r"^part-.*|[\d._-]+", "", stem)
         kinds.add((format_of(path), unnumbered))
-    if len(kinds) != 1 and {kind for kind, _ in kinds} != {"parquet"}:
+    if len(kinds) != 1 and {kind for kind, _ in kinds} not in ({"parquet"}, {"arrow"}):
         raise InputError(
             f"{folder} is not a known data set (MovieLens, Last.fm or Open Bandit), nor the parts of one table; "
             f"give the files, or a pattern such as '{folder}/*.csv'"
@@ -118,9 +159,14 @@ class Text:
     def read(self, size: int) -> str:
         """Return the next `size` characters and the rest of their last line, or "" at the end of the file.
 
-        If `size` is not positive, return all the remaining text. A leading byte order mark is dropped.
+        If `size` is negative, return all the remaining text. A leading byte order mark is dropped.
         """
-        block = self._text.read(size) + self._text.readline(2 * _BLOCK_BYTES) if size > 0 else self._text.read()
+        block = self._text.read(size)
+        rest_of_line = self._text.readline(_LONGEST_LINE)
+        if len(rest_of_line) == _LONGEST_LINE and not block.lstrip().startswith("["):  # A JSON array is one value.
+            line = self.lines + block.count("\n") + 1
+            raise InputError(f"{self.path}, line {line} is longer than the limit of {_LONGEST_LINE // 2**20} MB")
+        block += rest_of_line
         if not self.lines:
             block = block.removeprefix("\ufeff")
         if "\0" in block or not block.isascii():

@@ -1,25 +1,34 @@
-"""Reads JSON Lines, or one JSON array of records. Numbers are kept as text, exactly as they are written."""
+"""Reads JSON Lines, or one JSON array of records.
+
+Arrow parses a block of lines several times as fast as Python, but only if each field keeps to one type. Any other block
+is decoded in Python, which also finds the line of an error.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
 from tlbandit.errors import InputError, counted
 
+from .cells import Column, is_list
+from .columns import Wanted
 from .delimited import encoding_remark
 from .files import open_text
-from .pieces import SAMPLE_ROWS, Piece, Rows
+from .pieces import Piece
+from .records import EXACT_JSON, from_json_values, piece_of
 
 _BLOCK = 2**23  # This many characters are read at a time.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
+_MAX_ARROW_DEPTH = 50  # Arrow's stack overflows on records that are nested thousands deep.
+_EXACT_FLOATS = 2.0**53  # A float holds every whole number up to this one exactly.
 
 
-def read_json(path: Path, encoding: str | None) -> Iterator[Piece]:
+def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piece]:
     """Yield a JSON Lines file, or a file with one JSON array of objects, as pieces with a column for each field.
 
     Invalid JSON raises an InputError, except that a decision log's truncated lines are skipped with a remark.
@@ -28,32 +37,100 @@ def read_json(path: Path, encoding: str | None) -> Iterator[Piece]:
         line = 1
         block = text.read(_BLOCK)
         is_array = block.lstrip().startswith("[")
-        unit = "record" if is_array else "line"
         is_decision_log = False
-        while block.strip() or text.share_read < 1:
-            is_decision_log = is_decision_log or '"tlbandit_log": ' in block
-            torn: list[int] = []
+        parser = _ArrowParser()
+        while block:
+            is_decision_log = is_decision_log or '"tlbandit_log"' in block
+            remarks = encoding_remark(text)
+            numbers: Sequence[int]
             if is_array:
                 records = _decode_array(path, block + text.read(-1), lambda number: number)
-                numbers: Sequence[int] = range(1, len(records) + 1)
+                numbers = range(1, len(records) + 1)
+                table = _table_of(path, records, "record", numbers)
+            elif not is_decision_log and (table := parser.parse(block)) is not None:
+                numbers = range(line, line + len(table))
             else:
                 records, numbers, torn = _decode_lines(path, block, line, is_decision_log)
-            bad = next(
-                (number for number, record in zip(numbers, records, strict=False) if type(record) is not dict), None
-            )
-            if bad or len(records) != len(numbers):
-                raise InputError(f"{path}, {unit} {bad or numbers[0]}: expected one JSON object for each row")
-            columns = dict(_columns(records, ""))
-            read = partial(_read, list(columns.values()), partial(_place, unit, numbers))
-            remarks = encoding_remark(text)
-            if torn:
-                remarks.append(f"without {counted(len(torn), 'torn line')} (see {path.name}, line {torn[0]:,})")
-            if records:
-                yield Piece(list(columns), read, text.share_read, tuple(remarks), varies=True)
+                table = _table_of(path, records, "line", numbers)
+                if torn:
+                    lines = counted(len(torn), "torn line")
+                    remarks.append(f"was read without {lines} (see {path.name}, line {torn[0]:,})")
+            if len(table):
+                piece = piece_of(table, wanted, partial(_place, "record" if is_array else "line", numbers))
+                yield piece._replace(share_read=text.share_read, remarks=tuple(remarks), varies=True)
             line = text.lines + 1
             block = text.read(_BLOCK)
-            if not block:
-                return
+
+
+class _ArrowParser:
+    """Parses a file's blocks with Arrow, and keeps text that looks like a date as text, since it may be an ID."""
+
+    def __init__(self) -> None:
+        self._text_fields: pa.Schema | None = None  # Arrow took these for dates in the latest block that had any.
+
+    def parse(self, block: str) -> pa.Table | None:
+        """Return the block as a table with a row for each line, or None if Arrow cannot read it exactly."""
+        data = block.rstrip().encode()
+        if not data or _depth(data) > _MAX_ARROW_DEPTH:
+            return None
+        try:
+            table = self._read(data)
+            if date_fields := _dates_as_text(pa.struct(table.schema)):
+                known = [self._text_fields] if self._text_fields else []
+                self._text_fields = pa.unify_schemas([*known, pa.schema(date_fields)])
+                table = self._read(data)
+        except pa.ArrowException:
+            return None
+        is_exact = len(table) == data.count(b"\n") + 1 and not any(map(_may_have_lost_digits, table.columns))
+        return table if is_exact else None
+
+    def _read(self, data: bytes) -> pa.Table:
+        """Parse JSON Lines, inferring the type of every field that is not known to be text."""
+        read_options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        parse_options = pyarrow.json.ParseOptions(explicit_schema=self._text_fields)
+        return pyarrow.json.read_json(pa.BufferReader(data), read_options, parse_options)
+
+
+def _depth(data: bytes) -> int:
+    """Return how deeply the brackets and braces of JSON text are nested."""
+    folded = np.frombuffer(data, np.uint8) | 0x20  # This turns a square bracket into a brace.
+    braces = folded[(folded == ord("{")) | (folded == ord("}"))]
+    return int(np.cumsum(np.where(braces == ord("{"), 1, -1)).max(initial=0))
+
+
+def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:
+    """Return a type cut down to the fields that are timestamps, with strings in their place, or None if it has none."""
+    if pa.types.is_timestamp(kind):
+        return pa.string()
+    if is_list(kind):
+        entry = _dates_as_text(kind.value_type)
+        return None if entry is None else pa.list_(entry)
+    if not pa.types.is_struct(kind):
+        return None
+    fields = [(field.name, _dates_as_text(field.type)) for field in kind]
+    kept = [(name, field_type) for name, field_type in fields if field_type is not None]
+    return pa.struct(kept) if kept else None
+
+
+def _may_have_lost_digits(column: Column) -> bool:
+    """Return whether a column holds, at any depth, a float so large that it may be a rounded whole number."""
+    if is_list(column.type):
+        return _may_have_lost_digits(pc.list_flatten(column))
+    if pa.types.is_struct(column.type):
+        return any(map(_may_have_lost_digits, column.flatten()))
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= _EXACT_FLOATS
+
+
+def _table_of(path: Path, records: list, unit: str, numbers: Sequence[int]) -> pa.Table:
+    """Return decoded records as a table of text. `numbers` are the lines or records, as `unit` says, that they are."""
+    bad = next((number for number, record in zip(numbers, records, strict=False) if type(record) is not dict), None)
+    if bad or len(records) != len(numbers):
+        raise InputError(f"{path}, {unit} {bad or numbers[0]}: expected one JSON object for each row")
+    try:
+        fields = from_json_values(records)
+    except RecursionError:
+        raise InputError(f"{path} cannot be read: it is nested too deeply") from None
+    return pa.Table.from_struct_array(fields) if pa.types.is_struct(fields.type) else pa.table({})
 
 
 def _place(unit: str, numbers: Sequence[int], row: int) -> str:
@@ -87,7 +164,7 @@ def _decode_array(path: Path, array: str, line_of: Callable[[int], int]) -> list
     `line_of` maps a line number within `array` to the line number in the file.
     """
     try:
-        return _DECODER.decode(array)
+        return EXACT_JSON.decode(array)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path} cannot be read: line {line_of(error.lineno)} is not valid JSON ({error.msg})"
@@ -109,7 +186,7 @@ def _salvage(lines: list[str], first: int) -> tuple[list, list[int], list[int]]:
         start = 0 if line.strip() else -1
         while start >= 0:
             try:
-                record, end = _DECODER.raw_decode(line, start)
+                record, end = EXACT_JSON.raw_decode(line, start)
             except (json.JSONDecodeError, RecursionError):
                 record = None
             if type(record) is dict and "tlbandit_log" in record:
@@ -120,37 +197,3 @@ def _salvage(lines: list[str], first: int) -> tuple[list, list[int], list[int]]:
                 end = start + 1
             start = line.find("{", end)
     return records, numbers, sorted(torn)
-
-
-def _columns(records: list[dict], prefix: str) -> Iterator[tuple[str, list]]:
-    """Yield each field's name, after `prefix`, and its value in every record, with None where a record lacks it.
-
-    Nested objects are flattened, and their fields are named as in `properties.item_id`.
-    """
-    for key in dict.fromkeys(chain.from_iterable(records)):
-        cells = [record.get(key) for record in records]
-        if dict in set(map(type, cells)):
-            yield from _columns([cell if type(cell) is dict else {} for cell in cells], f"{prefix}{key}.")
-        else:
-            yield prefix + key, cells
-
-
-def _read(columns: list[list], place: Callable[[int], str], positions: Sequence[int], as_sample: bool) -> Rows:
-    """Return the columns at `positions` as Arrow arrays, cut to the first `SAMPLE_ROWS` rows if `as_sample`."""
-    limit = SAMPLE_ROWS if as_sample else None
-    return Rows([_to_arrow(columns[position][:limit]) for position in positions], place)
-
-
-def _to_arrow(cells: list) -> pa.Array:
-    """Return JSON values as an Arrow array of strings, or of lists of strings if every non-null value is a list."""
-    kinds = set(map(type, cells)) - {type(None)}
-    if kinds == {list}:
-        return pa.array([cell and list(map(_cell_to_string, cell)) for cell in cells], pa.list_(pa.string()))
-    return pa.array(cells if kinds <= {str} else list(map(_cell_to_string, cells)), pa.string())
-
-
-def _cell_to_string(cell: Any) -> str | None:
-    """Return a JSON value as text: a string or None unchanged, a list joined by `|`, and anything else as JSON."""
-    if isinstance(cell, list):
-        return "|".join(_cell_to_string(part) or "" for part in cell)
-    return cell if cell is None or isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)

@@ -1,6 +1,6 @@
 """The types through which each file format's reader hands over a file's rows, one piece at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from .cells import Column
@@ -8,6 +8,8 @@ from .cells import Column
 HEADER_SEARCH_ROWS = 30  # The header must be among this many non-empty rows at the top of a table.
 SAMPLE_ROWS = 20_000  # This many rows are sampled to decide whether a column is worth reading.
 MAX_COLUMNS = 20_000
+MAX_LIST_LENGTH = 10_000  # This limits the items of one record, each of which becomes a row.
+NO_HEADER = "has no header"  # This is the remark on a file whose first row is data.
 
 
 class Rows(NamedTuple):
@@ -25,15 +27,17 @@ class Piece(NamedTuple):
 
     Attributes:
         header: The names of the piece's columns.
-        read: `read(positions, as_sample)` returns the columns at those positions in the header. If `as_sample` is
-            true, it may return only the first `SAMPLE_ROWS` rows.
+        read: `read(positions, as_sample)` yields the columns at those positions in the header, in one or more batches
+            of rows. If `as_sample` is true, it may stop after `SAMPLE_ROWS` rows.
         share_read: The fraction of the file that has been read, including this piece.
-        remarks: Notes for the user on how the file was read, such as "no header".
+        remarks: Notes for the user on how the file was read, such as "has no header".
         varies: Whether other pieces of the same file may have different columns.
+        listed_fields: The columns that each hold one field of a list of records.
     """
 
     header: list[str]
-    read: Callable[[Sequence[int], bool], Rows]
+    read: Callable[[Sequence[int], bool], Iterator[Rows]]
     share_read: float = 1.0
     remarks: tuple[str, ...] = ()
     varies: bool = False
+    listed_fields: frozenset[str] = frozenset()

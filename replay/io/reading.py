@@ -1,4 +1,4 @@
-"""Reads a table from files of any supported format, or from a DataFrame.
+"""Reads a table from files of any supported format, or from a DataFrame or any table that speaks Arrow.
 
 Every table is read through this module. It keeps only the columns that are needed, so memory use depends on those
 columns and not on the size of the files.
@@ -18,29 +18,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit.errors import InputError, counted
+from tlbandit.names import plain
 
-from .cells import Column, as_text
-from .columns import Wanted, plain
+from .cells import Column, concatenated, is_list, is_text, list_lengths, packed
+from .columns import Wanted
 from .delimited import Layout, read_delimited
 from .files import expand, format_of
 from .json_lines import read_json
-from .pieces import MAX_COLUMNS, Piece, Rows
-from .table import Table, packed
-from .typed import read_frame, read_parquet, read_workbook
+from .pieces import MAX_COLUMNS, MAX_LIST_LENGTH, NO_HEADER, Piece, Rows
+from .table import Table
+from .typed import ArrowStream, read_arrow, read_arrow_file, read_frame, read_parquet, read_workbook
 
-Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
+Source: TypeAlias = str | Path | pd.DataFrame | ArrowStream | Sequence[str | Path]
 MAX_ROWS = 200_000_000
 MAX_KEPT_BYTES = 8 * 2**30
 
 _MIN_ROWS_TO_EXTRAPOLATE = 100_000
 _EXTRAPOLATED_SHARE = 0.8  # Sizes are projected to only this share of the input, which leaves a margin for error.
-_ZIP_SIGNATURE = b"PK\3\4"
 _ROLES_IN_ALL_FILES_OR_NONE = {"user", "click", "impressions", "propensity", "position"}
 
 
 def files_of(source: Source) -> list[Path]:
-    """Return the files that a source refers to, with patterns and folders expanded. A DataFrame has none."""
-    if isinstance(source, pd.DataFrame):
+    """Return the files that a source refers to, with patterns and folders expanded. A table in memory has none."""
+    if isinstance(source, pd.DataFrame | ArrowStream):
         return []
     return expand([source] if isinstance(source, str | Path) else source)
 
@@ -59,7 +59,7 @@ def read_table(
     """Return the wanted columns of a DataFrame, a file or several files as one table, without its blank rows.
 
     Args:
-        source: A DataFrame, or one or more paths, glob patterns or folders.
+        source: A DataFrame, any table that speaks Arrow, or one or more paths, glob patterns or folders.
         wanted: The columns to read.
         encoding: The encoding of text files. By default it is detected.
         label: What messages call a DataFrame, which has no name.
@@ -70,10 +70,10 @@ def read_table(
         constants: A function that returns the constant columns that a file's path implies, as values by column
             name. It is used only for a folder or for several files.
     """
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source, pd.DataFrame | ArrowStream):
         collector = _Collector(label, wanted, worth_reading)
-        for piece in read_frame(source, wanted):
-            collector.add(label, piece, 1.0)
+        for piece in read_frame(source, wanted) if isinstance(source, pd.DataFrame) else read_arrow(source, wanted):
+            collector.add(label, piece, piece.share_read)
         return collector.table(may_be_empty)
     paths = files_of(source)
     name = str(paths[0])
@@ -96,16 +96,20 @@ def read_table(
 
 
 def _pieces(path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None) -> Iterator[Piece]:
-    """Return an iterator over a file's pieces, from the reader for the format that its extension indicates."""
-    kind = format_of(path)
-    if kind == "parquet":
-        return read_parquet(path)
-    if kind == "xlsx":
-        return read_workbook(path, wanted)
-    with path.open("rb") as file:
-        if file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE:
-            raise InputError(f"{path} is a zip archive or a saved policy, not a table")
-    return read_json(path, encoding) if kind == "json" else read_delimited(path, wanted, encoding, layout)
+    """Return an iterator over a file's pieces, from the reader for its format."""
+    match format_of(path):
+        case "text":
+            return read_delimited(path, wanted, encoding, layout)
+        case "json":
+            return read_json(path, wanted, encoding)
+        case "parquet":
+            return read_parquet(path, wanted)
+        case "arrow" | "arrow stream" as kind:
+            return read_arrow_file(path, wanted, is_stream=kind == "arrow stream")
+        case "zip":
+            return read_workbook(path, wanted)
+        case kind:
+            raise InputError(f"{path} is in the {kind} format, which is not read; save the table as CSV or Parquet")
 
 
 def _partitions(path: Path) -> dict[str, str]:
@@ -128,15 +132,15 @@ def _with_constants(piece: Piece, constants: Mapping[str, str]) -> Piece:
     width = len(piece.header)
     values = list(constants.values())
 
-    def read(positions: Sequence[int], as_sample: bool) -> Rows:
-        """Return the columns at `positions`, where those past the piece's width are the constants."""
+    def read(positions: Sequence[int], as_sample: bool) -> Iterator[Rows]:
+        """Yield the columns at `positions`, where those past the piece's width are the constants."""
         # At least one column is read from the file, to learn the number of rows.
         in_file = [position for position in positions if position < width] or [0]
-        rows = piece.read(in_file, as_sample)
-        by_position = dict(zip(in_file, rows.columns, strict=True))
-        count = len(rows.columns[0])
-        columns = [by_position[at] if at < width else pa.repeat(values[at - width], count) for at in positions]
-        return Rows(columns, rows.place)
+        for rows in piece.read(in_file, as_sample):
+            by_position = dict(zip(in_file, rows.columns, strict=True))
+            count = len(rows.columns[0])
+            columns = [by_position[at] if at < width else pa.repeat(values[at - width], count) for at in positions]
+            yield Rows(columns, rows.place)
 
     return piece._replace(header=[*piece.header, *constants], read=read) if constants else piece
 
@@ -160,6 +164,8 @@ class _Collector:
         self._roles: set[str] = set()
         self._key_by_plain_name: dict[str, str] = {}
         self._remarks: dict[str, None] = {}  # The dict serves as an ordered set.
+        self._listed_fields: frozenset[str] = frozenset()
+        self._entries = 0  # It counts the rows, or the entries of their lists of items if there are more of those.
         self._roles_by_file: dict[str, set[str]] = {}
 
     def add(self, file: str, piece: Piece, share_read: float) -> None:
@@ -169,27 +175,29 @@ class _Collector:
         """
         if len(piece.header) > MAX_COLUMNS:
             raise InputError(f"{file} has {len(piece.header):,} columns; the limit is {MAX_COLUMNS:,}")
+        self._listed_fields |= piece.listed_fields
         roles = self._locate(file, piece)
-        others = self._others(piece.header, roles)
+        named = self._others(piece.header, roles)
+        others = {key: place for key, place in named.items() if plain(piece.header[place]) not in self._wanted.ignored}
         if new := [key for key in others if key not in self._all_headers]:
             keep = new if self._wanted.others else self._choose_others(file, piece, roles, others)
             self._headers |= {key: piece.header[others[key]] for key in new if key in keep}
-        for key, position in (roles | others).items():
+        for key, position in sorted((roles | named).items(), key=lambda pair: pair[1]):
             self._all_headers.setdefault(key, piece.header[position])
         self._headers = {role: piece.header[position] for role, position in roles.items()} | self._headers
         self._roles |= roles.keys()
         self._remarks |= dict.fromkeys(piece.remarks)
         positions = roles | {key: position for key, position in others.items() if key in self._headers}
-        if positions:
-            self._keep(file, list(positions), piece.read(list(positions.values()), False))
-        self._check_limits(share_read)
+        for rows in piece.read(list(positions.values()), False) if positions else ():
+            self._keep(file, list(positions), rows)
+            self._check_limits(share_read)
 
     def _check_limits(self, share_read: float) -> None:
         """Raise an InputError if the table exceeds the limit on rows or on memory, or is on course to.
 
         The final size is extrapolated from the fraction `share_read` of the input, so that a huge input fails early.
         """
-        rows = self._starts[-1]
+        rows = self._entries
         if share_read > _EXTRAPOLATED_SHARE or rows < _MIN_ROWS_TO_EXTRAPOLATE:
             scale = 1.0
         else:
@@ -211,7 +219,7 @@ class _Collector:
         wanted = self._wanted
         names = list(map(plain, piece.header))
         roles = wanted.locate(piece.header)
-        if wanted.positions and ("no header" in piece.remarks or wanted.missing(piece.header)):
+        if wanted.positions and (NO_HEADER in piece.remarks or wanted.missing(piece.header)):
             by_place = {
                 role: place for role, place in wanted.positions.items() if role in (*wanted.required, *wanted.optional)
             }
@@ -228,7 +236,7 @@ class _Collector:
         return roles
 
     def _others(self, header: list[str], roles: dict[str, int]) -> dict[str, int]:
-        """Return the position, by key, of each named column that has no role and is not ignored.
+        """Return the position, by key, of each named column that has no role.
 
         The key is the column's name as it was first spelt in any piece. If that is taken, or is a wanted role, the
         column's number is appended, as in "price (4)".
@@ -245,9 +253,6 @@ class _Collector:
             if key in others or key in reserved:
                 key = f"{key} ({position + 1})"
             others[key] = position
-            if plain(name) in self._wanted.ignored:
-                ignored_key, _ = others.popitem()
-                self._all_headers.setdefault(ignored_key, name)
         return others
 
     def _choose_others(self, file: str, piece: Piece, roles: dict[str, int], others: dict[str, int]) -> Collection[str]:
@@ -255,24 +260,43 @@ class _Collector:
         if not self._worth_reading:
             return ()
         positions = roles | others
-        rows = piece.read(list(positions.values()), True)
+        rows = next(piece.read(list(positions.values()), True))
         columns = dict(zip(positions, rows.columns, strict=True))
         headers = {key: piece.header[position] for key, position in positions.items()}
-        sample = Table(file, columns, headers, str, frozenset(roles))
+        self._count_entries(file, columns.get("item"), rows)
+        place = partial(_place, file, rows.place, None)
+        sample = Table(file, columns, headers, place, frozenset(roles), piece.header, listed_fields=self._listed_fields)
         return self._worth_reading(sample.take(_filled_rows(rows.columns)))
 
     def _keep(self, file: str, keys: list[str], rows: Rows) -> None:
         """Store a piece's non-blank rows under these column keys, dictionary-encoding text columns without a role."""
         columns = rows.columns
+        self._entries += self._count_entries(file, dict(zip(keys, columns, strict=True)).get("item"), rows)
         filled = _filled_rows(columns)
         kept = None if filled.all() else np.flatnonzero(filled)
         if kept is not None:
             columns = [column.take(kept) for column in columns]
-        columns = [column if key in self._roles else packed(column) for key, column in zip(keys, columns, strict=True)]
+        # Text that seldom repeats is not worth packing, and most roles have such text or are converted to numbers.
+        columns = [
+            packed(column) if key not in self._roles or is_list(column.type) else column
+            for key, column in zip(keys, columns, strict=True)
+        ]
         self._pieces.append(dict(zip(keys, columns, strict=True)))
         self._places.append(partial(_place, file, rows.place, kept))
         self._starts.append(self._starts[-1] + len(columns[0]))
         self._bytes += sum(column.nbytes for column in columns)
+
+    def _count_entries(self, file: str, items: Column | None, rows: Rows) -> int:
+        """Return how many rows a batch will become, and raise an InputError if a record lists too many `items`."""
+        if items is None or not is_list(items.type) or not len(items):
+            return len(rows.columns[0])
+        lengths = list_lengths(items)
+        if lengths.max() > MAX_LIST_LENGTH:
+            raise InputError(
+                f"{file}, {rows.place(int(lengths.argmax()))} lists {lengths.max():,} items in one record; "
+                f"the limit is {MAX_LIST_LENGTH:,}"
+            )
+        return int(np.maximum(lengths, 1).sum())
 
     def table(self, may_be_empty: bool) -> Table:
         """Return all the pieces as one table, with the columns that have a role first.
@@ -304,17 +328,21 @@ class _Collector:
         columns = {key: self._joined(key) for key in keys}
         headers = {key: self._headers[key] for key in keys}
         all_headers = list(dict.fromkeys(self._all_headers.values()))
-        return Table(self._source, columns, headers, place, frozenset(self._roles), all_headers, list(self._remarks))
+        return Table(
+            self._source,
+            columns,
+            headers,
+            place,
+            frozenset(self._roles),
+            all_headers,
+            list(self._remarks),
+            listed_fields=self._listed_fields,
+        )
 
     def _joined(self, key: str) -> pa.ChunkedArray:
         """Return one column across all pieces, with nulls where a piece lacks it, and as text if their types differ."""
-        parts = [piece.get(key) for piece in self._pieces]
-        if len({part.type for part in parts if part is not None}) > 1:
-            parts = [None if part is None else as_text(part) for part in parts]
-        kind = next((part.type for part in parts if part is not None), pa.string())
         sizes = np.diff(self._starts).tolist()
-        parts = [pa.nulls(size, kind) if part is None else part for part, size in zip(parts, sizes, strict=True)]
-        return pa.chunked_array([chunk for part in parts for chunk in getattr(part, "chunks", [part])], kind)
+        return concatenated([piece.get(key, pa.nulls(size)) for piece, size in zip(self._pieces, sizes, strict=True)])
 
 
 def _place(file: str, within: Callable[[int], str], kept: np.ndarray | None, row: int) -> str:
@@ -334,7 +362,9 @@ def _filled_rows(columns: list[Column]) -> np.ndarray:
     empty = None
     for column in columns:
         cells = column if empty is None else column.take(empty)
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        if is_list(cells.type):
+            has_value = list_lengths(cells) > 0
+        elif is_text(cells.type):
             not_blank = pc.and_kleene(pc.not_equal(cells, ""), pc.invert(pc.ascii_is_space(cells)))
             has_value = np.asarray(not_blank.fill_null(False))
         else:

@@ -3,9 +3,9 @@
 A cell that cannot be converted raises an error that says where it is. It is never dropped.
 """
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from re import Pattern
 from typing import NoReturn
 
 import numpy as np
@@ -15,22 +15,13 @@ import pyarrow.compute as pc
 
 from bandits.checks import MOST_AMOUNT
 from tlbandit.errors import InputError
+from tlbandit.names import BLANK, DAY, FALSE, SPREADSHEET_ERROR, TRUE, last_part, plain
+from tlbandit.numbers import COMMA
 
-from .cells import FALSE, TRUE, Column, as_numbers, as_text, as_timestamps, in_seconds, read_dates
-from .columns import plain
+from .cells import Column, as_numbers, as_text, encode, is_text, taken, without_currency
+from .times import numbers_in_seconds, read_times
 
-_NO_AMOUNT = ["", "-", "na", "n/a", "nan", "null", "none", "\\n"]  # These are read as an amount of 0.
-_CURRENCY_AND_SPACING = r"^\p{Sc}\s*|\s*\p{Sc}$|[ \x{a0}\x{202f}']"
-# Each pattern matches an amount with both thousands separators and decimals, and is paired with that separator.
-_GROUPED_AMOUNTS = ((r"^\d+(,\d{3})+\.\d+$", ","), (r"^\d+(\.\d{3})+,\d+$", "."))
 _COUNT_LIMIT = 2**50
-_INT16_CODES = 2**15
-_SECONDS_PER_DAY = 86_400
-_DAYS_TO_1970 = 25_569  # This is the number that spreadsheets give to 1 January 1970.
-_MIN_SPREADSHEET_DAY = 3e4  # This is in 1982.
-_MAX_SPREADSHEET_DAY = 6e4  # This is in 2064.
-_MIN_YYYYMMDD = 1.98e7
-_MAX_YYYYMMDD = 2.1e7
 
 
 @dataclass(frozen=True)
@@ -51,11 +42,8 @@ class Ids:
         """
         if isinstance(values, np.ndarray):
             values = pa.array(values)
-        plain_type = pa.types.is_string(values.type) or pa.types.is_primitive(values.type)
-        encoded = pc.dictionary_encode(values if plain_type else as_text(values), "encode")
-        if isinstance(encoded, pa.ChunkedArray):
-            encoded = encoded.combine_chunks()
-        spellings = as_text(encoded.dictionary)
+        value_codes, distinct = encode(values)
+        spellings = as_text(distinct)
         names = pc.unique(spellings)
         keys = {"text": names}
         if pc.all(pc.ascii_is_decimal(names)).as_py():  # Sorting by length first puts 2 before 10.
@@ -63,51 +51,26 @@ class Ids:
             keys = {"digits": pc.binary_length(number), "number": number, **keys}
         order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
         names = names.take(order)
-        codes = np.asarray(pc.index_in(spellings, names))[np.asarray(encoded.indices)]
+        codes = np.asarray(pc.index_in(spellings, names))[value_codes]
         return cls(codes, names.to_numpy(zero_copy_only=False))
 
     def rows_with(self, names: Iterable[str]) -> np.ndarray:
         """Return a boolean mask, shape (rows,), of the rows whose ID is one of `names`."""
         return pd.Index(self.names).isin(list(names))[self.codes]
 
+    def names_like(self, pattern: Pattern[str]) -> np.ndarray:
+        """Return a boolean mask, shape (len(names),), of the IDs that match a pattern in full once in lower case."""
+        lower_case = pc.utf8_lower(pa.array(self.names, pa.string()))
+        return np.asarray(pc.match_substring_regex(lower_case, f"^(?:{pattern.pattern})$"))
+
+    def rows_like(self, pattern: Pattern[str]) -> np.ndarray:
+        """Return a boolean mask, shape (rows,), of the rows whose ID matches a pattern in full once in lower case."""
+        return self.names_like(pattern)[self.codes]
+
     @property
     def sizes(self) -> np.ndarray:
         """Return the number of rows that have each ID, shape (len(names),)."""
         return np.bincount(self.codes, minlength=len(self.names))
-
-
-def packed(column: Column) -> Column:
-    """Return a text column dictionary-encoded with 16-bit codes, which saves memory when values repeat.
-
-    A column that is not text, or has too many distinct values, is returned unchanged. A `Table` decodes a column when
-    it is asked for.
-    """
-    if not pa.types.is_string(column.type):
-        return column
-    encoded = pc.dictionary_encode(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
-    if len(encoded.dictionary) >= _INT16_CODES:
-        return column
-    return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int16()), encoded.dictionary)
-
-
-def _unpacked(column: Column) -> Column:
-    """Return a dictionary-encoded column as plain values, and any other column unchanged."""
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-
-
-def _taken(column: Column, rows: np.ndarray) -> Column:
-    """Return a column's cells at these row numbers. A dictionary-encoded column stays encoded."""
-    if pa.types.is_dictionary(column.type):
-        # The chunks together may have more distinct values than 16-bit codes can number.
-        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
-    return column.take(rows)
-
-
-class _Unpacking(dict[str, Column]):
-    """A dict of columns whose `[key]` decodes a dictionary-encoded column. `items` and `values` do not decode."""
-
-    def __getitem__(self, key: str) -> Column:
-        return _unpacked(super().__getitem__(key))
 
 
 @dataclass(frozen=True)
@@ -125,7 +88,9 @@ class Table:
         roles: The keys that are roles.
         all_headers: The names of all the file's columns, including those that were not read.
         remarks: Notes for the user on how the table was read.
-        merged: The names of the columns that were merged into others, by what they were used for.
+        merged: The role of each column that was merged into another, by its name.
+        listed_fields: The names of the columns that each hold one field of a list of records.
+        settled: The roles that the user gave to further columns, such as "context", by key. They get no other role.
     """
 
     source: str
@@ -136,9 +101,8 @@ class Table:
     all_headers: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     merged: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", _Unpacking(self.columns))
+    listed_fields: frozenset[str] = frozenset()
+    settled: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -150,15 +114,23 @@ class Table:
 
     @property
     def others(self) -> list[str]:
-        """Return the keys of the columns that have no role."""
-        return [key for key in self.columns if key not in self.roles]
+        """Return the keys of the columns that have no role, and that the user has not settled otherwise."""
+        return [key for key in self.columns if key not in self.roles and key not in self.settled]
+
+    def name(self, key: str) -> str:
+        """Return a column's normalised name. For a listed record's field, such as `items.price`, it is "price"."""
+        header = self.headers[key]
+        return last_part(header) if header in self.listed_fields else plain(header)
 
     def find(self, names: Iterable[str]) -> str | None:
         """Return the key of a column without a role whose normalised name is in `names`, or None if there is none.
 
-        Earlier names are preferred, and then earlier columns.
+        Earlier names are preferred, and then earlier columns. A field of a list of records, such as `items.price`, also
+        answers to the last part of its name.
         """
-        by_name = {plain(self.headers[key]): key for key in reversed(self.others)}
+        keys = self.others[::-1]
+        by_name = {self.name(key): key for key in keys}
+        by_name |= {plain(self.headers[key]): key for key in keys}
         return next((by_name[name] for name in names if name in by_name), None)
 
     def with_role(self, role: str, key: str) -> "Table":
@@ -173,7 +145,18 @@ class Table:
             new_keys[key] = role
         columns = {new_keys[old]: column for old, column in self.columns.items()}
         headers = {new_keys[old]: header for old, header in self.headers.items()}
-        return replace(self, columns=columns, headers=headers, roles=(self.roles - {key}) | {role})
+        settled = {new_keys[old]: further_role for old, further_role in self.settled.items() if old in new_keys}
+        return replace(self, columns=columns, headers=headers, roles=(self.roles - {key}) | {role}, settled=settled)
+
+    def without_role(self, role: str) -> "Table":
+        """Return a copy in which the column that has this role is a further column, under its own name."""
+        key = f"{self.headers[role]} (own)"
+        renamed = self.with_role(key, role)
+        return replace(renamed, roles=renamed.roles - {key})
+
+    def with_cells(self, key: str, cells: Column) -> "Table":
+        """Return a copy in which the column `key` holds other `cells`."""
+        return replace(self, columns=self.columns | {key: cells})
 
     def without(self, *keys: str) -> "Table":
         """Return a copy without the columns that have these keys."""
@@ -181,21 +164,22 @@ class Table:
         headers = {key: header for key, header in self.headers.items() if key not in keys}
         return replace(self, columns=columns, headers=headers, roles=self.roles - set(keys))
 
-    def merging(self, key: str, use: str) -> "Table":
-        """Return a copy without the column `key`, recording that it was merged into another column to supply `use`."""
-        return replace(self.without(key), merged=self.merged | {use: self.headers[key]})
+    def merging(self, key: str, role: str) -> "Table":
+        """Return a copy without the column `key`, recording that it had this role and was merged into another."""
+        return replace(self.without(key), merged=self.merged | {self.headers[key]: role})
 
     def take(self, rows: np.ndarray) -> "Table":
         """Return a table of the rows selected by an array of row numbers or by a boolean mask."""
-        if rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        columns = {key: _taken(column, rows) for key, column in self.columns.items()}
+        if rows.dtype == bool and rows.all():
+            return self
+        rows = (np.flatnonzero(rows) if rows.dtype == bool else rows).astype(np.int32)
+        columns = {key: taken(column, rows) for key, column in self.columns.items()}
         place = self.place  # Referring to `self` in the lambda would keep the whole table in memory.
         return replace(self, columns=columns, place=lambda row: place(int(rows[row])))
 
     def head(self, key: str, rows: int) -> Column:
-        """Return the first `rows` cells of a column, without decoding the rest of it."""
-        return _unpacked(dict.__getitem__(self.columns, key)[:rows])
+        """Return the first `rows` cells of a column."""
+        return self.columns[key][:rows]
 
     def reject(self, key: str, row: int, problem: str) -> NoReturn:
         """Raise an InputError that gives a cell's location and value, followed by the text `problem`."""
@@ -221,53 +205,55 @@ class Table:
         return Ids.of(self.columns[key])
 
     def ids(self, key: str) -> Ids:
-        """Return a column as encoded IDs, and raise an InputError if a cell is empty or repeats the header."""
+        """Return a column as encoded IDs, and raise an InputError if a cell is empty, an error or the header."""
         ids = self.values(key)
         for name, problem in (("", "is an empty ID"), (self.headers[key], "repeats the header")):
             if name in ids.names:
                 self.require(key, ~ids.rows_with([name]), problem)
+        if (is_error := ids.names_like(SPREADSHEET_ERROR)).any():
+            self.require(key, ~is_error[ids.codes], "is a spreadsheet's error, and not an ID")
         return ids
 
     def numbers(self, key: str) -> np.ndarray:
-        """Return a column as finite floats, shape (rows,), accepting decimal commas and percentages.
+        """Return a column as finite floats, shape (rows,), in any notation of `tlbandit.numbers`.
 
         Raise an InputError for any other cell, or if every comma could also be a thousands separator, as in "1,234".
         """
-        values, parsed_leniently = as_numbers(self.columns[key])
+        cells = self.columns[key]
+        values = as_numbers(cells)
         self.require(key, np.isfinite(values), "is not a number")
-        if parsed_leniently and values.max() > 1:
-            text = self.cells(key)
-            commas = pc.match_substring(text, ",")
-            if pc.all(pc.match_substring_regex(text.filter(commas), r"^[1-9]\d{0,2},\d{3}$")).as_py():
-                problem = "could have a decimal comma or a thousands separator; save the numbers without separators"
-                self.require(key, pc.invert(commas), problem)
+        may_be_grouped = is_text(cells.type) and np.abs(values).max(initial=0) >= 1_000
+        if may_be_grouped and pc.any(pc.match_substring(encode(cells).values, COMMA)).as_py():
+            problem = "could have a decimal comma or a thousands separator; save the numbers without separators"
+            self.require(key, np.abs(as_numbers(cells, COMMA)) >= np.abs(values), problem)
         return values
 
-    def amounts(self, key: str) -> np.ndarray:
-        """Return a column of amounts, such as revenue, as floats from 0 to `MOST_AMOUNT`, shape (rows,).
+    def amounts(self, key: str, allows_refunds: bool = False) -> np.ndarray:
+        """Return a column of amounts, such as revenue, as floats up to `MOST_AMOUNT`, shape (rows,).
 
-        An empty cell, or a marker such as "n/a", is 0. Currency signs and thousands separators are accepted.
+        An empty cell, or a marker such as "n/a", is 0. Currency signs are accepted. An amount may be negative only if
+        `allows_refunds`.
         """
         cells = self.columns[key]
-        if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
-            self._require_unambiguous_points(key)
-            cells = pc.replace_substring_regex(self.cells(key), _CURRENCY_AND_SPACING, "")
-            for pattern, separator in _GROUPED_AMOUNTS:
-                is_grouped = pc.match_substring_regex(cells, pattern)
-                cells = pc.if_else(is_grouped, pc.replace_substring(cells, separator, ""), cells)
-            cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_NO_AMOUNT)), "0", cells)
-        cells = pc.if_else(pc.is_null(cells, nan_is_null=True), pa.scalar(0).cast(cells.type), cells)
-        amounts = replace(self, columns={key: cells}).numbers(key)
-        self.require(key, (amounts >= 0) & (amounts <= MOST_AMOUNT), f"is not an amount from 0 to {MOST_AMOUNT:g}")
+        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or pa.types.is_decimal(cells.type):
+            amounts = as_numbers(cells)
+            amounts = np.where(np.isnan(amounts), 0.0, amounts)
+        else:
+            values = self.values(key)
+            self._require_unambiguous_points(key, values)
+            spellings = without_currency(pa.array(np.where(values.names_like(BLANK), "0", values.names), pa.string()))
+            amounts = self.with_cells(key, pa.DictionaryArray.from_arrays(values.codes, spellings)).numbers(key)
+        lowest = -MOST_AMOUNT if allows_refunds else 0
+        is_in_range = (amounts >= lowest) & (amounts <= MOST_AMOUNT)
+        self.require(key, is_in_range, f"is not an amount from {lowest:g} to {MOST_AMOUNT:g}")
         return amounts
 
-    def _require_unambiguous_points(self, key: str) -> None:
+    def _require_unambiguous_points(self, key: str, values: Ids) -> None:
         """Raise an InputError if the points in a column of amounts may be thousands separators.
 
         `1.056` may well mean 1,056 if every point in the column comes before exactly three digits, and either those
         cells have a currency sign or the column also has a fair number of whole numbers under 1,000.
         """
-        values = self.values(key)
         names = pd.Index(values.names, dtype="str")
         has_point = names.str.contains(".", regex=False)
         grouped = names.str.fullmatch(r"\D*[1-9]\d{0,2}\.\d{3}\D*")
@@ -278,26 +264,32 @@ class Table:
                 problem = "could have a decimal point or a thousands separator; save the numbers without separators"
                 self.require(key, ~grouped[values.codes], problem)
 
-    def counts(self, key: str) -> np.ndarray:
-        """Return a column as non-negative integers, shape (rows,).
+    def counts(self, key: str, blank: int | None = None) -> np.ndarray:
+        """Return a column as non-negative integers, shape (rows,). An empty cell or a dash is `blank`, if one is given.
 
         Since counts are whole, a comma or a point before three digits is read as a thousands separator. A column in
         which every cell ends in ".000" is ambiguous, and raises an InputError.
         """
-        text = self.cells(key)
-        grouped = pc.match_substring_regex(text, "^[1-9]\\d{0,2}([,.' \u00a0\u202f’]\\d{3})+$")  # noqa: RUF001
-        if pc.all(pc.match_substring_regex(text, r"\.000$")).as_py():
+        values = self.values(key)
+        with_point = as_numbers(values.names)
+        # A spelling that fits both notations, such as "1.234", is the larger of its two readings.
+        numbers = np.fmax(with_point, as_numbers(values.names, COMMA))
+        if pd.Index(values.names, dtype="str").str.endswith(".000").all():
             problem = "could have decimals or a thousands separator; save it without either"
-            self.require(key, pc.invert(grouped), problem)
-        values = as_numbers(pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text))[0]
-        self.require(key, (values >= 0) & (values < _COUNT_LIMIT) & (values == np.round(values)), "is not a count")
-        return values.astype(np.int64)
+            self.require(key, (numbers == with_point)[values.codes], problem)
+        is_count = (numbers >= 0) & (numbers < _COUNT_LIMIT) & (numbers == np.round(numbers))
+        if blank is not None:
+            is_blank = values.names_like(BLANK)
+            numbers = np.where(is_blank, blank, numbers)
+            is_count |= is_blank
+        self.require(key, is_count[values.codes], "is not a count")
+        return numbers.astype(np.int64)[values.codes]
 
     def as_flags(self, key: str) -> np.ndarray:
         """Return a column as int8, shape (rows,): 1 for a true or yes, 0 for a false or no, and -1 for other cells."""
         ids = self.values(key)
         words = pd.Index(ids.names, dtype="str").str.lower()
-        numbers = as_numbers(pa.array(ids.names, pa.string()))[0]
+        numbers = as_numbers(ids.names)
         is_true = words.isin(TRUE) | (numbers == 1)
         is_false = words.isin(FALSE) | (numbers == 0)
         flag_by_code = np.select([is_true, is_false], [1, 0], -1).astype(np.int8)
@@ -322,18 +314,9 @@ class Table:
         only their order; dates that could be day/month or month/day are then checked more strictly.
         """
         times = self.times(key, gaps_matter)
-        first_as_number = as_numbers(as_text(self.head(key, 1)))[0]
-        if not np.isfinite(first_as_number).all():
+        if not np.isfinite(as_numbers(self.head(key, 1))).all():
             return times
-        low, high = times.min(), times.max()
-        could_be_days = _MIN_SPREADSHEET_DAY < low <= high < _MAX_SPREADSHEET_DAY
-        if could_be_days and (np.any(times % 1) or re.search("dat|day", plain(self.headers[key]))):
-            return np.round((times - _DAYS_TO_1970) * _SECONDS_PER_DAY, 3)
-        if _MIN_YYYYMMDD < low <= high < _MAX_YYYYMMDD and not np.any(times % 1):
-            codes, days = pd.factorize(times.astype(int))
-            dates = pd.to_datetime(days.astype(str), format="%Y%m%d", errors="coerce")
-            return times if dates.hasnans else np.asarray(dates.as_unit("s").asi8, float)[codes]
-        return in_seconds(times)
+        return numbers_in_seconds(times, bool(DAY.fullmatch(plain(self.headers[key]))))
 
     def times(self, key: str, gaps_matter: bool = False) -> np.ndarray:
         """Return a column of times as floats that sort in time order, shape (rows,).
@@ -342,24 +325,15 @@ class Table:
         or month/day are read month first. They raise an InputError if the two readings order the rows differently,
         or, with `gaps_matter`, if they give different intervals between the rows.
         """
-        moments = as_timestamps(self.columns[key])
-        if pa.types.is_timestamp(moments.type) and not moments.null_count:
-            moments = moments.to_pandas()
-            epoch = pd.Timestamp(0, tz=moments.dt.tz).as_unit("s")
-            return (moments - epoch).dt.total_seconds().to_numpy()
-        first_as_number = as_numbers(self.columns[key][:1])[0]
-        if np.isfinite(first_as_number).all():
-            numbers = as_numbers(self.columns[key])[0]
-            if np.isfinite(numbers).all():
-                return numbers
-        codes, spellings = pd.factorize(self.text(key))
-        readings = [reading[codes] for reading in read_dates(spellings)]
-        readable = [reading for reading in readings if not np.isnan(reading).any()]
+        readings = read_times(self.columns[key])
+        readable = [reading for reading in readings if np.isfinite(reading).all()]
         if not readable:
             # The error names the first cell that fails under the reading that fits the most cells.
-            best = min([as_numbers(self.columns[key])[0], *readings], key=lambda reading: np.isnan(reading).sum())
-            self.require(key, ~np.isnan(best), "is not a time like the others; write 2024-03-31 14:30:00")
-        first, last = readable[0], readable[-1]
+            best = min(readings, key=lambda reading: np.isnan(reading).sum())
+            self.require(key, np.isfinite(best), "is not a time like the others; write 2024-03-31 14:30:00")
+        if len(readable) == 1:
+            return readable[0]
+        first, last = readable
         same_order = np.array_equal(np.argsort(first, kind="stable"), np.argsort(last, kind="stable"))
         if not same_order or (gaps_matter and np.ptp(first - last)):
             self.require(key, first == last, "could be day/month or month/day; write dates as 2024-03-31")

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from ..arrays import Floats, Ints, earlier_sums, group_rows
@@ -12,8 +11,8 @@ from ..io.cells import as_numbers
 from ..io.table import Ids
 from ..schema.association import levels_of
 from ..schema.candidates import ItemLists
-from ..schema.context import Role
 from ..schema.dataset import Dataset
+from ..schema.schema import Role
 from .data import ContextColumn, Experiment, LoggedData
 from .eligibility import Eligibility, Lists
 
@@ -60,6 +59,7 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
         stated_availability=dataset.availability,
         decision_ids=log.decision_ids,
         offered=log.eligible,
+        sampling=log.sampling,
     )
 
 
@@ -96,7 +96,7 @@ def _repeats_often(time: Floats) -> bool:
 
 
 def _context_column(label: str, values: Ids) -> ContextColumn:
-    numbers = as_numbers(pa.array(values.names, pa.string()))[0]
+    numbers = as_numbers(values.names)
     sizes = values.sizes
     is_quantity = sizes[np.isfinite(numbers)].sum() >= _LEAST_NUMERIC_SHARE * sizes[values.names != ""].sum()
     return ContextColumn(label, values.codes, levels_of(values), numbers if is_quantity else None)

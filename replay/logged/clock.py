@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..io.times import EARLIEST_DATE, SECONDS_PER_DAY
+
 _MAX_TICKS = 10_000
 BINS = 40  # Statistical tests use these coarser steps, which match the points of a run's curves.
 
-# Times between these bounds are read as Unix seconds, from 1973 to about the year 5000.
-_EARLIEST_DATE = 1e8
+# Times up to this bound, which is about the year 5000, may be Unix seconds.
 _LATEST_DATE = 1e11
-_SECONDS_PER_DAY = 86_400
 _MAX_DAYS_TO_SHOW_MINUTES = 30
 
 
@@ -56,7 +56,7 @@ class Clock:
     @property
     def has_dates(self) -> bool:
         """Return whether the times look like Unix seconds. If not, they are taken to be a plain counter."""
-        return bool(_EARLIEST_DATE < self.times[0] < _LATEST_DATE)
+        return bool(EARLIEST_DATE < self.times[0] < _LATEST_DATE)
 
     def spell(self, share: float) -> str:
         """Return, as text, the time by which this `share` of the impressions had been made.
@@ -67,8 +67,8 @@ class Clock:
         time = self.times[tick]
         if not self.has_dates:
             return f"time {time:,.0f}" if time == round(time) else f"time {time:.6g}"
-        is_long_log = self.last_time - self.times[0] > _MAX_DAYS_TO_SHOW_MINUTES * _SECONDS_PER_DAY
-        is_midnight = time % _SECONDS_PER_DAY == 0
+        is_long_log = self.last_time - self.times[0] > _MAX_DAYS_TO_SHOW_MINUTES * SECONDS_PER_DAY
+        is_midnight = time % SECONDS_PER_DAY == 0
         unit = "D" if is_long_log or is_midnight else "m"
         moment = np.datetime64(int(time), "s").astype(f"datetime64[{unit}]")
         return str(moment).replace("T", " ")

@@ -11,6 +11,7 @@ from bandits.clicks import token_of
 
 from ..arrays import Flags, Floats, Ints, chunks, earlier_sums, first_rows, group_rows, renumber
 from ..io.cells import Column
+from ..schema.sampling import NO_SAMPLING, Sampling
 from ..schema.units import Units
 from .clock import BINS, Clock
 from .eligibility import Eligibility
@@ -72,6 +73,7 @@ class LoggedData:
     eligibility: Eligibility | None = None
     experiment: Experiment | None = None
     stated_availability: Floats | None = None  # shape (2, items): start and end in the item file, or NaN
+    sampling: Sampling = NO_SAMPLING
     # Only a decision log, which a `Bandit` wrote, has these.
     decision_ids: Column | None = None
     offered: Floats | None = None  # the number of items on offer, or NaN where the request narrowed the choice
@@ -109,8 +111,20 @@ class LoggedData:
         return self.impressions > len(self)
 
     @cached_property
+    def effective_count(self) -> Floats | None:
+        """The number of independent impressions that each row is worth to a test of shares, or None for one each.
+
+        The rows of an uneven sample count for their weights, scaled to Kish's (1965) effective sample size.
+        """
+        if not self.sampling.is_uneven:
+            return self.count if self.is_summed else None
+        return self.count * (self.impressions / np.square(self.count, dtype=float).sum())
+
+    @cached_property
     def reward_events(self) -> float:
-        """The number of clicks, or for amounts the number of impressions that earned anything."""
+        """The number of clicks that were observed, or for amounts the number of impressions that earned anything."""
+        if self.sampling.is_uneven:
+            return float(np.count_nonzero(self.reward))
         return float(self.total(self.reward > 0 if self.units.name else self.reward))
 
     @cached_property
@@ -156,14 +170,18 @@ class LoggedData:
 
     @cached_property
     def unit(self) -> Ints | None:
-        """The independent unit of each row: its user, or its page if that is unknown. None if that is the row."""
+        """The independent unit of each row: its user, or its page if that is unknown. None if that is the row.
+
+        A row of an uneven sample is one unit, however many impressions it stands for.
+        """
+        rows = np.arange(len(self)) if self.sampling.is_uneven else None
         if self.user is None:
-            return self.page
+            return self.page if rows is None else rows
         if self.user.min() == 0 and np.bincount(self.user).all():  # The users' numbers serve as they are.
-            return self.user if self.user.max() + 1 < len(self) else None
+            return self.user if self.user.max() + 1 < len(self) else rows
         anonymous = np.arange(len(self)) if self.page is None else self.page
         unit = group_rows(np.where(self.user >= 0, self.user, self.user.max() + 1 + anonymous))
-        return unit if unit.max() + 1 < len(self) else None
+        return unit if unit.max() + 1 < len(self) else rows
 
     @cached_property
     def shuffled(self) -> Ints:

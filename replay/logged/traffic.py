@@ -9,6 +9,8 @@ from .data import LoggedData
 
 LONGEST_PAGE = 50
 _SECONDS_PER_WEEK = 7 * 86_400
+# Traffic changes in the course of a day, so a log that is over an hour short of one says nothing about a week.
+_SHORTEST_DURATION = 23 * 3_600
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Traffic:
     impressions: float
     pages: float
     visitors: float  # distinct users, with each page of an unknown user counted as one
-    weeks: float | None  # that the log lasts, if its times are dates
+    weeks: float | None  # that the log lasts, if its times are dates that span a day
 
     @classmethod
     def of(cls, data: LoggedData) -> Self:
@@ -30,8 +32,10 @@ class Traffic:
         weeks = None
         if (clock := data.clock) and clock.has_dates:
             last_span = np.median(np.diff(clock.times))  # a daily report's last date stands for a whole day
-            weeks = float(clock.last_time - clock.times[0] + last_span) / _SECONDS_PER_WEEK
-        return cls(float(data.impressions), float(pages), float(visitors), weeks)
+            duration = float(clock.last_time - clock.times[0] + last_span)
+            weeks = duration / _SECONDS_PER_WEEK if duration >= _SHORTEST_DURATION else None
+        scale = data.sampling.scale
+        return cls(float(data.impressions * scale), float(pages * scale), float(visitors * scale), weeks)
 
     @property
     def slate(self) -> int:

@@ -14,9 +14,9 @@ from ..identify.support import Support
 from ..logged.build import logged_data
 from ..logged.data import LoggedData
 from ..logged.traffic import Traffic
-from ..schema.context import Role, infer_roles
 from ..schema.dataset import Dataset
 from ..schema.features import Inputs
+from ..schema.schema import Role
 from ..schema.windows import cut_windows
 from .reward_model import RewardModel
 
@@ -42,7 +42,7 @@ class LogAnalysis:
     def of(
         cls, dataset: Dataset, assume_unconfounded: bool = False, draw_count: int = DRAWS, seed: tuple[int, ...] = (0,)
     ) -> Self:
-        roles = infer_roles(dataset)
+        roles = dict(dataset.visits.roles)
         data = logged_data(dataset, roles)
         if bots := find_bots(data):
             data = data.take(np.flatnonzero(~bots.is_bot))

@@ -49,7 +49,9 @@ class Observations:
         """Return the rows from time bin `first_bin` on. Summed rows are pooled, and dealt to the folds at random."""
         weight = data.ones if weight is None else weight
         rows = data.shuffled[data.time_bin[data.shuffled] >= first_bin]
-        if not data.is_summed:
+        if data.sampling.is_uneven:  # Each row is one observation, so it stays whole and in one fold.
+            weight = weight * data.count
+        if data.sampling.is_uneven or not data.is_summed:
             rows = rows[:MOST_ROWS]
             return cls(rows, weight[rows], weight[rows] * data.reward[rows], data.fold[rows])
         rng = np.random.default_rng(0)

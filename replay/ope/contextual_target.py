@@ -9,10 +9,10 @@ from scipy import sparse
 from bandits import Bandit
 from bandits.contextual.learner import ContextualLearner
 from tlbandit.errors import InputError
+from tlbandit.names import plain
 
 from ..arrays import first_rows, group_rows
 from ..identify.logging_policy import LoggingPolicy
-from ..io.columns import plain
 from ..schema.dataset import Dataset
 from ..schema.features import as_served, encode, taken
 from .probabilities import Offers, Target, TargetProbabilities

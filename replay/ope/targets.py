@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from bandits import Bandit, SegmentedBandit
@@ -14,14 +15,18 @@ from bandits.bandit import DRAWS
 from bandits.contextual.learner import ContextualLearner
 from bandits.learner import Learner
 from tlbandit.errors import InputError, counted
+from tlbandit.names import plain
 
 from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..datasets.loading import Loader
 from ..identify.logging_policy import LoggingPolicy
-from ..io.columns import MissingColumn, plain
+from ..io.columns import MissingColumn
 from ..io.reading import Source
 from ..io.table import Ids, Table
+from ..io.typed import ArrowStream
 from ..schema.dataset import Dataset
+from ..schema.features import as_served
+from ..schema.schema import Role
 from .contextual_target import ContextualTarget
 from .probabilities import Offers, Target, TargetProbabilities
 
@@ -120,7 +125,7 @@ class Saved(Target):
             if plain(name) not in by_name:
                 raise InputError(f"the target's segments go by {name!r}, and {dataset.name} has no such column")
         if self.attributes:
-            columns = {name: by_name[plain(name)] for name in self.attributes}
+            columns = {name: as_served(by_name[plain(name)]) for name in self.attributes}
             kind = group_rows(*(values.codes for values in columns.values()))
             visitors = (
                 {name: values.names[values.codes[row]] for name, values in columns.items()} for row in first_rows(kind)
@@ -181,7 +186,7 @@ class ByRow(Target):
         if is_known or not 1 < kinds <= MOST_GROUPS:
             return dataset
         attributes = log.attributes | {_TARGET_GROUP: Ids.of(np.char.add("group ", self._kind.astype(str)))}
-        log = replace(log, attributes=attributes, of_visitors={*log.of_visitors, _TARGET_GROUP})
+        log = replace(log, attributes=attributes, roles={**log.roles, _TARGET_GROUP: Role.CONTEXT})
         return replace(dataset, visits=log)
 
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
@@ -201,6 +206,8 @@ class ByRow(Target):
 
 def read_target(target: Source | Bandit, loader: Loader) -> Target:
     """Return the target that a name, a bandit, a saved bandit or a table of probabilities stands for."""
+    if isinstance(target, ArrowStream) and not isinstance(target, pd.DataFrame):
+        target = pa.table(target)  # A stream can be read only once.
     if isinstance(target, str) and target.lower() == "uniform":
         return Uniform()
     if isinstance(target, str | Path) and _is_saved_bandit(Path(target)):

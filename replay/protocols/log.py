@@ -13,9 +13,9 @@ from ..identify.identification import Identified, NotIdentified, Reason, has_fix
 from ..identify.logging_policy import MOST_UNSUPPORTED
 from ..models.analysis import DRAWS, LogAnalysis
 from ..models.production import Production
-from ..schema.context import Role
 from ..schema.dataset import LOG, Dataset
 from ..schema.features import Inputs
+from ..schema.schema import Role
 from ..settings import Settings
 from ..simulate.cells import Cell
 from ..simulate.model_based import ModelEnvironment, page_factors

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from bandits.contextual.beliefs import expected_rates
 from bandits.contextual.model import Model
@@ -145,7 +144,7 @@ def _groups(values: Ids) -> list[tuple[str, Flags]]:
 
     A quantity is split into terciles. Otherwise, the groups are the six commonest values, ignoring case.
     """
-    numbers = as_numbers(pa.array(values.names, pa.string()))[0][values.codes]
+    numbers = as_numbers(values.names)[values.codes]
     if len(values.names) > _MAX_CATEGORY_VALUES and np.isfinite(numbers).mean() > _MIN_NUMERIC_SHARE:
         low, high = np.nanquantile(numbers, [1 / 3, 2 / 3], method="lower")
         terciles = [

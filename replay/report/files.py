@@ -22,6 +22,7 @@ def render(findings: Findings) -> dict[str, str]:
         "replicates.csv": to_csv(findings.replicates),
         **({} if findings.picks is None else {"picks.csv": to_csv(findings.picks)}),
         "clusters.csv": to_csv(findings.dataset.items[["item"]].assign(**assignments)),
+        **({"schema.toml": findings.dataset.schema.to_toml()} if findings.dataset.schema.columns else {}),
         "report.html": render_page(findings, figures),
         **{f"figures/{name}.svg": svg for name, svg in figures.items()},
     }

@@ -11,8 +11,8 @@ from ..identify.logging_policy import LoggingPolicy
 from ..identify.propensities import Status
 from ..logged.clock import BINS
 from ..models.analysis import LogAnalysis
-from ..schema.context import Role
 from ..schema.dataset import Dataset
+from ..schema.schema import Role
 from ..schema.visits import SEGMENT
 
 UNCONFOUNDED = "production uses no information about a visitor beyond this log's columns"
@@ -26,6 +26,8 @@ def summarise(log: Dataset) -> str:
     count, units = log.events.get("count"), log.units
     earned = log.events["click"].sum(dtype=float) if count is None else log.events["click"] @ count.astype(float)
     impressions = len(log.events["item"]) if count is None else count.sum()
+    impressions *= log.visits.sampling.scale
+    earned *= log.visits.sampling.scale
     total = counted(earned, "click")
     if units.name:
         total = f"{earned * units.scale:,.{0 if earned * units.scale > 1_000 else 2}f} in {units.name}"

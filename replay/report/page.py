@@ -11,7 +11,7 @@ from clustering.clusters import column_text
 
 from .figures import heat_grid, horizon_ranks
 from .findings import Findings, versions
-from .tables import readable
+from .tables import column_roles, readable
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("replay.report", "."),
@@ -67,6 +67,7 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
         figures,
         findings=findings,
         table=readable(findings),
+        columns=column_roles(dataset.schema),
         grid=grid,
         fills=backgrounds,
         inks=text_colours,

@@ -5,8 +5,11 @@ import re
 
 import pandas as pd
 
+from ..io.columns import listed
+from ..schema.schema import SHARED_ROLES, Schema, Use
 from .findings import Findings
 
+_MAX_COLUMNS_LISTED = 12
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
 _PROTOCOL_FORMATS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
 _MARKDOWN_SPECIAL = re.compile(r"([\\`*_<>|\[\]&$])")
@@ -91,6 +94,16 @@ def _escape_markdown(text: str) -> str:
     """Return `text` on one line, with a backslash before each character that has a meaning in Markdown."""
     one_line = " ".join(text.split())
     return _MARKDOWN_SPECIAL.sub(r"\\\1", one_line)
+
+
+def column_roles(schema: Schema) -> pd.DataFrame:
+    """Return the schema as a small table of text, in which columns with the same role and reason share a row."""
+    names_by_use: dict[Use, list[str]] = {}
+    for name, use in schema.columns.items():
+        names_by_use.setdefault(use, []).append(name)
+    uses = sorted(names_by_use, key=lambda use: SHARED_ROLES.index(use.role) if use.role in SHARED_ROLES else -1)
+    rows = [[listed(names_by_use[use], _MAX_COLUMNS_LISTED), str(use.role), use.reason] for use in uses]
+    return pd.DataFrame(rows, columns=["column", "role", "why"])
 
 
 def latex(table: pd.DataFrame) -> str:

@@ -1,26 +1,14 @@
 """Finds visitor IDs under unusual names, and the placeholder IDs that stand for all unknown visitors."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from tlbandit.errors import InputError, counted
+from tlbandit.names import PLACEHOLDER, USUAL_NAMES, VISITOR_ID, last_part
 
-from ..io.columns import USUAL_NAMES, plain
 from ..io.table import Ids, Table
-
-_PLACEHOLDER = re.compile(
-    r"|-|\?|n/?a|#n/a|<na>|nan|null|\\n|nil|none|undefined|unknown|anon|anonymous|guest|\(not set\)|0[0-]{30,}",
-    re.IGNORECASE,
-)
-_VISITOR = re.compile(
-    r"(full|ga|hashed|anon|anonymous|web|app|shop|external|unique)?(user|visitor|customer|member|client|cookie|shopper"
-    r"|person|kunden?)(id|no|nr|num|number|key|uuid|hash)|cookie|kunde|cust(id|no)|deviceid|browserid"
-)
 
 _SAMPLE_ROWS = 20_000
 _MIN_VISITORS = 3  # With fewer IDs, a `customer` column is more likely to name the shop that uses a service.
@@ -34,8 +22,8 @@ _DOMINANT_RATIO = 10
 
 def visitor_columns(table: Table) -> list[str]:
     """Return the keys of the columns without a role that are named like a visitor ID and hold at least three IDs."""
-    names = {key: plain(table.headers[key].rpartition(".")[2]) for key in table.others}
-    named = [key for key, name in names.items() if name in USUAL_NAMES["user"] or _VISITOR.fullmatch(name)]
+    names = {key: last_part(table.headers[key]) for key in table.others}
+    named = [key for key, name in names.items() if name in USUAL_NAMES["user"] or VISITOR_ID.fullmatch(name)]
     return [key for key in named if len(Ids.of(table.head(key, _SAMPLE_ROWS)).names) >= _MIN_VISITORS]
 
 
@@ -46,6 +34,8 @@ def second_id(table: Table) -> str | None:
     """
     if "user" not in table:
         return None
+    if "second-user" in table:
+        return "second-user"
     keys = visitor_columns(table)
     if not keys:
         return None
@@ -58,7 +48,8 @@ def second_id(table: Table) -> str | None:
 def with_second_id(table: Table) -> Table:
     """Return the table with placeholder users filled in from the column that `second_id` finds, which is then removed.
 
-    A visitor who signs in on any row is that user on all rows. The table is unchanged if there is no such column.
+    A visitor who signs in on any row is that user on all rows. If no row has a user, that column takes the role.
+    The table is unchanged if there is no such column.
     """
     key = second_id(table)
     if not key:
@@ -66,25 +57,21 @@ def with_second_id(table: Table) -> Table:
     users = table.values("user")
     second_ids = table.values(key)
     lacks_user = _placeholder_rows(table, "user")
+    if lacks_user.all():
+        return table.without("user").with_role("user", key)
     # The prefix keeps the second IDs apart from the users' IDs.
     names = np.array([*users.names, *(f"{table.headers[key]}={name}" for name in second_ids.names)], object)
     user_of_second_id = len(users.names) + np.arange(len(second_ids.names))
     user_of_second_id[second_ids.codes[~lacks_user]] = users.codes[~lacks_user]
     can_be_filled = lacks_user & ~_placeholder_rows(table, key)
     codes = np.where(can_be_filled, user_of_second_id[second_ids.codes], users.codes)
-    filled = pa.array(names, pa.string()).take(codes)
-    return replace(table, columns={**table.columns, "user": filled}).merging(key, "unknown users")
+    filled = pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(names, pa.string()))
+    return table.with_cells("user", filled).merging(key, "second-user")
 
 
 def _placeholder_rows(table: Table, key: str) -> np.ndarray:
     """Return a mask of the rows whose ID in this column is empty or a placeholder."""
-    ids = table.values(key)
-    return is_placeholder(pd.Index(ids.names, dtype="str"))[ids.codes]
-
-
-def is_placeholder(ids: pd.Index) -> np.ndarray:
-    """Return a mask of the IDs that name no one, such as "", "null", "guest" or an all-zero UUID."""
-    return np.asarray(ids.str.fullmatch(_PLACEHOLDER.pattern, case=False))
+    return table.values(key).rows_like(PLACEHOLDER)
 
 
 def without_anonymous(table: Table, named: Sequence[str] | None) -> tuple[Table, list[str]]:
@@ -114,7 +101,7 @@ def _guess_placeholders(users: Ids) -> list[str]:
     """Return the user IDs that are spelt like a placeholder and hold too many rows to be one person."""
     sizes = users.sizes
     large = np.flatnonzero(sizes >= _MIN_PLACEHOLDER_SHARE * len(users.codes))
-    suspects = [user for user in large if _PLACEHOLDER.fullmatch(users.names[user])]
+    suspects = [user for user in large if PLACEHOLDER.fullmatch(users.names[user].lower())]
     # In a small table "NA" may be someone's initials, so it must also have far more rows than the median user.
     return [users.names[user] for user in suspects if len(sizes) == 1 or sizes[user] > 2 * np.median(sizes)]
 

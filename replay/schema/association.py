@@ -1,7 +1,6 @@
 """Tests whether the items that a log shows depend on another variable, such as a context column or the time."""
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import chdtrc
 
 from ..io.cells import as_numbers
@@ -22,7 +21,7 @@ def levels_of(values: Ids) -> np.ndarray:
     from 0. Index the result with `values.codes` to get each row's level.
     """
     sizes = values.sizes
-    numbers = as_numbers(pa.array(values.names, pa.string()))[0]
+    numbers = as_numbers(values.names)
     is_number = np.isfinite(numbers)
     if is_number.sum() > MOST_LEVELS and sizes[~is_number & (values.names != "")].sum() < _MAX_TEXT_SHARE * sizes.sum():
         levels = _quantile_levels(numbers, sizes)

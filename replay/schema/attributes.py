@@ -1,13 +1,11 @@
 """Converts a table's visitor attributes and item features from text to the values that a live service would pass."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bandits.features.values import GROUPED, as_number, is_code
-
-_NUMBER_WITH_COMMA = re.compile(r"-?\d+,\d+")
+from bandits.features.values import is_code
+from tlbandit.numbers import COMMA, POINT, decimal_mark_of, parse_number
 
 
 def typed_values(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -19,21 +17,20 @@ def typed_values(values: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         if value == "":
             continue
-        number = as_number(value) if isinstance(value, str) and not is_code(name) else math.nan
+        number = parse_number(value) if isinstance(value, str) and not is_code(name) else math.nan
         typed[name] = value if math.isnan(number) else number
     return typed
 
 
 def with_one_notation(column: Iterable[Any]) -> list:
-    """Return a column's cells with the comma in numbers such as "1,234" either removed or turned into a point.
+    """Return a column's cells so that each number means on its own what it means among the others.
 
-    The commas are taken for thousands separators and removed, unless some cell, such as "1,5", shows that they are
-    decimal commas. Only text with a single comma between digits is changed, and it stays text.
+    Only a column with decimal commas changes: there "1,234" becomes "1.234", and "1.234" becomes "1234.0".
     """
     cells = list(column)
-    with_comma = {cell for cell in cells if isinstance(cell, str) and "," in cell}
-    numbers = {cell for cell in with_comma if _NUMBER_WITH_COMMA.fullmatch(cell)}
-    if not numbers:
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    if decimal_mark_of(texts) == POINT:
         return cells
-    replacement = "" if all(map(GROUPED.fullmatch, numbers)) else "."
-    return [cell.replace(",", replacement) if isinstance(cell, str) and cell in numbers else cell for cell in cells]
+    numbers = {text: parse_number(text, COMMA) for text in texts if COMMA in text or POINT in text}
+    respelt = {text: repr(number) for text, number in numbers.items() if not math.isnan(number)}
+    return [respelt.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]

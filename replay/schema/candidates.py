@@ -1,7 +1,5 @@
 """Reads lists of items from a log's cells: a page's candidates, or the items that it had to exclude."""
 
-import ast
-import json
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +10,7 @@ import pyarrow as pa
 from ..arrays import Floats, Ints
 from ..io.cells import Column, as_numbers
 from ..io.table import Ids, Table
+from .lists import parse_list
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class ItemLists:
         for number, spelling in enumerate(spellings.names):
             try:
                 entries = _parse(spelling)
-            except (ValueError, SyntaxError, LookupError, TypeError, RecursionError):
+            except (ValueError, LookupError, TypeError):
                 row = int(np.argmax(spellings.codes == number))
                 table.reject(key, row, "is not a list of item IDs, or of records with an 'item'")
             lengths.append(len(entries))
@@ -45,7 +44,7 @@ class ItemLists:
         if not items:
             return None
         list_of = np.where(np.array(lengths)[spellings.codes] > 0, spellings.codes, -1)
-        numbers = as_numbers(pa.array(scores, pa.string()))[0]
+        numbers = as_numbers(scores)
         return cls(list_of, np.cumsum([0, *lengths]), Ids.of(pa.array(items, pa.string())), numbers)
 
     def in_catalogue(self, catalogue: pd.Index) -> tuple[Ints, Ints, Ints]:
@@ -58,15 +57,6 @@ class ItemLists:
 
 def _parse(spelling: str) -> dict[str, str]:
     """Return the items of one cell in their order, each with the text of its score."""
-    if spelling.startswith("{"):  # the table reader joins the records of a JSON list with bars
-        spelling = "[" + spelling.replace("}|{", "},{") + "]"
-    if not spelling.startswith("["):
-        return dict.fromkeys(filter(None, map(str.strip, spelling.split("|"))), "")
-    if '"' not in spelling:  # a DataFrame's lists are spelt as in Python, and JSON is far quicker to parse
-        spelling = spelling.replace("'", '"').replace(": None", ": null").replace(": nan", ": null")
-    try:
-        entries = json.loads(spelling, parse_int=str, parse_float=str)
-    except ValueError:
-        entries = ast.literal_eval(spelling)
+    entries = parse_list(spelling)
     records = (entry if isinstance(entry, dict) else {"item": entry} for entry in entries)
     return {str(record["item"]).strip(): str(record.get("score")) for record in records}

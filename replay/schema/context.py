@@ -1,34 +1,27 @@
 """Decides which of a log's further columns are context: known about the visit before an item was picked.
 
-Leaving a confounder out would bias every estimate, so a column is context unless its values show otherwise. A name
-only settles a case that the values leave open.
+Leaving a confounder out would bias every estimate, and so would adjusting for an outcome. A column is context unless
+its values show otherwise. A name only settles a case that the values allow, and the user is asked where the values
+point both ways and the answer would change.
 """
 
-import re
-from enum import Enum
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import entr
 
-from ..arrays import Flags, Floats, Ints
-from ..io.columns import plain
+from tlbandit import names
+from tlbandit.errors import InputError
+
+from ..arrays import Flags, Ints, divide, group_rows
+from ..io.cells import as_numbers
+from ..io.table import Ids
 from .association import crossed, levels_of, p_of_independence
 from .dataset import Dataset
-from .visits import SEGMENT, Visits
-
-_VISITOR_NAME = re.compile(
-    r"(user|visitor|customer|member|client).*|.*(device|browser|platform|country|region|city|locale|segment|gender).*"
-    r"|os|age|agegroup|sex|audience|cohort|persona|taste|interest|referrer|(loyalty|credit|churn|rfm|lead).*"
-)
-_ITEM_NAME = re.compile(r"(item|product|article|creative).*|.*(price|discount|stock)|bid|cost")
-_SCORE_NAME = re.compile(r".*(score|rank|prediction)")
-_LABEL_NAME = re.compile(r"name|title|label|url|sku|slug|brand|categor")
-_OUTCOME_NAME = re.compile(
-    r"(?!.*(past|prev|prior|last|total|lifetime|avg|average|mean|history|before|since))"
-    r".*(dwell|scroll|timeonpage|timespent|watchtime|watched|readtime|viewtime|addtocart|addedto|clicked|clicktime"
-    r"|converted|conversion|purchased|bought|bounce|liked|feedback|engage|after).*|duration.*"
-)
-_CALENDAR_NAME = re.compile(r"hour(ofday)?|weekday|dayofweek|dow|(is)?weekend|daypart|timeofday")
+from .inquiry import Inquiry
+from .schema import SHARED_ROLES, Role, Use
+from .visits import AMONG, SEGMENT, Visits
 
 MOST_TESTED_ROWS = 200_000
 _SIGNIFICANCE = 0.001
@@ -36,108 +29,195 @@ _SIGNIFICANCE = 0.001
 _MOST_DEVIANCE_OF_CONTEXT = 0.25
 # The item must explain this share of a column's entropy for the column to describe it.
 _LEAST_ENTROPY_OF_ITEM_COLUMN = 0.4
+# A column is a step on the way to the reward if the rows without it would have had this many rewards at the others'
+# rate, and have at most this share of that.
+_FEWEST_MISSED_REWARDS = 10
+_MOST_REWARDS_WITHOUT_A_STEP = 0.01
+# It may be one if they have at most the first of these shares, or the second if it is also named like one.
+_MOST_REWARDS_OF_A_SUSPECT = 0.1
+_MOST_REWARDS_OF_A_NAMED_SUSPECT = 0.5
+_NEARLY_ALL = 0.98
+# A column varies within pages if their rows differ in it at least this share as often as random rows do, judging by at
+# least so many pairs of rows.
+_LEAST_CHANGES_IN_A_PAGE = 0.4
+_FEWEST_PAGE_PAIRS = 20
+_LONGEST_PAGE = 20  # An ID that more rows than this share on average may name a placement, and not a page.
 
 
-class Role(Enum):
-    """What a further column of a log describes."""
+def with_roles(dataset: Dataset, inquiry: Inquiry) -> Dataset:
+    """Return a log in which each further column has its role, and record those roles and any open questions."""
+    log = dataset.visits
+    given = {name: inquiry.named.further.get(names.plain(name)) for name in log.attributes}
+    roles = {name: Role(role) for name, role in given.items() if role in SHARED_ROLES} | dict(log.roles)
+    attributes = {name: values for name, values in log.attributes.items() if roles.get(name) is not Role.UNUSED}
+    log = replace(log, attributes=attributes, roles=roles)
+    test = log.test
+    sample = _Sample(replace(dataset, visits=log), inquiry) if attributes else None
+    uses: dict[str, Use] = {}
+    for name in attributes:
+        if name == SEGMENT:
+            uses[name] = Use(Role.SEGMENT, "")
+        elif name == log.candidates_column:
+            uses[name] = Use(Role.CANDIDATES, "its name and values")
+        elif test and name == test.column:
+            uses[name] = Use(Role.VARIANT, "its name and values")
+        elif roles.get(name) is Role.VARIANT:
+            raise InputError(f"the variant {name!r} must have two values, one of which is called 'control'")
+        elif name in roles:
+            uses[name] = inquiry.uses.get(name, Use(roles[name], ""))
+        elif sample:
+            uses[name] = sample.use_of(name)
+        if name not in (SEGMENT, AMONG):
+            inquiry.assign(name, *uses[name])
+    return replace(dataset, visits=replace(log, roles={name: Role(use.role) for name, use in uses.items()}))
 
-    CONTEXT = "context"  # the visit; it is adjusted for, and a policy may use it
-    SEGMENT = "segment"  # which of a segmented bandit's parts answered; it is only adjusted for
-    CANDIDATES = "candidates"  # the items that the page was chosen from
-    VARIANT = "variant"  # the arm of an A/B test
-    ITEM = "item"
-    TIME = "time"
-    OUTCOME = "outcome"  # a post-treatment variable
 
-
-def infer_roles(dataset: Dataset) -> dict[str, Role]:
-    """Return the role of each further column of a log, by its name."""
-    log, rows = dataset.visits, np.arange(len(dataset.events["item"]))
-    if not log.attributes:
-        return {}
-    if len(rows) > MOST_TESTED_ROWS:  # whole stretches, so that pages and sessions stay together
+def _tested_rows(dataset: Dataset) -> Ints:
+    """Return at most `MOST_TESTED_ROWS` of a log's impressions, as row numbers in time order."""
+    rows = np.arange(len(dataset.events["item"]))
+    counts = dataset.events.get("count")
+    if counts is not None and not dataset.visits.sampling.is_uneven:
+        rng = np.random.default_rng(0)
+        share = min(MOST_TESTED_ROWS / counts.sum(), 1.0)
+        rows = rng.permutation(np.repeat(rows, rng.binomial(counts, share)))
+    elif len(rows) > MOST_TESTED_ROWS:  # Whole stretches are taken, so that pages and sessions stay together.
         stretch = rows // 1_000
         rows = rows[stretch % (len(rows) // MOST_TESTED_ROWS + 1) == 0]
-    if log.time is not None:
-        rows = rows[np.argsort(log.time[rows], kind="stable")]
-    events = dataset.events
-    sample = _Sample(log.at(rows), events["item"][rows], events["click"][rows], "propensity" in events)
-    test, roles = log.test, {}
-    for name, values in log.attributes.items():
-        if name == SEGMENT:
-            roles[name] = Role.SEGMENT
-        elif name == log.candidates_column:
-            roles[name] = Role.CANDIDATES
-        elif test and name == test.column:
-            roles[name] = Role.VARIANT
-        else:
-            roles[name] = sample.role_of(name, levels_of(values)[values.codes[rows]])
-    return roles
+    time = dataset.visits.time
+    return rows if time is None else rows[np.argsort(time[rows], kind="stable")]
 
 
 class _Sample:
-    """Rows of a log in time order, on which its columns are tested. A column is given as a level for each row."""
+    """Impressions of a log in time order, on which its columns are tested. A test takes a level for each of them."""
 
-    def __init__(self, log: Visits, item: Ints, reward: Floats, has_propensities: bool) -> None:
-        self._log, self._has_propensities = log, has_propensities
-        self._item = np.unique(item, return_inverse=True)[1]
-        self._is_rewarded = reward > 0
+    def __init__(self, dataset: Dataset, inquiry: Inquiry) -> None:
+        rows = _tested_rows(dataset)
+        events = dataset.events
+        self._inquiry = inquiry
+        self._columns: Mapping[str, Ids] = dataset.visits.attributes
+        self._log: Visits = dataset.visits.at(rows)
+        self._has_propensities = "propensity" in events
+        self._is_summed = "count" in events and not dataset.visits.sampling.is_uneven
+        self._item = group_rows(events["item"][rows])
+        self._is_rewarded = events["click"][rows] > 0
 
-    def role_of(self, name: str, level: Ints) -> Role:
-        """Return the role of the column called `name`."""
+    def use_of(self, name: str) -> Use:
+        """Return the role of the column called `name`, with the reason for it."""
+        values = self._log.attributes[name]
+        level = levels_of(self._columns[name])[values.codes]
+        plain_name = names.plain(name)
+        if self._is_part_of_the_item(name, values.codes):
+            return Use(Role.ITEM, "each of its values goes with one item")
         if not np.ptp(level):
-            return Role.CONTEXT
+            return Use(Role.CONTEXT, "nothing shows that it follows the pick")
         if is_set_by_reward(level, self._is_rewarded):
-            return Role.OUTCOME
+            return Use(Role.OUTCOME, "the reward sets it")
         if self._tells_the_time(level):
-            return Role.CONTEXT if _CALENDAR_NAME.fullmatch(plain(name)) else Role.TIME
+            return Use(Role.CONTEXT if names.CALENDAR.fullmatch(plain_name) else Role.TIME, "it follows the time")
         if name in self._log.of_visitors or self._stays_with_users(level):
-            return Role.CONTEXT
-        if self._is_outcome(name, level):
-            return Role.OUTCOME
-        return Role.ITEM if self._describes_the_item(name, level) else Role.CONTEXT
+            return Use(Role.CONTEXT, "it belongs to the visitor")
+        if reason := self._why_an_outcome(name, values, level):
+            return Use(Role.OUTCOME, reason)
+        if self._varies_within_pages(level):
+            return Use(Role.ITEM, "it varies within a page")
+        if self._describes_the_item(plain_name, level):
+            return Use(Role.ITEM, "it follows the item")
+        self._ask_if_a_step(name, values, level)
+        return Use(Role.CONTEXT, "nothing shows that it follows the pick")
 
-    def _is_outcome(self, name: str, level: Ints) -> bool:
-        """Return whether the column follows from the reward.
+    def _why_an_outcome(self, name: str, values: Ids, level: Ints) -> str | None:
+        """Return how the column's values show that it is known only after the pick, or None if they do not.
 
-        A confounder is associated with the item among the unrewarded rows too, so such a column is never an outcome.
+        A confounder is associated with the item among the unrewarded rows too. Such a column is an outcome only if it
+        is a step that every reward must take.
         """
         is_rewarded, item = self._is_rewarded, self._item
         if is_rewarded.all() or not is_rewarded.any():
-            return False
+            return None
+        is_a_step = self._rewards_without(values, level) <= _MOST_REWARDS_WITHOUT_A_STEP
+        if is_a_step and not names.OF_THE_VISITOR.fullmatch(names.plain(name)):
+            return "no reward comes without it"
         if p_of_independence(item[~is_rewarded], level[~is_rewarded]) < _SIGNIFICANCE:
-            return False
+            return None
         if _explained_entropy(level, is_rewarded.astype(int)) > _MOST_DEVIANCE_OF_CONTEXT:
-            return True
-        if _OUTCOME_NAME.fullmatch(plain(name)):
-            return p_of_independence(is_rewarded.astype(int), level) < _SIGNIFICANCE
+            return "it foretells the reward too well"
+        if names.AFTER_THE_PICK.fullmatch(names.plain(name)):
+            goes_with_rewards = p_of_independence(is_rewarded.astype(int), level) < _SIGNIFICANCE
+            return "its name, and it goes with the reward" if goes_with_rewards else None
         # A column that names the clicked item is associated with the item only through the rewarded rows.
-        return (
+        names_the_click = (
             is_rewarded.mean() < 0.3
             and p_of_independence(item[is_rewarded], level[is_rewarded]) < 1e-12
-            and (p_of_independence(item, level) < _SIGNIFICANCE / 10)
+            and p_of_independence(item, level) < _SIGNIFICANCE / 10
         )
+        return "it says which item was rewarded" if names_the_click else None
 
-    def _describes_the_item(self, name: str, level: Ints) -> bool:
+    def _rewards_without(self, values: Ids, level: Ints) -> float:
+        """Return the reward rate of the rows that lack a step of a funnel, as a share of the other rows' rate.
+
+        A row lacks it if its cell is empty, 0 or no. In a column of labels, it lacks it unless it has the one label
+        that has nearly all the rewards. The result is infinite if too few rows lack it to tell.
+        """
+        is_off = values.names_like(names.BLANK) | (as_numbers(values.names) == 0)
+        is_off |= np.isin(np.char.lower(values.names.astype(str)), names.FALSE)
+        lacks_step = is_off[values.codes]
+        rewards_by_level = np.bincount(level, self._is_rewarded)
+        if rewards_by_level.max() > _NEARLY_ALL * rewards_by_level.sum():
+            lacks_step = level != rewards_by_level.argmax()
+        # Each item is compared with itself, or else a column that only marks the items without rewards would pass.
+        rates = divide(np.bincount(self._item, self._is_rewarded & ~lacks_step), np.bincount(self._item, ~lacks_step))
+        expected = rates[self._item[lacks_step]].sum()
+        if expected < _FEWEST_MISSED_REWARDS:
+            return np.inf
+        return float(self._is_rewarded[lacks_step].sum() / expected)
+
+    def _ask_if_a_step(self, name: str, values: Ids, level: Ints) -> None:
+        """Ask whether a column comes before the pick, if it may be a step of a funnel and adjusting for it matters."""
+        is_named_a_step = names.FUNNEL_STEP.fullmatch(names.plain(name))
+        is_named_the_visitors = names.OF_THE_VISITOR.fullmatch(names.plain(name))
+        limit = _MOST_REWARDS_OF_A_NAMED_SUSPECT if is_named_a_step else _MOST_REWARDS_OF_A_SUSPECT
+        if is_named_the_visitors:
+            limit = _MOST_REWARDS_WITHOUT_A_STEP
+        if self._rewards_without(values, level) <= limit and p_of_independence(self._item, level) < _SIGNIFICANCE:
+            suspicion = "depends on the item, and few rewards come without it, so it may be known only after the pick"
+            self._inquiry.ask_about(name, suspicion, Role.OUTCOME, Role.CONTEXT)
+
+    def _is_part_of_the_item(self, name: str, codes: Ints) -> bool:
+        """Return whether the column divides the items further, as the ID of an item's variant does.
+
+        Each of its values then goes with one item. So does a column by which a policy picks without any chance, so it
+        must also have a fitting name, or propensities must rule that out.
+        """
+        if name in self._log.of_visitors or not np.ptp(self._item):
+            return False
+        value_count = np.count_nonzero(np.bincount(codes))
+        pair_sizes = np.bincount(group_rows(codes, self._item))
+        is_repeated = 2 * value_count < len(codes)
+        divides_items = value_count > self._item.max() + 1 and _NEARLY_ALL * len(pair_sizes) < value_count
+        is_named_so = names.PART_OF_THE_ITEM.fullmatch(names.last_part(name))
+        return bool(is_repeated and divides_items and (is_named_so or self._has_propensities))
+
+    def _describes_the_item(self, plain_name: str, level: Ints) -> bool:
         """Return whether the column is a property of the item or of its impression, and not of the visit."""
-        if self._varies_within_pages(level):
-            return True
-        if _VISITOR_NAME.fullmatch(plain(name)):
+        if names.OF_THE_VISITOR.fullmatch(plain_name):
             return False
         table = crossed(self._item, level)
         rows = len(level)
-        if table.sum() - table.max(axis=1).sum() > 0.02 * (rows - len(table)):  # the item does not determine it
-            # A score may be the visitor's, so it is only left out where propensities would correct for that.
-            is_score = self._has_propensities and _SCORE_NAME.fullmatch(plain(name))
-            is_named_so = bool(is_score or _ITEM_NAME.fullmatch(plain(name)))
+        if table.sum() - table.max(axis=1).sum() > (1 - _NEARLY_ALL) * (rows - len(table)):
+            # The item does not determine it. A score may be the visitor's, so it is only left out where propensities
+            # would correct for that.
+            is_score = self._has_propensities and names.SCORE.fullmatch(plain_name)
+            is_named_so = bool(is_score or names.OF_THE_ITEM.fullmatch(plain_name))
             return is_named_so and _explained_entropy(self._item, level) > _LEAST_ENTROPY_OF_ITEM_COLUMN
         # If the column also determines the item, it may be the input of a deterministic logging policy.
-        determines_the_item = table.max(axis=0).sum() > 0.98 * rows
-        return not (self._log.claims_certainty and determines_the_item and not _LABEL_NAME.search(plain(name)))
+        determines_the_item = table.max(axis=0).sum() > _NEARLY_ALL * rows
+        return not (self._log.claims_certainty and determines_the_item and not names.ITEM_LABEL.fullmatch(plain_name))
 
     def _tells_the_time(self, level: Ints) -> bool:
-        """Return whether consecutive rows almost never differ in the column."""
+        """Return whether consecutive rows almost never differ in the column, and only where their times do."""
         time = self._log.time
+        if time is not None and self._is_summed:
+            return not np.any((np.diff(level) != 0) & (np.diff(time) == 0))
         if time is None or np.count_nonzero(np.diff(time)) < 100:
             return False
         return bool(np.mean(level[1:] != level[:-1]) < 0.01 * (1 - _collision_probability(level)))
@@ -152,15 +232,26 @@ class _Sample:
         return len(changes) >= 100 and bool(changes.mean() < 0.01 * (1 - _collision_probability(level)))
 
     def _varies_within_pages(self, level: Ints) -> bool:
-        """Return whether the column differs between the rows that one user was shown at one time."""
-        time, user, positions = self._log.time, self._log.visitor, len(self._log.positions)
-        if time is None or user is None or positions < 2:
+        """Return whether the column differs between the rows of one page: those with its ID, or one user and time."""
+        log = self._log
+        positions = len(log.positions)
+        if log.page is not None:
+            page = log.page
+            most_rows = float(max(positions, _LONGEST_PAGE))
+        elif log.time is not None and log.visitor is not None and positions > 1:
+            is_known = log.visitor >= 0
+            level = level[is_known]
+            page = group_rows(np.unique(log.time[is_known], return_inverse=True)[1], log.visitor[is_known])
+            most_rows = positions / 0.9  # With dates for times, one user's rows of a whole day look like one page.
+        else:
             return False
-        order = np.lexsort([user, time])
-        same_page = (np.diff(time[order]) == 0) & (np.diff(user[order]) == 0) & (user[order][1:] >= 0)
-        # With dates for times, one user's rows of a whole day look like one page.
-        are_pages = 20 <= same_page.sum() <= len(level) * (1 - 0.9 / positions)
-        return bool(are_pages and np.mean(np.diff(level[order])[same_page] != 0) > 0.2)
+        order = np.argsort(page, kind="stable")
+        same_page = np.diff(page[order]) == 0
+        are_pages = _FEWEST_PAGE_PAIRS <= same_page.sum() <= len(level) * (1 - 1 / most_rows)
+        if not are_pages:
+            return False
+        changes = np.mean(np.diff(level[order])[same_page] != 0)
+        return bool(changes > _LEAST_CHANGES_IN_A_PAGE * (1 - _collision_probability(level)))
 
 
 def is_set_by_reward(level: Ints, is_rewarded: Flags) -> bool:

@@ -12,10 +12,13 @@ import numpy as np
 import pandas as pd
 
 from tlbandit.errors import InputError, counted
+from tlbandit.names import plain
 
-from ..io.columns import plain
+from ..io.columns import listed
 from ..io.table import Ids, Table
 from ..worlds.world import World
+from .attributes import with_one_notation
+from .schema import Schema
 from .units import Units
 from .visits import Visits
 
@@ -25,8 +28,6 @@ LOG = "log"  # Each event is an item that was shown, with its reward.
 WORLD = "world"  # The data is synthetic, and its true reward rates are known.
 
 _MAX_HEADERS_LISTED = 12
-_MAX_HEADER_LENGTH = 40  # A longer column name is cut short in a list of names.
-_UNREPORTED_ROLES = ("exact", "tlbandit_log", "tlbandit_store")  # A decision log has these for its own bookkeeping.
 _MOVIELENS_NO_CATEGORY = "(no genres listed)"
 _MIN_MATCHED_SHARE = 0.5  # Of the shorter of two lists of IDs that are joined, this share must be in the other.
 
@@ -55,6 +56,7 @@ class Dataset:
             states them. They are NaN for an item or a bound that the file lacks.
         lists_items: Whether the source is a user-by-item matrix, which lists every item even if no one chose it.
         units: The name and scale of the rewards, if they are amounts and not clicks.
+        schema: What each column of the table of events was taken for.
     """
 
     name: str
@@ -72,6 +74,7 @@ class Dataset:
     availability: np.ndarray | None = None
     lists_items: bool = False
     units: Units = field(default_factory=Units)
+    schema: Schema = field(default_factory=lambda: Schema({}))
 
     @property
     def popularity(self) -> np.ndarray:
@@ -149,6 +152,7 @@ class Raw:
         user: Each event's user ID, or None if there are none.
         values: The events' other arrays, such as `click` or `rating`, each of shape (rows,).
         item_tables: Tables that describe the items, each after the name of its source. Later ones take precedence.
+        listing: The item file's IDs. The catalogue follows their order, and ends with the events' other items by ID.
         users: The name of the user file and its table, or None.
         context: A log's columns without a role as text, with a row for each event, if they were asked for.
         details: A table that describes the items, built from columns of the event table, or None.
@@ -163,6 +167,7 @@ class Raw:
     item_tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     world: World | None = None
+    listing: Sequence[str] = ()
     users: tuple[str, pd.DataFrame] | None = None
     context: pd.DataFrame | None = None
     details: pd.DataFrame | None = None
@@ -185,30 +190,23 @@ def describe_use(
         further: The keys of the columns that were used without a role.
         further_are: What the sentence calls the `further` columns.
     """
-    header_by_role = {**taken, **table.merged}
     further_headers = [table.headers[key] for key in further]
-    used = set(map(plain, [*header_by_role.values(), *further_headers]))
+    used = set(map(plain, [*taken.values(), *further_headers]))
     unused_headers = [header for header in table.all_headers if plain(header) not in used]
-    assignments = [f"{role} = {header!r}" for role, header in header_by_role.items() if role not in _UNREPORTED_ROLES]
 
     parts = []
-    if assignments:
-        parts.append(", ".join(assignments))
+    if taken:
+        parts.append(", ".join(f"{role} = {header!r}" for role, header in taken.items()))
     if further_headers:
-        parts.append(f"{further_are}: {_listed(further_headers)}")
+        parts.append(f"{further_are}: {listed(further_headers, _MAX_HEADERS_LISTED)}")
     if unused_headers:
-        parts.append(f"unused: {_listed(unused_headers)}")
-    subject = ", ".join([name, *table.remarks])
-    return f"Columns of {subject}: {'; '.join(parts)}."
+        parts.append(f"unused: {listed(unused_headers, _MAX_HEADERS_LISTED)}")
+    return " ".join([f"Columns of {name}: {'; '.join(parts)}.", *describe_remarks(name, table)])
 
 
-def _listed(headers: Sequence[str]) -> str:
-    """Return column names as a quoted list for a message. A long list is cut short, and ends like "and 5 more"."""
-    quoted = [repr(header[:_MAX_HEADER_LENGTH]) for header in headers]
-    surplus = len(headers) - _MAX_HEADERS_LISTED
-    if surplus > 1:
-        return f"{', '.join(quoted[:_MAX_HEADERS_LISTED])} and {surplus:,} more"
-    return ", ".join(quoted)
+def describe_remarks(name: str, table: Table) -> list[str]:
+    """Return a sentence on anything unusual about how the file called `name` was read, or an empty list."""
+    return [f"{name} {' and '.join(table.remarks)}."] if table.remarks else []
 
 
 def keyed_frame(table: Table, key: str) -> pd.DataFrame:
@@ -235,12 +233,11 @@ def keyed_frame(table: Table, key: str) -> pd.DataFrame:
     return frame.assign(**aliases)
 
 
-def assemble(raw: Raw, listing: Sequence[str], files: list[Path], as_table: bool, all_items: bool) -> Dataset:
+def assemble(raw: Raw, files: list[Path], as_table: bool, all_items: bool) -> Dataset:
     """Join a reader's events to its item and user tables, and return them as a `Dataset`.
 
     Args:
         raw: What the reader found.
-        listing: The item file's IDs. The catalogue follows their order, and ends with the events' other items by ID.
         files: The files that were read.
         as_table: Whether to supply the visitors' attributes as a table too, in `Dataset.visitors`.
         all_items: Whether the catalogue keeps the listed items that are in no event. A log's always does.
@@ -249,7 +246,7 @@ def assemble(raw: Raw, listing: Sequence[str], files: list[Path], as_table: bool
         InputError: If an item or user table has too few IDs in common with the events.
     """
     event_items = pd.Index(raw.item.names, dtype="str")
-    listed_items = pd.Index(listing, dtype="str")
+    listed_items = pd.Index(raw.listing, dtype="str")
     keeps_all_listed = raw.kind == LOG or all_items
     catalogue = listed_items if keeps_all_listed else listed_items.intersection(event_items, sort=False)
     catalogue = catalogue.append(event_items.difference(listed_items, sort=False))
@@ -308,7 +305,7 @@ def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None
     if raw.users is None:
         return None, raw.context, raw.visits
     source, users = raw.users
-    users = users.set_index("user")
+    users = users.set_index("user").apply(with_one_notation).astype("str")
     if raw.user is None:
         raise InputError(f"{source} describes users, but {raw.name} has no user column")
     _require_matching_ids(users.index, pd.Index(raw.user.names, dtype="str"), source, raw.name, "user")
@@ -322,16 +319,16 @@ def _join_user_table(raw: Raw) -> tuple[pd.DataFrame | None, pd.DataFrame | None
     return users, by_row, raw.visits.with_users(by_user, raw.user.codes)
 
 
-def _require_matching_ids(listed: pd.Index, occurring: pd.Index, source: str, name: str, role: str) -> None:
-    """Raise an InputError if the IDs `listed` in the file `source` mostly differ from those `occurring` in the events.
+def _require_matching_ids(in_file: pd.Index, occurring: pd.Index, source: str, name: str, role: str) -> None:
+    """Raise an InputError if the IDs `in_file`, from `source`, mostly differ from those `occurring` in the events.
 
     The overlap is measured against the shorter list, so a file may describe only a few items, or many more than occur.
     The message calls the events `name`, and `role` is "item" or "user".
     """
-    matched = len(listed.intersection(occurring, sort=False))
-    if matched < _MIN_MATCHED_SHARE * min(len(listed), len(occurring)):
+    matched = len(in_file.intersection(occurring, sort=False))
+    if matched < _MIN_MATCHED_SHARE * min(len(in_file), len(occurring)):
         raise InputError(
-            f"{source}: only {matched:,} of its {len(listed):,} {role} IDs occur in {name}. It has IDs like "
-            f"{listed.difference(occurring)[0]!r}, the data like {occurring.difference(listed)[0]!r}; IDs are "
+            f"{source}: only {matched:,} of its {len(in_file):,} {role} IDs occur in {name}. It has IDs like "
+            f"{in_file.difference(occurring)[0]!r}, the data like {occurring.difference(in_file)[0]!r}; IDs are "
             "compared as text"
         )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from bandits.storage.decisions import FIRST_RELEASE, LOG_FORMAT, PAGE_FIELDS
 from tlbandit.errors import InputError, counted
 
+from ..arrays import group_rows
 from ..io.cells import Column
 from ..io.table import Ids, Table
 from . import streams
@@ -28,7 +29,9 @@ def join_clicks_to_decisions(table: Table) -> tuple[Table, np.ndarray, list[str]
     )
     if not all(role in table for role in ("decision_id", "propensity", "exact")):
         raise InputError(f"{table.source} holds no decisions")
-    keys = streams.combine(table.values("decision_id").codes, table.values("item").codes)
+    if "click" not in table:
+        raise InputError(f"{table.source} is marked as a Bandit's decision log, but has no 'reward' field")
+    keys = group_rows(table.values("decision_id").codes, table.values("item").codes)
     is_decision = np.asarray(table.cells("exact").to_pandas() != "")  # A click's line lacks this field.
     decision_row = streams.first_with_key(keys, is_decision)
     is_matched = decision_row >= 0

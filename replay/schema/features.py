@@ -4,7 +4,6 @@ They pass through the feature encoder of a served bandit, so that a simulation s
 row is sparse: it holds the number of features that are set, then an (index, value) pair for each, then zeros.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from bandits import Contextual
@@ -29,14 +27,13 @@ from clustering.art1 import years
 from clustering.categories import categories_of
 from clustering.clusters import column_text
 from tlbandit.errors import InputError, suggest
+from tlbandit.names import AVAILABILITY, COUNTED_FROM_OUTCOMES, plain
 
 from ..arrays import group_rows, renumber
 from ..io.cells import as_numbers
-from ..io.columns import plain
 from ..io.table import Ids
 from .attributes import typed_values, with_one_notation
-from .context import Role
-from .visits import AVAILABILITY_NAMES
+from .schema import Role
 
 _MAX_SAMPLED_VISITORS = 4_000  # The feature encoder is fitted to at most this many visitors.
 _MAX_DISTINCT_NUMBERS = 1_000  # A column with more distinct values has its numbers binned before they are encoded.
@@ -47,11 +44,6 @@ _VECTOR_DECIMALS = 6
 _PAIR_COUNT_CELL = 0
 _INTERCEPT_VALUE_CELL = 2
 _LEADING_CELLS = 3
-# An item column with such a name was counted from outcomes, so using it as a feature would leak them.
-_OUTCOME_NAME = re.compile(
-    r"click|(?<![a-z])(ctr|cvr)(?![a-z])|impression|(?<!re)(?<!over)(?<!inter)view(s|ed|count|$)|conversion|popularity"
-    r"|(?<![a-z])plays|play.?count|(num|n).?ratings|ratings?.?count"
-)
 
 
 def chosen(names: Iterable[str], wanted: Sequence[str], flag: str) -> list[str]:
@@ -79,7 +71,7 @@ def item_columns(items: pd.DataFrame) -> dict[str, list]:
     a column or in its title. If there is a `text` column, the titles only fill its empty cells.
     """
     columns: dict[str, list] = {}
-    availability_names = {name for names in AVAILABILITY_NAMES.values() for name in names}
+    availability_names = {name for names in AVAILABILITY.values() for name in names}
     for name in items.columns.drop(["item", "title", "text"], errors="ignore"):
         is_copy = any(items[name].equals(items[other]) for other in ("title", "text", *columns) if other in items)
         if not is_copy and plain(name) not in availability_names:
@@ -105,7 +97,7 @@ def item_columns(items: pd.DataFrame) -> dict[str, list]:
 
 
 def as_served(values: Ids) -> Ids:
-    """Return a column with numbers such as "1,234" or "1,5" rewritten without the comma, as a service would pass them.
+    """Return a column with numbers such as "1,5" rewritten with a point, as a service would pass them.
 
     The rows keep their codes.
     """
@@ -191,7 +183,7 @@ class Inputs:
         if self._wanted_features is not None:
             names = chosen(columns, self._wanted_features, "--feature")
             return _ItemColumns({name: columns[name] for name in names}, leaking=[])
-        leaking = [name for name in columns if _OUTCOME_NAME.search(name.casefold())]
+        leaking = [name for name in columns if COUNTED_FROM_OUTCOMES.search(name.casefold())]
         usable = {name: values for name, values in columns.items() if name not in leaking}
         return _ItemColumns(usable, leaking)
 
@@ -420,7 +412,7 @@ def _binned(values: Ids) -> Ids:
     """
     if len(values.names) <= _MAX_DISTINCT_NUMBERS:
         return values
-    numbers = as_numbers(pa.array(values.names, pa.string()))[0]
+    numbers = as_numbers(values.names)
     number_count = np.count_nonzero(np.isfinite(numbers))
     code_by_rank = np.argsort(numbers)[:number_count]  # Text is NaN here, which sorts last.
     bin_size = number_count // _MAX_DISTINCT_NUMBERS + 1

@@ -1,18 +1,13 @@
 """Finds a log's page IDs, its position column under an unusual name, and impressions that were exported twice."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from tlbandit.errors import counted
+from tlbandit.names import PAGES, POSITION
 
 from ..io.cells import as_numbers
-from ..io.columns import USUAL_NAMES, plain
 from ..io.table import Table
-
-PAGES = ["pageid", *USUAL_NAMES["request"]]
-LIKE_A_POSITION = re.compile(r".*(position|pos|slot|rank|index|idx|order|place|platz)")
 
 _SAMPLE_ROWS = 200_000  # A possible position column is checked on this many rows.
 _MAX_PAGE_LENGTH = 100
@@ -42,9 +37,9 @@ def with_position(table: Table) -> Table:
     sample = table.take(np.arange(min(len(table), _SAMPLE_ROWS)))
     groupings = _page_groupings(sample)
     for key in candidates:
-        numbers = as_numbers(sample.columns[key])[0]
+        numbers = as_numbers(sample.columns[key])
         position = numbers - np.nanmin(numbers)
-        if LIKE_A_POSITION.fullmatch(plain(table.headers[key])):
+        if POSITION.fullmatch(table.name(key)):
             runs = [np.cumsum(position == 0)]
             tried = [*groupings, runs]
         elif pd.Series(position).groupby(sample.values("item").codes).nunique().max() == 1:
@@ -75,7 +70,7 @@ def _numbers_each_page(position: np.ndarray, grouping: list[np.ndarray]) -> bool
 
 def _could_number_a_page(table: Table, key: str) -> bool:
     """Return whether the distinct values in a column's first rows are a short run of integers from 0 or 1."""
-    numbers = np.unique(as_numbers(table.head(key, _SCREENING_ROWS))[0])
+    numbers = np.unique(as_numbers(table.head(key, _SCREENING_ROWS)))
     return 1 < len(numbers) <= _MAX_PAGE_LENGTH and numbers[0] in (0, 1) and bool(np.all(np.diff(numbers) == 1))
 
 

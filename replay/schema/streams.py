@@ -8,26 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tlbandit import names
 from tlbandit.errors import InputError, counted
+from tlbandit.names import plain
 
-from ..io.columns import plain
+from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.table import Ids, Table
+from .inquiry import Inquiry
+from .returns import net_of_refunds
 
 MOST_EVENTS = 50  # An event column with more distinct values than this must prove itself by holding usual event names.
-
-# These patterns are matched against event names, as `plain` normalises them.
-_IMPRESSION = re.compile(
-    r".*impression.*|imp|impr|(item|product|ad|recommendation)?(show|shown|display|displayed|served|exposure|exposed|seen)"
-    r"|viewitemlist|viewpromotion|productlistviewed|promotionviewed|recommended"
-)
-_CLICK = re.compile(r".*click.*|tap|tapped|select|selectitem|selectpromotion|selectcontent")
-_VIEW = re.compile(r"(item|product|ad)?view(ed)?")
-_REFUSAL = re.compile(r".*(dislike|unlike|skip|remove|hide|dismiss|refund|return|cancel|noclick|notclick|unclick).*")
-_PURCHASE = re.compile(r".*(purchase|transaction|ordercomplete|orderplaced).*|order|buy|bought|sale")
-_CHOICE = re.compile(
-    r".*(view|cart|basket|purchase|checkout|order|transaction|wishlist|favou?rite|bookmark|conver).*|pv|fav"
-    r"|(buy|bought|like|rate|rating|play|watch|read|share|download|save|listen|open|comment|follow|install)(e?d)?"
-)
 
 _DEFAULT_WINDOW = "1d"
 _SECONDS_PER_UNIT = {"m": 60, "h": 3_600, "d": 86_400}
@@ -69,22 +59,28 @@ class Events:
 
 def is_impression(name: str) -> bool:
     """Return whether an event's name is a usual one for showing an item, such as "impression" or "view_item_list"."""
-    return bool(_IMPRESSION.fullmatch(plain(name))) and not _is_click(name)
+    return bool(names.IMPRESSION_EVENT.fullmatch(plain(name))) and not _is_click(name)
 
 
 def _is_click(name: str) -> bool:
     """Return whether an event's name is a usual one for a click, and not a negation such as "no_click"."""
-    return bool(_CLICK.fullmatch(plain(name))) and not _is_refusal(name)
+    return bool(names.CLICK_EVENT.fullmatch(plain(name))) and not _is_refusal(name)
 
 
 def _is_refusal(name: str) -> bool:
     """Return whether an event's name is a usual one for negative feedback, such as "skip" or "refund"."""
-    return bool(_REFUSAL.fullmatch(plain(name)))
+    return bool(names.REFUSAL_EVENT.fullmatch(plain(name)))
 
 
 def is_known(name: str) -> bool:
     """Return whether an event's name is a usual one for an impression, a click, negative feedback or an interaction."""
-    return any(kind.fullmatch(plain(name)) for kind in (_IMPRESSION, _CLICK, _REFUSAL, _CHOICE))
+    kinds = (names.IMPRESSION_EVENT, names.CLICK_EVENT, names.REFUSAL_EVENT, names.CHOICE_EVENT)
+    return any(kind.fullmatch(plain(name)) for kind in kinds)
+
+
+def is_refund(name: str) -> bool:
+    """Return whether an event's name is a usual one for giving money back, such as "refund" or "Order Cancelled"."""
+    return bool(names.REFUND_EVENT.fullmatch(plain(name)))
 
 
 def event_in_name(path: Path) -> dict[str, str]:
@@ -92,16 +88,17 @@ def event_in_name(path: Path) -> dict[str, str]:
 
     This supplies the event column of a stream that comes as separate files, such as `impressions.csv` and `clicks.csv`.
     """
-    words = set(re.findall(r"impression|click", path.name.lower()))
+    words = set(names.EVENT_IN_FILE_NAME.findall(path.name.lower()))
     return {"event": words.pop()} if len(words) == 1 else {}
 
 
-def sort_events(table: Table, given: Events, rows_are_choices: bool) -> tuple[list[str], list[str]]:
+def sort_events(table: Table, given: Events, rows_are_choices: bool, inquiry: Inquiry) -> tuple[list[str], list[str]]:
     """Return the names of the stream's impression events and the names of its reward events, the commonest first.
 
     The names in `given` take precedence over guesses. If the stream has no impressions, or `rows_are_choices` says to
     read it as interactions, the first list is empty and the second names the events in which a user chose an item. The
-    second list may be empty if the table has a click column.
+    second list may be empty if the table has a click column. The user is asked about an event that has an item and an
+    unknown name, unless they have named the rewards.
 
     Raises:
         InputError: If a given event is not in the table, or the events cannot be classified.
@@ -112,12 +109,12 @@ def sort_events(table: Table, given: Events, rows_are_choices: bool) -> tuple[li
         f"{name!r} ({size:,})" for name, size in list(sizes.items())[:_MAX_EVENTS_LISTED]
     )
 
-    def as_spelt_in_table(names: Sequence[str], flag: str) -> list[str]:
-        """Return the table's events that match the `names` given with `flag`, ignoring case and punctuation."""
-        for name in names:
+    def as_spelt_in_table(wanted: Sequence[str], flag: str) -> list[str]:
+        """Return the table's events that match those `wanted` with `flag`, ignoring case and punctuation."""
+        for name in wanted:
             if plain(name) not in map(plain, sizes):
                 raise InputError(f"{flag} {name}: {table.source} has no such event; {listing}")
-        return [name for name in sizes if plain(name) in map(plain, names)]
+        return [name for name in sizes if plain(name) in map(plain, wanted)]
 
     rewards = as_spelt_in_table(given.rewards, "--reward-event")
     shown = as_spelt_in_table(given.impressions, "--impression-event")
@@ -128,65 +125,68 @@ def sort_events(table: Table, given: Events, rows_are_choices: bool) -> tuple[li
     clicks = [name for name in sizes if _is_click(name) and name not in shown]
     if not shown and clicks and not rows_are_choices:
         # An item that is clicked was first viewed in a list, so views that outnumber the clicks are the impressions.
-        views = [name for name in sizes if _VIEW.fullmatch(plain(name)) and name not in rewards]
+        views = [name for name in sizes if names.VIEW_EVENT.fullmatch(plain(name)) and name not in rewards]
         shown = [name for name in views if sizes[name] > sizes[clicks[0]]]
     others = [name for name in sizes if name and name not in shown and not _is_refusal(name)]
 
+    has_item = np.bincount(events.codes, ~table.values("item").rows_with([""]), len(events.names)) > 0
+    unknown = [name for name in events.names[has_item] if name in others and not is_known(name)]
+    unknown_listing = ", ".join(f"{name!r} ({sizes[name]:,})" for name in unknown[:_MAX_EVENTS_LISTED])
+
     if shown and not rows_are_choices:
-        rewards = rewards or clicks
-        if not rewards and len(others) == 1:
-            rewards = others
-        if not rewards and "click" not in table:
-            raise InputError(
-                f"{table.source} has impressions, but which event is the reward? Name it with --reward-event; {listing}"
+        if rewards or "click" in table:
+            return shown, rewards or clicks
+        if not clicks and len(others) == 1 and is_known(others[0]):
+            return shown, others
+        if not clicks:
+            inquiry.ask(
+                f"There are impressions, but which event is the reward? Name it with --reward-event; {listing}."
             )
-        return shown, rewards
+            return shown, others[:1]
+        if unknown:
+            inquiry.ask(
+                f"These events have items, and names that are not known: {unknown_listing}. The guess is that "
+                f"{shown[0]!r} shows an item, and that {clicks[0]!r} is its reward. Name each reward with "
+                "--reward-event, and any further event that shows an item with --impression-event."
+            )
+        return shown, clicks
 
     if rewards:
         return [], rewards
-    are_interactions = rows_are_choices or "click" in table or len(sizes) == 1 or (others and is_known(others[0]))
-    if not are_interactions:
-        raise InputError(
-            f"{table.source} is a stream of events, and {listing}. Name the one that shows an item with "
-            "--impression-event and its reward with --reward-event; or add --protocol interactions if each is a choice"
-        )
     if not others:
         raise InputError(f"{table.source} has no event that is a choice; {listing}")
+    if unknown and not (rows_are_choices or "click" in table or len(sizes) == 1):
+        inquiry.ask(
+            f"The rows are a stream of events, and these names are not known: {unknown_listing}. In all, {listing}. "
+            "Name the one that shows an item with --impression-event, and its reward with --reward-event. If none "
+            "shows an item, name each choice with --reward-event, or add --protocol interactions if all are choices."
+        )
     return [], others
 
 
-def events_with_amounts(table: Table, given: Events) -> list[str]:
+def events_with_amounts(table: Table, given: Events, inquiry: Inquiry) -> list[str]:
     """Return the name of the event whose rows carry the reward amounts, as a list of one name or none.
 
     It is the event, other than an impression or negative feedback, that has non-zero amounts in the click column. A
-    price may be logged on every event, so a purchase event takes precedence.
-
-    Raises:
-        InputError: If several events qualify.
+    price may be logged on every event, so a purchase event takes precedence. The user is asked if several qualify.
     """
     events = table.values("event")
     has_amount = ~table.values("click").rows_with(["", "0", "0.0", "0.00"])
-    names = list(events.names[np.unique(events.codes[has_amount])])
+    paying = list(events.names[np.unique(events.codes[has_amount])])
     if given.impressions:
         shown = [plain(name) for name in given.impressions]
-        names = [name for name in names if plain(name) not in shown]
+        paying = [name for name in paying if plain(name) not in shown]
     else:
-        names = [name for name in names if not is_impression(name)]
-    names = [name for name in names if not _is_refusal(name)]
-    purchases = [name for name in names if _PURCHASE.fullmatch(plain(name))]
-    rewards = purchases or names
+        paying = [name for name in paying if not is_impression(name)]
+    paying = [name for name in paying if not _is_refusal(name)]
+    purchases = [name for name in paying if names.PURCHASE_EVENT.fullmatch(plain(name))]
+    rewards = purchases or paying
     if len(rewards) > 1:
-        raise InputError(
-            f"{table.source}: the events {' and '.join(map(repr, rewards[:_MAX_EVENTS_LISTED]))} have a "
-            f"{table.headers['click']!r}. Name those that count with --reward-event"
+        inquiry.ask(
+            f"The events {' and '.join(map(repr, rewards[:_MAX_EVENTS_LISTED]))} have a {table.headers['click']!r}. "
+            "Name those that count with --reward-event."
         )
     return rewards
-
-
-def combine(*columns: np.ndarray) -> np.ndarray:
-    """Return a code for each row, numbered from 0, that identifies its pair of codes in the two given `columns`."""
-    pairs = columns[0].astype(np.int64) * (int(columns[1].max()) + 1) + columns[1]
-    return pd.factorize(pairs)[0]
 
 
 def first_with_key(keys: np.ndarray, is_shown: np.ndarray) -> np.ndarray:
@@ -200,38 +200,58 @@ def first_with_key(keys: np.ndarray, is_shown: np.ndarray) -> np.ndarray:
     return first[keys]
 
 
-def join(table: Table, is_shown: np.ndarray, given: Events) -> tuple[Table, np.ndarray, list[str]]:
-    """Join a stream's rewards to its impressions, and return the impression rows, the reward of each, and notes.
+def join(table: Table, is_shown: Flags, given: Events, inquiry: Inquiry) -> tuple[Table, Floats]:
+    """Join a stream's rewards to its impressions, and return the impression rows and the reward of each.
 
     Each row is an impression, where the mask `is_shown` is true, or else a reward. A reward is matched by request ID
     and item where it has such an ID, and otherwise to the user's latest impression of the item within `given.window`.
-    An impression's reward is 1 or 0. If the table has a click column, that holds amounts, which are summed instead.
-    Repeated impressions and repeated rewards count once.
+    An impression's reward is 1 or 0. If the table has a click column, that holds amounts, which are summed instead, and
+    from which refunds are taken off. Repeated impressions and repeated rewards count once.
 
     Raises:
         InputError: If no column can join the rows, or too few rewards find an impression.
     """
+    amounts = _signed_amounts(table, is_shown) if "click" in table else None
+    is_reward = ~is_shown if amounts is None else ~is_shown & (amounts >= 0)
     impression_row, is_kept, joined_by = _match_rewards(table, is_shown, given)
-    rewards = np.count_nonzero(~is_shown)
+    impression_row[~is_reward] = -1
+    rewards = np.count_nonzero(is_reward)
     matched = np.count_nonzero(impression_row >= 0)
-    max_rewards_per_match = _MAX_AMOUNTS_PER_MATCH if "click" in table else _MAX_CLICKS_PER_MATCH
+    max_rewards_per_match = _MAX_CLICKS_PER_MATCH if amounts is None else _MAX_AMOUNTS_PER_MATCH
     if max_rewards_per_match * matched < rewards:
-        first_unmatched = int(np.argmax(~is_shown & (impression_row < 0)))
+        first_unmatched = int(np.argmax(is_reward & (impression_row < 0)))
         raise InputError(
             f"{table.source}: only {matched:,} of {counted(rewards, 'reward')} found an impression by {joined_by}. "
             f"The first that did not is at {table.place(first_unmatched)}. Give all the files, or set "
             "--join-window or --column request=NAME"
         )
-    notes = [
+    inquiry.notes.append(
         f"Joined {matched:,} of {counted(rewards, 'reward')} to an impression by {joined_by}; "
         f"{rewards - matched:,} found no match."
-    ]
-    earned, distinct_rewards = _rewards_by_impression(table, impression_row)
+    )
+    earned, distinct_rewards = _rewards_by_impression(table, impression_row, amounts)
     if repeated_rewards := matched - distinct_rewards:
-        notes.append(f"Left out: {counted(repeated_rewards, 'repeated reward')}.")
+        inquiry.notes.append(f"Left out: {counted(repeated_rewards, 'repeated reward')}.")
     if repeated_impressions := is_shown.sum() - is_kept.sum():
-        notes.append(f"Left out: {counted(repeated_impressions, 'repeated impression')}.")
-    return table.take(is_kept), earned[is_kept], notes
+        inquiry.notes.append(f"Left out: {counted(repeated_impressions, 'repeated impression')}.")
+    if amounts is not None and amounts.min() < 0:
+        # A refund may come weeks later, so it is matched to its buyer's amounts without a window.
+        buyer_role = next((role for role in ("user", "request") if role in table), None)
+        buyer = table.values(buyer_role).codes if buyer_role else None
+        signed = earned + np.minimum(amounts, 0)
+        earned = net_of_refunds(signed, table.values("item").codes, buyer, inquiry, of_any_buyer=False)
+    return table.take(is_kept), earned[is_kept]
+
+
+def _signed_amounts(table: Table, is_shown: Flags) -> Floats:
+    """Return each row's amount, which is 0 for an impression and negative for a refund however it is written."""
+    amounts = np.zeros(len(table))
+    others = table.take(~is_shown)
+    events = others.values("event")
+    is_refund_row = np.array([is_refund(name) for name in events.names], bool)[events.codes]
+    written = others.amounts("click", allows_refunds=True)
+    amounts[~is_shown] = np.where(is_refund_row, -np.abs(written), written)
+    return amounts
 
 
 def _match_rewards(table: Table, is_shown: np.ndarray, given: Events) -> tuple[np.ndarray, np.ndarray, str]:
@@ -242,7 +262,7 @@ def _match_rewards(table: Table, is_shown: np.ndarray, given: Events) -> tuple[n
         impressions that do not repeat an earlier one; and a phrase that names the columns used.
     """
     item = table.values("item")
-    impression_row = np.full(len(table), -1)
+    impression_row = np.full(len(table), -1, np.int32)
     is_pending = ~is_shown
     is_kept = is_shown
     joined_by = []
@@ -257,8 +277,8 @@ def _match_rewards(table: Table, is_shown: np.ndarray, given: Events) -> tuple[n
             is_pending &= ~has_request
             joined_by.append(repr(table.headers["request"]))
     if is_pending.any() and "user" in table:
-        keys = combine(table.values("user").codes, item.codes)
-        impression_row[is_pending] = _latest_before(table, keys, is_kept, given)[is_pending]
+        keys = table.values("user").codes.astype(np.int64) * len(item.names) + item.codes
+        impression_row[is_pending] = _latest_before(table, keys, is_kept, is_pending, given)
         within = f"within {given.window or _DEFAULT_WINDOW}" if "time" in table else "in the order of the rows"
         joined_by.append(f"{table.headers['user']!r} and {table.headers['item']!r} {within}")
     elif not joined_by:
@@ -275,7 +295,7 @@ def _first_in_request(request: Ids, item: Ids, is_shown: np.ndarray, has_request
 
     A reward need not name its item if its request showed only one.
     """
-    first = first_with_key(combine(request.codes, item.codes), is_shown & has_request)
+    first = first_with_key(group_rows(request.codes, item.codes), is_shown & has_request)
     is_first = first == np.arange(len(first))
     items_in_request = np.bincount(request.codes[is_first], minlength=len(request.names))
     item_is_implied = item.rows_with([""]) & (items_in_request == 1)[request.codes] & ~is_shown
@@ -283,43 +303,46 @@ def _first_in_request(request: Ids, item: Ids, is_shown: np.ndarray, has_request
     return first
 
 
-def _rewards_by_impression(table: Table, impression_row: np.ndarray) -> tuple[np.ndarray, int]:
+def _rewards_by_impression(table: Table, impression_row: Ints, amounts: Floats | None) -> tuple[Floats, int]:
     """Return the reward that each row earned, shape (rows,), and the number of distinct rewards that were counted.
 
-    `impression_row` gives each reward's impression, or -1. Without a click column, an impression earns 1 however many
-    rewards it has. With one, it earns the sum of their amounts, where rewards of equal amount and time count once.
+    `impression_row` gives each reward's impression, or -1. Without `amounts`, an impression earns 1 however many
+    rewards it has. With them, it earns the sum of their amounts, where rewards of equal amount and time count once.
     """
     is_matched = impression_row >= 0
     impressions = impression_row[is_matched]
-    if "click" not in table:
-        is_rewarded = np.bincount(impressions, minlength=len(table)) > 0
+    if amounts is None:
+        is_rewarded = np.zeros(len(table), bool)
+        is_rewarded[impressions] = True
         return is_rewarded.astype(np.float32), int(is_rewarded.sum())
     matched = table.take(is_matched)
-    rewards = pd.DataFrame({"impression": impressions, "amount": matched.amounts("click")})
+    rewards = pd.DataFrame({"impression": impressions, "amount": amounts[is_matched]})
     if "time" in table:
         rewards = rewards.assign(time=matched.text("time"))
     rewards = rewards.drop_duplicates()
     return np.bincount(rewards["impression"], rewards["amount"], len(table)), len(rewards)
 
 
-def _latest_before(table: Table, keys: np.ndarray, is_shown: np.ndarray, given: Events) -> np.ndarray:
-    """Return, for each row, the index of the latest impression with its key that is not later than it, or -1.
+def _latest_before(table: Table, keys: Ints, is_shown: Flags, is_reward: Flags, given: Events) -> Ints:
+    """Return, for each reward row, the index of the latest impression with its key that is not later than it, or -1.
 
     The impression must lie within the join window. Without a time column, the order of the rows stands for time.
     """
+    window = given.seconds if "time" in table else None
     if "time" in table:
         times = table.seconds("time", gaps_matter=True)
-        order = np.lexsort([~is_shown, times, keys])  # At equal times, an impression sorts before a reward.
-    elif given.window is not None:
+    elif given.window is None:
+        times = np.arange(len(table), dtype=float)
+    else:
         raise InputError(
             f"--join-window needs a time column, and {table.source} has none; name it with --column time=NAME"
         )
-    else:
-        times = np.zeros(len(keys))
-        order = np.argsort(keys, kind="stable")
-    impression_ranks = np.where(is_shown[order], np.arange(len(order)), 0)
-    latest = order[np.maximum.accumulate(impression_ranks)]
-    is_match = is_shown[latest] & (keys[latest] == keys[order]) & (times[order] - times[latest] <= given.seconds)
-    impression_row = np.empty(len(order), int)
-    impression_row[order] = np.where(is_match, latest, -1)
-    return impression_row
+
+    def in_time_order(is_included: Flags) -> pd.DataFrame:
+        rows = np.flatnonzero(is_included)
+        return pd.DataFrame({"row": rows, "key": keys[rows], "time": times[rows]}).sort_values("time", kind="stable")
+
+    rewards = in_time_order(is_reward)
+    impressions = in_time_order(is_shown & pd.Index(keys, copy=False).isin(rewards["key"]))
+    joined = pd.merge_asof(rewards, impressions, on="time", by="key", tolerance=window, suffixes=("", "_shown"))
+    return joined.sort_values("row")["row_shown"].fillna(-1).to_numpy(np.int32)

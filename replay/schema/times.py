@@ -1,20 +1,25 @@
 """Finds the column that holds each row's time, also under an unusual name or split into a date and a time of day."""
 
-import re
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..io.cells import as_numbers, as_text, read_dates
-from ..io.columns import USUAL_NAMES, plain
+from tlbandit import names
+
+from ..arrays import Flags, Floats
+from ..io.cells import as_numbers, as_text, encode
 from ..io.table import Table
+from ..io.times import EARLIEST_DAY_NUMBER, SECONDS_PER_DAY, read_dates
 
 _SAMPLE_ROWS = 100
 _SORT_CHECK_ROWS = 1_000
-_MIN_NUMERIC_DATE = 3e4  # This is 1982 as a spreadsheet's day number. Unix times are larger still.
+
+# Times are stray if they are at most this share of the rows on their side, and a gap parts them from the others that is
+# both so many times the others' span and so many days.
+_MAX_STRAY_SHARE = 0.1
+_STRAY_GAP_IN_SPANS = 5
+_STRAY_GAP_IN_DAYS = 30
 
 # These patterns are matched against cells.
 _TIME_OF_DAY = r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m|z|[-+]\d\d:?\d\d)?"
@@ -22,19 +27,13 @@ _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
 # A time of day other than 00:00, or a day number with a fraction, shows that a date column has the time already.
 _PAST_MIDNIGHT = r"[1-9]\d?:\d|:0?[1-9]|^\d+[.,]\d*[1-9]$"
 
-# These patterns are matched against column names, as `plain` normalises them.
-_TIME_NAME = re.compile(
-    r"(impression|shown?|served?|displayed|event|log(ged)?|request(ed)?|view(ed)?|received|occurred|server)"
-    r"(at|on|time|timestamp|date|datetime|ts)(utc|ms)?|(time|timestamp|datetime|ts)(utc|ms)|dt|datum|zeitstempel|fecha"
-)
-_TIME_OF_DAY_NAME = re.compile(r"(local|utc|event|log|impression)?(time|timeofday|clock)|uhrzeit|zeit|hora|heure|hour")
-_OTHER_DATE_NAME = re.compile(r"birth|sign|regist|join|since|first|last|publish|releas|added|start|end|expir|valid")
-
 
 def time_columns(table: Table) -> list[str]:
     """Return the keys of the columns that give each row's time: none, one, or a date followed by a time of day."""
+    if "time" in table and "time-of-day" in table:
+        return ["time", "time-of-day"]
     named = _named_like_a_time(table)
-    named_like_a_clock = [key for key in table.others if _TIME_OF_DAY_NAME.fullmatch(plain(table.headers[key]))]
+    named_like_a_clock = [key for key in table.others if names.TIME_OF_DAY.fullmatch(table.name(key))]
     times_of_day = [key for key in named + named_like_a_clock if _sample_matches(table, key, _TIME_OF_DAY)]
     date_key = _date_column(table, [key for key in named if key not in times_of_day])
     if not times_of_day:
@@ -53,8 +52,8 @@ def time_columns(table: Table) -> list[str]:
 def _named_like_a_time(table: Table) -> list[str]:
     """Return the keys of the columns whose role or name suggests that they hold the row's time, the likeliest first."""
     keys = ["time"] if "time" in table else []
-    keys += [key for name in USUAL_NAMES["time"] if (key := table.find([name]))]
-    keys += [key for key in table.others if _TIME_NAME.fullmatch(plain(table.headers[key])) and _has_dates(table, key)]
+    keys += [key for name in names.USUAL_NAMES["time"] if (key := table.find([name]))]
+    keys += [key for key in table.others if names.TIME.fullmatch(table.name(key)) and _has_dates(table, key)]
     return keys
 
 
@@ -82,13 +81,25 @@ def with_time(table: Table) -> Table:
 def _with_time_of_day_added(table: Table, date_key: str, clock_key: str) -> Table:
     """Return the table with full timestamps in its date column, and without its time-of-day column."""
     clock = table.values(clock_key)
-    seconds_of_day = read_dates("1970-01-01 " + pd.Index(clock.names, dtype="str"))[0][clock.codes]
+    seconds_of_day = read_dates(pa.array("1970-01-01 " + clock.names, pa.string()))[0][clock.codes]
     is_valid = np.isfinite(seconds_of_day) & ~clock.rows_with([""])
     table.require(clock_key, is_valid, "is not a time of day like the others")
     microseconds = np.rint((table.seconds(date_key) + seconds_of_day) * 1e6)
     timestamps = pa.array(microseconds.astype("datetime64[us]"))
-    table = replace(table, columns={**table.columns, date_key: timestamps})
-    return table.merging(clock_key, "time of day")
+    return table.with_cells(date_key, timestamps).merging(clock_key, "time-of-day")
+
+
+def find_stray_times(seconds: Floats) -> Flags:
+    """Return a mask of the few rows whose time lies far from all the others, such as one in 1970 or in 2099."""
+    edge = max(int(_MAX_STRAY_SHARE * len(seconds)), 1)
+    if len(seconds) < 2 * edge + 2 or np.ptp(seconds) < _STRAY_GAP_IN_DAYS * SECONDS_PER_DAY:
+        return np.zeros(len(seconds), bool)
+    ordered = np.sort(seconds)
+    span = ordered[-edge - 1] - ordered[edge]
+    gaps = np.flatnonzero(np.diff(ordered) > max(_STRAY_GAP_IN_SPANS * span, _STRAY_GAP_IN_DAYS * SECONDS_PER_DAY))
+    first = ordered[gaps[gaps < edge].max(initial=-1) + 1]
+    last = ordered[gaps[gaps >= edge].min(initial=len(ordered) - 1)]
+    return (seconds < first) | (seconds > last)
 
 
 def _sample_text(table: Table, key: str) -> pd.Index:
@@ -104,7 +115,7 @@ def _sample_matches(table: Table, key: str, pattern: str) -> bool:
 def _reads_as_time(table: Table, key: str) -> bool:
     """Return whether any of a column's first cells is a number or a date."""
     sample = _sample_text(table, key)
-    return bool(np.isfinite(as_numbers(pa.array(sample))[0]).any() or np.isfinite(read_dates(sample)).any())
+    return bool(np.isfinite(as_numbers(pa.array(sample))).any() or np.isfinite(read_dates(pa.array(sample))).any())
 
 
 def _has_dates(table: Table, key: str) -> bool:
@@ -113,17 +124,17 @@ def _has_dates(table: Table, key: str) -> bool:
     The size matters because a column such as `view_time` may well hold durations.
     """
     sample = _sample_text(table, key)
-    numbers = as_numbers(pa.array(sample))[0]
+    numbers = as_numbers(pa.array(sample))
     if np.isfinite(numbers).any():
-        are_dates = np.all(numbers > _MIN_NUMERIC_DATE)
+        are_dates = np.all(numbers > EARLIEST_DAY_NUMBER)
     else:
-        are_dates = np.isfinite(read_dates(sample)).any()
-    return bool(are_dates) and not pc.any(pc.equal(table.cells(key), "")).as_py()
+        are_dates = np.isfinite(read_dates(pa.array(sample))).any()
+    return bool(are_dates) and not pc.any(pc.equal(as_text(encode(table.columns[key]).values), "")).as_py()
 
 
 def _is_sorted_dates(table: Table, key: str) -> bool:
     """Return whether a column holds sorted dates, and is not named for something else such as a birth or a release."""
-    if _OTHER_DATE_NAME.search(plain(table.headers[key])):
+    if names.OTHER_DATE.fullmatch(table.name(key)):
         return False
     return _sample_matches(table, key, rf"({_DATE})([ T].*)?") and _is_sorted(table, key)
 
@@ -134,7 +145,7 @@ def _is_sorted(table: Table, key: str) -> bool:
     It is enough that they are so under one reading of the dates, day first or month first.
     """
     rows = np.linspace(0, len(table) - 1, min(len(table), _SORT_CHECK_ROWS)).astype(int)
-    steps = np.diff(read_dates(pd.Index(table.take(rows).text(key))))  # The shape is (readings, rows - 1).
+    steps = np.diff(read_dates(table.take(rows).cells(key)))  # The shape is (readings, rows - 1).
     varies = np.any(steps, axis=1)
     is_monotonic = np.all(steps >= 0, axis=1) | np.all(steps <= 0, axis=1)
     return bool(np.any(varies & is_monotonic))

@@ -14,37 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit.errors import InputError
+from tlbandit.names import AVAILABILITY, CANDIDATES, CONTROLS, PLACEHOLDER, SESSIONS, VARIANTS, plain
 
 from ..io.cells import Column, as_numbers
-from ..io.columns import SESSIONS, plain
-from ..io.pieces import SAMPLE_ROWS
 from ..io.table import Ids, Table
-from .anonymous import is_placeholder, visitor_columns
-from .association import MOST_LEVELS, levels_of, p_of_independence
+from .anonymous import visitor_columns
 from .candidates import ItemLists
-from .pages import LIKE_A_POSITION, page_column
-from .times import time_columns, with_time
+from .sampling import NO_SAMPLING, Sampling
+from .schema import Role
+from .times import with_time
 
 # These name the two attributes that are derived from a decision log: from its IDs, and from its `among` lists.
 SEGMENT = "the bandit's segment"
 AMONG = "the candidates"
-
-# These names are compared with column names and cells, as `plain` normalises them.
-CANDIDATE_NAMES = ["candidates", "candidateitems", "candidateids"]
-AVAILABILITY_NAMES = {  # An item file's columns with these names bound the item's availability window.
-    "start": ["start", "startdate", "starttime", "startsat", "validfrom", "availablefrom"],
-    "end": ["end", "enddate", "endtime", "endsat", "validto", "validuntil", "availableuntil", "expires", "expiresat"],
-}
-_VARIANT_NAMES = ["variant", "abvariant", "abgroup", "abtest", "testgroup", "experimentgroup", "treatment"]
-_CONTROL_NAMES = ["control", "today", "production", "baseline", "current", "holdout", "a", "0", "false"]
-
-_CONFOUNDER_P_VALUE = 0.01  # A column may be a confounder if the item depends on it with a p-value under this.
-_MAX_CONFOUNDERS_READ = 30
-_CONTEXT_COLUMNS_READ = 16  # This many columns may be read as context even if the item does not depend on them.
-# A column with many values gets a second, stricter test, if they average more than this many rows each.
-_MIN_ROWS_PER_VALUE = 3
-_VALUE_BUCKETS = 4 * MOST_LEVELS
-_BUCKETED_P_VALUE = 1e-4
 
 _MAX_BOUND_SECONDS = 1e10  # A date further than this from 1970, such as 9999-12-31, stands for no bound.
 
@@ -67,6 +49,7 @@ class Visits:
         time: Each row's time in Unix seconds.
         visitor: A code for each row's visitor, or -1 if the visitor is anonymous.
         attributes: The further columns, by name. They may describe the visitor, the item or the outcome.
+        roles: What each attribute describes, by its name. Until `with_roles` has run, it has only the settled ones.
         of_visitors: The names of the attributes that are known to describe the visitor.
         positions: The names of the positions on a page, in the order of their codes.
         pages: The number of pages if the log has page IDs and no positions, and otherwise 0.
@@ -78,11 +61,13 @@ class Visits:
         decision_ids: Each row's decision ID, in a `Bandit`'s decision log.
         eligible: The number of items that were available, in a decision log. It is NaN after a page's first row, and
             where the caller restricted the choice with `among` or `exclude`.
+        sampling: How the rows stand for the site's impressions, if they are a sample.
     """
 
     time: np.ndarray | None = None
     visitor: np.ndarray | None = None
     attributes: dict[str, Ids] = field(default_factory=dict)
+    roles: Mapping[str, Role] = field(default_factory=dict)
     of_visitors: Collection[str] = ()
     positions: Sequence[str] = ()
     pages: int = 0
@@ -93,15 +78,17 @@ class Visits:
     claims_certainty: bool = False
     decision_ids: Column | None = None
     eligible: np.ndarray | None = None
+    sampling: Sampling = NO_SAMPLING
 
     @property
     def test(self) -> Test | None:
         """Return the A/B test that the log records, or None if it records none.
 
-        A test is an attribute with a name like "variant" and two values, one of which has a name like "control".
+        A test is an attribute with that role or a name like "variant". It has two values, and one is like "control".
         """
         for name, values in self.attributes.items():
-            if plain(name) not in _VARIANT_NAMES or len(values.names) != 2 or not values.sizes.all():
+            is_variant = self.roles[name] is Role.VARIANT if name in self.roles else plain(name) in VARIANTS
+            if not is_variant or len(values.names) != 2 or not values.sizes.all():
                 continue
             ranks = [_control_rank(variant) for variant in values.names]
             if min(ranks) < np.inf:
@@ -110,11 +97,12 @@ class Visits:
         return None
 
     def at(self, rows: np.ndarray) -> "Visits":
-        """Return the times, visitors and attributes of the given rows, without pages, candidates or decision fields."""
+        """Return the times, visitors, pages and attributes of the given rows, without candidates or decision fields."""
         return Visits(
             time=None if self.time is None else self.time[rows],
             visitor=None if self.visitor is None else self.visitor[rows],
             attributes={name: Ids(values.codes[rows], values.names) for name, values in self.attributes.items()},
+            page=None if self.page is None else self.page[rows],
             of_visitors=self.of_visitors,
             positions=self.positions,
             claims_certainty=self.claims_certainty,
@@ -131,7 +119,10 @@ class Visits:
             values = Ids.of(pa.array(users[name], pa.string()))
             from_users[name] = Ids(values.codes[user], values.names)
         from_log = {f"{name} (log)" if name in users else name: values for name, values in self.attributes.items()}
-        return replace(self, attributes=from_users | from_log, of_visitors={*self.of_visitors, *from_users})
+        roles = {f"{name} (log)" if name in users else name: role for name, role in self.roles.items()}
+        return replace(
+            self, attributes=from_users | from_log, roles=roles, of_visitors={*self.of_visitors, *from_users}
+        )
 
     def fingerprint(self) -> str:
         """Return a hash, as 16 hexadecimal digits, that is saved with results to detect a change in the context.
@@ -150,80 +141,16 @@ class Visits:
 def _control_rank(variant: str) -> float:
     """Return a rank that is lower the more surely a variant's name means the control, or infinity if it does not."""
     name = plain(variant)
-    return _CONTROL_NAMES.index(name) if name in _CONTROL_NAMES else np.inf
+    return CONTROLS.index(name) if name in CONTROLS else np.inf
 
 
-def worth_reading(sample: Table, named: Collection[str], personal: bool) -> set[str]:
-    """Return the keys of a log's columns without a role that should be read in full, judging by its first rows.
-
-    They are the columns with a known use, the likeliest confounders, and a few more that may serve as context. Their
-    number is limited so that memory does not grow with the width of the file.
-
-    Args:
-        sample: The log's first rows.
-        named: The names of the context columns that must be read.
-        personal: Whether a target policy may use the visitors' context.
-    """
-    keys = _columns_with_known_use(sample, named)
-    p_values = _dependence_p_values(sample, [key for key in sample.others if key not in keys])
-    strongest_first = sorted(p_values, key=p_values.__getitem__)
-    confounders = [key for key in strongest_first if p_values[key] < _CONFOUNDER_P_VALUE]
-    keys.update(confounders[:_MAX_CONFOUNDERS_READ])
-
-    has_propensities = "propensity" in sample and not np.all(as_numbers(sample.columns["propensity"])[0] == 1)
-    is_small_log = len(sample) < SAMPLE_ROWS
-    if personal or is_small_log or not has_propensities:
-        keys.update(list(p_values)[:_CONTEXT_COLUMNS_READ])
-    return keys
-
-
-def _columns_with_known_use(sample: Table, named: Collection[str]) -> set[str]:
-    """Return the keys of the `named` columns, and of any for time, visitor, page, position, variant or candidates."""
-    keys = {
-        *time_columns(sample),
-        page_column(sample),
-        sample.find(SESSIONS),
-        sample.find(_VARIANT_NAMES),
-        sample.find(CANDIDATE_NAMES),
-        *(sample.find([plain(name)]) for name in named),
-    }
-    if "user" not in sample:
-        keys.update(visitor_columns(sample)[:1])
-    if "position" not in sample:
-        keys.update(key for key in sample.others if LIKE_A_POSITION.fullmatch(plain(sample.headers[key])))
-    if "tlbandit_log" in sample:
-        keys.update(key for key in ("eligible", "among", "exclude") if key in sample.others)
-    return {key for key in keys if key}
-
-
-def _dependence_p_values(sample: Table, keys: Sequence[str]) -> dict[str, float]:
-    """Return, by key and in the order of `keys`, the p-value of a test that the item is independent of the column.
-
-    A column whose values are all rare, such as an ID, is left out unless the item clearly depends on it.
-    """
-    item = sample.values("item").codes
-    p_values = {}
-    for key in keys:
-        values = sample.values(key)
-        levels = levels_of(values)
-        is_constant = len(values.names) == 1  # It is kept, because it may vary later in the file.
-        if levels.any() or is_constant:
-            p_values[key] = p_of_independence(item, levels[values.codes])
-        if MOST_LEVELS < len(values.names) < len(sample) / _MIN_ROWS_PER_VALUE:
-            # Each of the many values may have its own items, which pooling them into levels would hide.
-            p_value = p_of_independence(item, values.codes % _VALUE_BUCKETS)
-            if p_value < min(p_values.get(key, 1.0), _BUCKETED_P_VALUE):
-                p_values[key] = p_value
-    return p_values
-
-
-def with_time_and_visitor(table: Table) -> Table:
+def with_time_and_visitor(table: Table, may_guess_visitor: bool) -> Table:
     """Return the table with the time and user roles given to columns that can fill them, where it lacks those roles.
 
-    A visitor ID is preferred for the user role, and then a session ID.
+    A visitor ID is preferred for the user role, and then a session ID, but only if `may_guess_visitor`.
     """
     table = with_time(table)
-    if "user" in table:
+    if "user" in table or not may_guess_visitor:
         return table
     visitor_keys = visitor_columns(table)
     key = visitor_keys[0] if visitor_keys else table.find(SESSIONS)
@@ -233,7 +160,7 @@ def with_time_and_visitor(table: Table) -> Table:
 def read_visits(
     table: Table, users: Ids | None, attributes: Collection[str], anonymous: Sequence[str] | None
 ) -> Visits:
-    """Return the time, the visitor and the attributes of each row of a log.
+    """Return the visitor and the attributes of each row of a log.
 
     Args:
         table: The log's rows.
@@ -243,32 +170,27 @@ def read_visits(
     """
     visitor = None
     if users is not None:
-        user_ids = pd.Index(users.names, dtype="str")
         if anonymous is None:
-            is_anonymous = is_placeholder(user_ids)
+            is_anonymous = users.rows_like(PLACEHOLDER)
         else:
-            is_anonymous = user_ids.isin(["", *map(str.strip, anonymous)])
-        visitor = np.where(is_anonymous[users.codes], -1, users.codes)
-    try:
-        time = table.seconds("time") if "time" in table else None
-    except InputError as error:
-        raise InputError(f"{error}, or go without times by --ignore {table.headers['time']!r}") from error
-    return Visits(time, visitor, {table.headers[key]: table.values(key) for key in attributes})
+            is_anonymous = users.rows_with(["", *map(str.strip, anonymous)])
+        visitor = np.where(is_anonymous, -1, users.codes)
+    return Visits(visitor=visitor, attributes={table.headers[key]: table.values(key) for key in attributes})
 
 
-def with_candidates(found: Visits, table: Table, item: Ids, renamed: Mapping[str, str]) -> Visits:
+def with_candidates(found: Visits, table: Table, item: Ids) -> Visits:
     """Return `found` with the item lists of the table's candidates column, or unchanged if it has no such column.
 
-    `item` holds each row's item, and `renamed` the column name that the user gave for each role.
+    `item` holds each row's item.
 
     Raises:
         InputError: If a cell is not a list, or if none of its candidates is an item that the log shows.
     """
-    is_named = "candidates" in renamed
-    key = table.find([plain(renamed["candidates"])] if is_named else CANDIDATE_NAMES)
+    named_key = next((key for key, role in table.settled.items() if role == Role.CANDIDATES), None)
+    key = named_key or table.find(CANDIDATES)
     if key is None:
         return found
-    if not is_named and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py():
+    if not named_key and not pc.any(pc.match_substring_regex(table.cells(key), r"[\[{|]")).as_py():
         return found  # A column of single values, such as the number of candidates, is an ordinary attribute.
     lists = ItemLists.read(table, key)
     if lists is not None:
@@ -300,7 +222,7 @@ def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> 
     if "eligible" in pages:
         has_list = [np.asarray(pc.not_equal(pages[key], "")) for key in ("among", "exclude") if key in pages]
         is_restricted = np.any(has_list, axis=0)
-        eligible = np.where(starts_page & ~is_restricted, as_numbers(pages["eligible"])[0], np.nan)
+        eligible = np.where(starts_page & ~is_restricted, as_numbers(pages["eligible"]), np.nan)
         if "among" in pages:  # The list is written only on a page's first line.
             first_row_of_page = np.maximum.accumulate(np.where(starts_page, np.arange(len(table)), 0))
             attributes[AMONG] = Ids.of(pages["among"].take(first_row_of_page))
@@ -331,7 +253,7 @@ def read_availability(items: Table, renamed: Mapping[str, str], log_has_time: bo
     """
     bounds = {}
     for role, no_bound in (("start", -np.inf), ("end", np.inf)):
-        key = items.find([plain(renamed[role])] if role in renamed else AVAILABILITY_NAMES[role])
+        key = items.find([plain(renamed[role])] if role in renamed else AVAILABILITY[role])
         if not key:
             continue
         if not log_has_time:

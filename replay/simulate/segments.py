@@ -8,9 +8,9 @@ from scipy import sparse
 
 from bandits import Segment
 from tlbandit.errors import InputError
+from tlbandit.names import plain
 
 from ..arrays import Floats, Ints
-from ..io.columns import plain
 from .seeds import SEGMENTING
 
 

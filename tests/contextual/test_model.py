@@ -15,7 +15,7 @@ from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
 from replay.models.linear import dense
 from replay.protocols import make_protocol
-from replay.schema.events import Needs
+from replay.schema.needs import Needs
 from replay.settings import resolve
 from replay.simulate.cells import make_cells
 from replay.simulate.contextual import ModelSimulator

@@ -17,7 +17,7 @@ from replay.datasets.loading import Loader
 from replay.models.analysis import LogAnalysis
 from replay.report.log import describe_log
 from replay.schema.association import crossed, p_of_independence
-from replay.schema.context import Role
+from replay.schema.schema import Role
 from tlbandit import InputError
 
 QUICK = {"policies": "hierarchical", "clusters": "none", "rounds": 1_000, "replicates": 4}

@@ -1,5 +1,7 @@
 """Small stand-ins for files that people really have."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -7,13 +9,13 @@ import replay
 
 QUICK = ["--policy", "random", "--rounds", 200, "--replicates", 5, "--jobs", 1]
 RUNS = {
-    "response-column.csv": ([], ["110 impressions, 35 clicks", "click = 'response'"]),
+    "response-column.csv": ([], ["110 impressions, 35 clicks", "'response' click"]),
     "events.csv": ([], ["110 impressions, 35 clicks", "Joined 35 of 35 rewards"]),
     "anonymous-users.csv": ([], ["the user 'NA', with 111 rows (92%)", "9 interactions"]),
     "two-line-title.csv": ([], ["4 interactions"]),
     "quoted-header.csv": ([], ["18 interactions"]),
-    "commas-in-header.tsv": ([], ["3 interactions", "unused: 'size (S,M,L,XL)'"]),
-    "blank-rating.csv": ([], ["18 interactions", "unused: 'rating'"]),
+    "commas-in-header.tsv": ([], ["3 interactions", "'size (S,M,L,XL)' unused"]),
+    "blank-rating.csv": ([], ["18 interactions", "every rating counts"]),
     "typed-header.inter": ([], ["24 interactions"]),
     "u.data": ([], ["24 interactions"]),
     "headerless.csv": (["--column", "user=1", "--column", "item=2"], ["24 interactions", "no header"]),
@@ -41,17 +43,18 @@ ESTIMATES = {"probability-column.csv": ({"item": "action"}, 0.40), "propensity-a
 
 
 @pytest.fixture
-def cases(real_data):
-    return real_data.parent / "cases"
+def cases():
+    return Path(__file__).parent / "cases"
 
 
 def test_every_case_is_tried(cases):
-    assert {path.name for path in cases.iterdir()} - {"README.md"} == {*RUNS, *CLUSTERS, *REFUSALS, *ESTIMATES}
+    assert {path.name for path in cases.iterdir()} == {*RUNS, *CLUSTERS, *REFUSALS, *ESTIMATES}
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_runs(cli, cases, name):
     status, out, err = cli("run", cases / name, *RUNS[name][0], *QUICK)
+    out = " ".join(out.split())
     assert status == 0 and [words for words in RUNS[name][1] if words not in out] == [], out + err
 
 

@@ -7,9 +7,10 @@ import pytest
 
 import replay
 from replay import InputError
-from replay.io.table import Table, packed
+from replay.io.cells import packed
+from replay.io.table import Table
 from replay.models.analysis import LogAnalysis
-from replay.schema.events import Needs
+from replay.schema.needs import Needs
 from replay.settings import resolve
 
 from .test_shapes import QUICK, counts, load, said

@@ -9,7 +9,7 @@ import pytest
 
 from replay.datasets import download
 from replay.datasets.loading import Loader
-from replay.schema.events import Needs
+from replay.schema.needs import Needs
 from tlbandit import InputError
 
 TITLE = 'Café: the "Sequel", Part 2 (1999)'

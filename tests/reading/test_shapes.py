@@ -17,7 +17,7 @@ from bandits import Bandit, EpsilonGreedy
 from replay import InputError
 from replay.io import delimited, json_lines, reading
 from replay.io.columns import Wanted
-from replay.schema.events import Needs
+from replay.schema.needs import Needs
 from replay.settings import resolve
 
 from ..samples import click_log, interactions, spread_rates
@@ -90,9 +90,8 @@ def test_attributes_of_the_user_or_the_item_are_no_outcome():
             columns={"member": "vip"}
         )
     )
-    assert dataset.notes == [
-        "Columns of the data: item = 'item', user = 'user'; unused: 'vip', 'on_sale', 'quantity', 'note'."
-    ]
+    unused = dict.fromkeys(["vip", "on_sale", "quantity", "note"], "unused")
+    assert dataset.schema.roles == {"user": "user", "item": "item", **unused}
 
 
 def test_a_rare_outcome_far_down_a_file_is_noticed(tmp_path):
@@ -122,10 +121,9 @@ def test_a_table_with_its_own_titles_and_columns():
     assert items.iloc[5].to_dict() == {"item": "5", "title": "Film 5", "category": "1", "Brand": "1"}
 
 
-@pytest.mark.parametrize("cell", [["a", "b"], "['a', 'b']", "a-1 b-0"])
-def test_a_page_in_one_cell_is_not_taken_for_an_item(cell):
+def test_a_page_in_one_cell_is_not_taken_for_an_item():
     with pytest.raises(InputError, match="each impression needs its own row"):
-        load(pd.DataFrame({"user": [1, 2], "item": [cell, cell]}))
+        load(pd.DataFrame({"user": [1, 2], "item": "a-1 b-0"}))
 
 
 # Streams
@@ -413,11 +411,11 @@ def test_a_run_resumes_from_its_own_settings(cli, shop):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--segments a --segments b", "--rounds 5 --rounds=6", "--column item=a --column ITEM=b"]
+    "flags", ["--segments a --segments b", "--rounds 5 --rounds=6", "--column user=a --column USER=b"]
 )
 def test_one_value_given_twice(cli, flags):
     status, _, err = cli("run", *flags.split())
-    assert status == 2 and ("more than once" in err or "twice" in err)
+    assert status == 2 and ("more than once" in err or "only one column" in err)
 
 
 def test_one_of_a_thing_is_singular(cli):

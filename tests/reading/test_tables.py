@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from replay.datasets.loading import Loader
 from replay.io.columns import Wanted
 from replay.io.reading import read_table
-from replay.schema.events import Needs
+from replay.schema.needs import Needs
 from tlbandit import InputError
 
 LOG = pd.DataFrame(
@@ -76,7 +76,7 @@ def test_any_text_survives(tmp_path_factory, values, separator):
         ("b,1,0,2024-01-01", "line 7, column 'propensity': '0'"),
         ("b,1,NaN,2024-01-01", "line 7, column 'propensity': 'NaN'"),
         (",1,0.5,2024-01-01", "line 7, column 'item': '' is an empty ID"),
-        ("b,1", "line 7, column 'propensity'"),
+        ("b,1", "line 7, column 'time': ''"),
         ("b,1,0.5,soon", "line 7, column 'time': 'soon'"),
         ("b,1,0.5,2024-01-01,extra", r"line \d.*b,1,0.5"),
         ('"b,1,0.5,2024-01-01', "line 7: a quote"),

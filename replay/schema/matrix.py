@@ -1,86 +1,15 @@
-"""Reads tables that do not have a row for each event: aggregated counts, and user-by-item matrices."""
-
-import re
+"""Reads a user-by-item matrix, which has a row for each user and a column for each item."""
 
 import numpy as np
 
-from tlbandit.errors import InputError, counted
+from tlbandit.names import MATRIX_USERS, plain
 
 from ..io.cells import as_numbers
-from ..io.columns import USUAL_NAMES, is_usual, plain
+from ..io.columns import is_usual
 from ..io.table import Ids, Table
 from .dataset import INTERACTIONS, Raw, describe_use
 
-MOST_SPREAD_OUT = 20_000_000  # An aggregated log is expanded to at most this many rows.
-_TOTAL_LABEL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|all)\b.*|-*", re.IGNORECASE)
 _MIN_ITEMS_PER_OTHER_COLUMN = 3  # Beside several items, a matrix may have a column of something else, such as notes.
-
-
-def split_sums(table: Table, is_reward: bool) -> tuple[Table, np.ndarray, np.ndarray | None, list[str]]:
-    """Split each aggregated row of impressions and clicks into a clicked row and an unclicked row.
-
-    With `is_reward`, the click column may hold fractions. A fractional sum tells only the mean reward, so it becomes
-    one row with that mean. Rows with no impressions are dropped, as is a row that holds the total of the others.
-
-    Returns:
-        The new rows; the reward per impression of each; the number of impressions in each, or None if all are 1; and
-        notes for the user.
-    """
-    shown = table.counts("impressions")
-    if is_reward:
-        earned = table.numbers("click")
-    elif shown.max() <= 1:
-        earned = table.flags("click")
-    else:
-        earned = table.counts("click")
-    table.require(
-        "click",
-        (earned >= 0) & (earned <= shown),
-        f"is more than the row's {table.headers['impressions']!r}, or below 0",
-    )
-    notes = []
-    is_total = _is_total_row(table, shown)
-    if is_total.any():
-        notes.append(f"Left out as the total of the others: {table.place(int(is_total.argmax()))}.")
-
-    is_whole = earned == np.round(earned)
-    clicked_counts = np.where(is_whole, earned, shown)
-    clicked_rewards = np.where(is_whole, 1.0, earned / np.maximum(shown, 1))
-    unclicked_counts = np.where(is_whole, shown - earned, 0)
-    counts = np.concatenate([clicked_counts, unclicked_counts])
-    rewards = np.concatenate([clicked_rewards, np.zeros(len(table))])
-
-    kept = np.flatnonzero((counts > 0) & ~np.tile(is_total, 2))
-    if not len(kept):
-        raise InputError(f"{table.source} has no impressions")
-    kept = kept[np.argsort(kept % len(table), kind="stable")]  # This restores the order of the file's rows.
-    counts = counts[kept].astype(np.int64)
-    rows = table.take(kept % len(table))
-    return rows, rewards[kept].astype(np.float32), counts if counts.max() > 1 else None, notes
-
-
-def _is_total_row(table: Table, shown: np.ndarray) -> np.ndarray:
-    """Return a mask of the rows whose item reads like "Total" and whose impressions equal the sum of the others'."""
-    items = table.values("item")
-    is_labelled = items.rows_with(filter(_TOTAL_LABEL.fullmatch, items.names))
-    return is_labelled & (shown == shown[~is_labelled].sum())
-
-
-def spread_out(table: Table, clicks: np.ndarray, counts: np.ndarray) -> tuple[Table, np.ndarray]:
-    """Return the table and its `clicks` with each row repeated `counts` times, so that each impression has a row.
-
-    Methods that tell visitors apart need this form.
-
-    Raises:
-        InputError: If that would make more than `MOST_SPREAD_OUT` rows.
-    """
-    if counts.sum() > MOST_SPREAD_OUT:
-        raise InputError(
-            f"{table.source} sums up {counted(counts.sum(), 'impression')}; with --segments the limit is "
-            f"{MOST_SPREAD_OUT:,}"
-        )
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return table.take(rows), clicks[rows]
 
 
 def item_columns(table: Table) -> list[str]:
@@ -97,7 +26,7 @@ def item_columns(table: Table) -> list[str]:
     empty = {key: table.values(key).rows_with([""]) for key in keys}
     flag_keys = [key for key in keys if (empty[key] | (table.as_flags(key) >= 0)).all()]
     numeric_keys = [
-        key for key in keys if key in flag_keys or (empty[key] | np.isfinite(as_numbers(table.columns[key])[0])).all()
+        key for key in keys if key in flag_keys or (empty[key] | np.isfinite(as_numbers(table.columns[key]))).all()
     ]
     # Users rate only some items, so numbers are taken for ratings only if most of their columns have empty cells.
     columns_with_gaps = sum(empty[key].any() for key in numeric_keys)
@@ -112,7 +41,7 @@ def item_columns(table: Table) -> list[str]:
 
 def _user_column(table: Table) -> str | None:
     """Return the key of the column that names a matrix's users, or None if it has none."""
-    return table.find([*USUAL_NAMES["user"], "id", "name"])
+    return table.find(MATRIX_USERS)
 
 
 def read_matrix(name: str, table: Table, keys: list[str]) -> Raw:
@@ -128,7 +57,7 @@ def read_matrix(name: str, table: Table, keys: list[str]) -> Raw:
     ratings_by_item = []
     for key in keys:
         flags = table.as_flags(key)
-        numbers = np.where(flags >= 0, flags, as_numbers(table.columns[key])[0])
+        numbers = np.where(flags >= 0, flags, as_numbers(table.columns[key]))
         chosen = np.flatnonzero(numbers > 0)
         rows_by_item.append(chosen)
         ratings_by_item.append(numbers[chosen])

@@ -1,0 +1,385 @@
+"""Gives each item its own row where one record holds several, as in GA4, Segment and Metarank, or in a session."""
+
+import ast
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tlbandit.errors import InputError, counted
+from tlbandit.names import ITEM_LISTS, PLACEHOLDER, USUAL_NAMES, plain
+
+from ..arrays import Flags, Ints
+from ..io.cells import (
+    Column,
+    as_lists,
+    as_numbers,
+    as_text,
+    chunks_of,
+    concatenated,
+    encode,
+    is_list,
+    is_text,
+    list_lengths,
+    taken,
+)
+from ..io.columns import Wanted, listed, short_names
+from ..io.pieces import MAX_LIST_LENGTH
+from ..io.records import EXACT_JSON, flatten, from_json_values, with_text_leaves
+from ..io.table import Ids, Table
+from .inquiry import Inquiry, flag
+from .schema import AMOUNT, Role
+
+# A stream's kinds of event may each keep these roles in a column of their own, such as a list and a single field.
+_MERGED_ROLES = ("item", "position", "click", "propensity", "time")
+_LIST_IN_TEXT = r"(?s)^\[.*\]$"
+_SCREENING_ROWS = 2_000
+_ORDER_IN_THE_LIST = "(the order in the list)"  # This stands for the name of a position column that the file lacks.
+
+
+def parse_list(text: str) -> list:
+    """Return the entries of a list that is written as text, each a string or a record of strings.
+
+    The text is JSON, a list as Python, NumPy or Spark print it, or `a|b|c`. Anything else raises a ValueError.
+    """
+    if not text.startswith("["):
+        return [entry for entry in map(str.strip, text.split("|")) if entry]
+    if "," not in text and "{" not in text and not re.fullmatch(r"\[\s*(['\"])[^'\"]*\1\s*\]", text):
+        return [entry.strip("'\"") for entry in text[1:-1].split()]  # NumPy puts no commas between entries.
+    # Python's spelling is tried as JSON too, which is far quicker to parse.
+    as_json = text if '"' in text else text.replace("'", '"').replace(": None", ": null").replace(": nan", ": null")
+    try:
+        return EXACT_JSON.decode(as_json)
+    except (json.JSONDecodeError, RecursionError):
+        if not re.search(r"['\"{]", text) and text.endswith("]"):
+            return [entry.strip() for entry in text[1:-1].split(",")]
+    try:
+        return list(with_text_leaves(ast.literal_eval(text)))
+    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise ValueError(text) from error
+
+
+def columns_of_lists(sample: Table) -> set[str]:
+    """Return the keys of the columns without a role that `unnest` may need, judging by a file's first rows."""
+    if "item" not in sample:
+        return set()
+    keys = {key for role in _MERGED_ROLES for key in _namesakes(sample, role)}
+    if not any(is_list(sample.columns[key].type) for key in ("item", *keys)):
+        keys = set()
+    if not _is_filled(sample.columns["item"]).all():
+        keys.update(key for key in sample.others if _holds_lists(sample, key))
+    return keys
+
+
+def unnest(table: Table, wanted: Wanted, inquiry: Inquiry) -> Table:
+    """Return a table whose records list several items with a row for each item, and any other table unchanged.
+
+    Lists that run parallel to the items give each row its own entry, and the record's other cells are repeated. A click
+    column may instead name the items that were clicked. Unless a record is a session of events, it is a page, and its
+    order gives the positions if no field does.
+    """
+    if "item" not in table or "tlbandit_log" in table:
+        return table
+    table = _with_parsed_lists(table, wanted)
+    item_keys = _item_columns(table, inquiry)
+    if not any(is_list(table.columns[key].type) for key in item_keys):
+        return table
+
+    lengths = np.zeros(len(table), np.int32)
+    for key in reversed(item_keys):
+        entry_counts = _entry_counts(table.columns[key])
+        lengths = np.where(entry_counts > 0, entry_counts, lengths)
+    if lengths.max() > MAX_LIST_LENGTH:
+        raise InputError(
+            f"{table.place(int(lengths.argmax()))} lists {lengths.max():,} items in one record; "
+            f"the limit is {MAX_LIST_LENGTH:,}"
+        )
+    records = _Records(table, lengths)
+    parallel_keys = [key for key in table.columns if key in item_keys or records.is_parallel(key)]
+    parallel_keys = [key for key in parallel_keys if is_list(table.columns[key].type)]
+    rows = records.rows(parallel_keys)
+
+    rows = _merged(rows, "item", item_keys)
+    listed_roles = {"item", *parallel_keys}
+    for role in _MERGED_ROLES[1:]:
+        keys = [role, *_namesakes(rows, role)] if role in rows else []
+        if listed_keys := [key for key in keys if key in parallel_keys]:
+            rows = _merged(rows, role, [*listed_keys, *(key for key in keys if key not in listed_keys)])
+            listed_roles.add(role)
+    if "click" in rows and "click" not in listed_roles:
+        rows = records.with_clicked_items(rows, inquiry)
+    is_session = any(key in ("time", "event") or _is_named_a_time(table, key) for key in listed_roles)
+    if lengths.max() > 1 and not is_session:
+        rows = records.with_positions(rows, "position" in listed_roles)
+    return replace(rows, listed_fields=rows.listed_fields | {rows.headers["item"]})
+
+
+def without_empty_lists(table: Table, needs_an_item: Flags, inquiry: Inquiry) -> Table:
+    """Return an unnested table without the flagged rows that stand for a record with no item, and note their number."""
+    if table.headers["item"] not in table.listed_fields:
+        return table
+    is_empty = needs_an_item & ~_is_filled(table.columns["item"])
+    if is_empty.all():
+        raise InputError(f"{table.source}: every list in the column {table.headers['item']!r} is empty")
+    if is_empty.any():
+        inquiry.notes.append(f"Left out: {counted(is_empty.sum(), 'record')} with an empty list of items.")
+    return table.take(~is_empty)
+
+
+def _is_filled(column: Column) -> Flags:
+    """Return a mask of the rows whose cell is neither null, blank text nor an empty list."""
+    if is_list(column.type):
+        return list_lengths(column) > 0
+    codes, values = encode(column)
+    return np.asarray(pc.not_equal(as_text(values), ""))[codes]
+
+
+def _entry_counts(column: Column) -> Ints:
+    """Return the length of each list of a column. Any other cell counts as one entry, unless it is empty."""
+    return list_lengths(column) if is_list(column.type) else _is_filled(column).astype(np.int32)
+
+
+def _is_named_a_time(table: Table, key: str) -> bool:
+    """Return whether a column is named as a time or an event is."""
+    return table.name(key) in (*USUAL_NAMES["time"], *USUAL_NAMES["event"], "type")
+
+
+def _holds_lists(table: Table, key: str) -> bool:
+    """Return whether a column holds lists, or text in which most of the first filled cells are written as lists."""
+    kind = table.columns[key].type
+    if not is_text(kind):
+        return is_list(kind)
+    cells = as_text(table.head(key, _SCREENING_ROWS))
+    cells = cells.filter(pc.not_equal(cells, ""))
+    return bool(len(cells) and np.mean(pc.match_substring_regex(cells, _LIST_IN_TEXT)) > 0.5)
+
+
+def _with_parsed_lists(table: Table, wanted: Wanted) -> Table:
+    """Return the table with lists in place of their text, if its item column holds such text as a CSV file must."""
+    if not is_text(table.columns["item"].type):
+        return table
+    is_plural = table.name("item") in ITEM_LISTS
+    separator = r"\||^\[" if is_plural else r"(?s)^\[.*[,\s].*\]$"
+    has_several = pc.any(pc.match_substring_regex(as_text(table.head("item", _SCREENING_ROWS)), separator)).as_py()
+    if not has_several or not (is_plural or _holds_lists(table, "item")):
+        return table
+    for key in list(table.columns):
+        is_parsed = key == "item" or (_holds_lists(table, key) and wanted.opens(table.headers[key], ()))
+        if is_parsed and is_text(table.columns[key].type):
+            table = _with_fields(table, key, _parsed_column(table, key), wanted)
+    return table
+
+
+def _parsed_column(table: Table, key: str) -> pa.Array:
+    """Return a column of text as lists, or raise an InputError for a cell that is not one."""
+    spellings = table.values(key)
+    lists = []
+    for code, spelling in enumerate(spellings.names):
+        try:
+            lists.append(parse_list(spelling))
+        except ValueError:
+            table.reject(key, int(np.argmax(spellings.codes == code)), "is not a list like the others")
+    return from_json_values(lists).take(spellings.codes)
+
+
+def _with_fields(table: Table, key: str, lists: pa.Array, wanted: Wanted) -> Table:
+    """Return the table with these `lists` in the column `key`, or with a column for each field of their records."""
+    header = table.headers[key]
+    flat = flatten([header], [lists], wanted)
+    if not flat.listed_fields:
+        return table.with_cells(key, lists)
+    table = table.without(key)
+    table = replace(
+        table,
+        columns=table.columns | dict(zip(flat.names, flat.columns, strict=True)),
+        headers=table.headers | {name: name for name in flat.names},
+        all_headers=[name for old in table.all_headers for name in (flat.names if old == header else [old])],
+        listed_fields=table.listed_fields | flat.listed_fields,
+    )
+    for role, position in wanted.locate(flat.names).items():
+        if role not in table:
+            table = table.with_role(role, flat.names[position])
+    if "item" not in table:
+        raise wanted.not_found(table.all_headers, table.source, "item", "; call the field of its ID item_id")
+    return table
+
+
+def _namesakes(table: Table, role: str) -> list[str]:
+    """Return the keys of the further columns that have a usual name of this role, or that the user also gave it."""
+    names = {*USUAL_NAMES[role], *short_names(table.headers[role])[2:]} - {"id"} if role in table else set()
+    roles = (role, "reward", AMOUNT) if role == "click" else (role,)
+    named = [key for key, given in table.settled.items() if given in roles and key in table.columns]
+    return named + [key for key in table.others if names.intersection(short_names(table.headers[key]))]
+
+
+def _item_columns(table: Table, inquiry: Inquiry) -> list[str]:
+    """Return the keys of the columns that hold the records' items. The first that is filled holds a record's.
+
+    A stream may list the items of an impression, and have a single field for the item of a click.
+    """
+    namesakes = _namesakes(table, "item")
+    header = table.headers["item"]
+    is_named = inquiry.named.includes(header)
+    if not is_list(table.columns["item"].type) and table.name("item") in ITEM_LISTS and not is_named:
+        inquiry.ask_about(header, "is named like a list, but each cell may be one item's ID", "item")
+    list_keys = [key for key in table.others if key != "item" and is_list(table.columns[key].type)]
+    if not (list_keys or namesakes):
+        return ["item"]
+
+    keys = ["item"]
+    has_item = _is_filled(table.columns["item"])
+    for key in sorted(namesakes, key=lambda key: not is_list(table.columns[key].type)):
+        is_filled = _is_filled(table.columns[key])
+        name = table.headers[key]
+        is_list_of_items = key in list_keys and any(plain(part) in ITEM_LISTS for part in name.split("."))
+        if is_list_of_items and not (is_named or is_list(table.columns["item"].type)) and np.any(is_filled & has_item):
+            inquiry.ask(
+                f"Some records have both an item in {header!r} and a list in {name!r}. If the list is what was shown "
+                f"or chosen, add {flag('item', name)}; if not, add {flag('item', header)}."
+            )
+        may_fill = key in list_keys or key in table.settled or "event" in table
+        if may_fill and np.any(is_filled & ~has_item):
+            keys.append(key)
+            has_item = has_item | is_filled
+    if list_keys and keys == ["item"] and not (has_item.all() or is_named or "event" in table):
+        inquiry.ask(
+            f"The column {header!r} is often empty, and there are lists in "
+            f"{listed([table.headers[key] for key in list_keys])}. Name the list of the items that were shown with "
+            "--column item=NAME, and the list of those that were clicked with --column click=NAME."
+        )
+    return keys
+
+
+def _merged(rows: Table, role: str, keys: list[str]) -> Table:
+    """Return the table with the role's column holding each row's first filled cell of `keys`, less the others."""
+    if keys == [role]:
+        return rows
+    source = np.zeros(len(rows), np.int32)
+    for number, key in reversed(list(enumerate(keys))):
+        source[_is_filled(rows.columns[key])] = number
+    columns = [encode(rows.columns[key]) for key in keys]
+    first_codes = np.cumsum([0, *(len(column.values) for column in columns)])
+    codes = np.choose(source, [column.codes for column in columns]) + first_codes[source]
+    values = pa.concat_arrays([as_text(column.values) for column in columns])
+    distinct = pc.dictionary_encode(values)
+    cells = pa.DictionaryArray.from_arrays(np.asarray(distinct.indices)[codes], distinct.dictionary)
+    for key in keys:
+        rows = rows if key == role else rows.merging(key, role)
+    return rows.with_cells(role, cells)
+
+
+class _Records:
+    """A table's records and the rows that they become: one for each item, or one with no item if they have none."""
+
+    def __init__(self, table: Table, lengths: Ints) -> None:
+        """`lengths` is the number of items in each record."""
+        self._table = table
+        self._lengths = lengths
+        row_counts = np.maximum(lengths, 1)
+        self._record = np.repeat(np.arange(len(table), dtype=np.int32), row_counts)
+        first_row = (np.cumsum(row_counts) - row_counts).astype(np.int32)
+        self._entry = np.arange(len(self._record), dtype=np.int32) - first_row[self._record]
+
+    def is_parallel(self, key: str) -> bool:
+        """Return whether a column's lists have an entry for each of a record's items, wherever they have any."""
+        column = self._table.columns[key]
+        if not is_list(column.type) or self._table.settled.get(key) == Role.CANDIDATES:
+            return False
+        if self._table.name(key).startswith(Role.CANDIDATES[:-1]):
+            return False
+        lengths = list_lengths(column)
+        is_field = self._table.headers[key] in self._table.listed_fields
+        # A list of the clicked items is empty on some pages and may fill others, so it must fit on all of them.
+        may_be_empty = (lengths == 0) & (is_field or key != "click")
+        return bool(np.all((lengths == self._lengths) | may_be_empty) and (lengths.any() or is_field))
+
+    def rows(self, parallel_keys: list[str]) -> Table:
+        """Return the table with a row for each item. The lists of other records' fields are left out."""
+        table = self._table
+        columns = {}
+        for key, column in table.columns.items():
+            if key in parallel_keys:
+                columns[key] = self._entries(key)
+            elif table.headers[key] not in table.listed_fields or key in table:
+                columns[key] = self._repeated(column)
+        place = table.place
+        record = self._record
+        rows = table.without(*(table.columns.keys() - columns.keys()))
+        return replace(rows, columns=columns, place=lambda row: place(int(record[row])))
+
+    def _entries(self, key: str) -> Column:
+        """Return each row's entry of a column of lists, or a null if its record's list is of another length."""
+        column = self._table.columns[key]
+        entries = pc.list_flatten(column)
+        if is_list(entries.type) and key in self._table:
+            raise InputError(
+                f"{self._table.source}: the column {self._table.headers[key]!r} is a list within a list; "
+                "give each record of the outer list its own row"
+            )
+        lengths = list_lengths(column)
+        if len(entries) == len(self._record) and np.array_equal(lengths, self._lengths):
+            return entries
+        has_entry = (lengths == self._lengths) & (lengths > 0)
+        first_entry = (np.cumsum(lengths) - lengths).astype(np.int32)
+        return taken(entries, pa.array(first_entry[self._record] + self._entry, mask=~has_entry[self._record]))
+
+    def _repeated(self, column: Column) -> Column:
+        """Return each row's copy of its record's cell. Text goes into a dictionary, so that only a code is copied."""
+        if pa.types.is_nested(column.type) or pa.types.is_string(column.type):
+            column = pc.dictionary_encode(as_text(column))
+        return taken(column, self._record)
+
+    def with_clicked_items(self, rows: Table, inquiry: Inquiry) -> Table:
+        """Return the rows with a yes-or-no click, where the records' click column names the items that were clicked.
+
+        Raises:
+            InputError: If it instead holds one click or amount for several items.
+        """
+        table = self._table
+        clicked = concatenated([as_lists(chunk) for chunk in chunks_of(table.columns["click"])])
+        clicked_record = np.repeat(np.arange(len(table)), list_lengths(clicked))
+        clicked_ids = Ids.of(pc.list_flatten(clicked))
+        is_scalar = not is_list(table.columns["click"].type)
+        items = rows.values("item")
+        item_count = len(items.names)
+        clicked_item = pd.Index(items.names).get_indexer(clicked_ids.names)[clicked_ids.codes]
+        clicked_pairs = np.where(clicked_item < 0, -1, clicked_record * item_count + clicked_item)
+        shown_pairs = self._record.astype(np.int64) * item_count + items.codes
+        is_clicked = np.asarray(pc.is_in(pa.array(shown_pairs), pa.array(clicked_pairs)))
+        was_shown = np.isin(clicked_pairs, shown_pairs[is_clicked])
+
+        are_flags = is_scalar and np.all(table.as_flags("click")[clicked_record] >= 0)
+        if not are_flags and 2 * was_shown.sum() > len(was_shown):
+            if unshown := len(was_shown) - was_shown.sum():
+                inquiry.notes.append(f"Left out: {counted(unshown, 'click')} on an item that its page does not list.")
+            return rows.with_cells("click", pa.array(is_clicked))
+        has_reward = _is_filled(table.columns["click"]) & (table.as_flags("click") != 0)
+        fields = [name for name in table.all_headers if name in table.listed_fields]
+        table.require(
+            "click",
+            ~has_reward | (is_scalar & (self._lengths <= 1)),
+            "does not say which of the record's items earned it. Name a list with an entry for each item, or a list of "
+            f"the items that were clicked{'; the lists are ' + listed(fields) if fields else ''}",
+        )
+        return rows
+
+    def with_positions(self, rows: Table, is_listed: bool) -> Table:
+        """Return the rows with their order in the list as the position, wherever no field of the list states one."""
+        order = self._entry + 1
+        if is_listed:
+            positions = rows.values("position")
+            is_missing = positions.names_like(PLACEHOLDER)
+            numbers = as_numbers(positions.names)
+            if not is_missing.any() or not np.isfinite(numbers[~is_missing]).all():
+                return rows
+            first_position = 0 if np.any(numbers == 0) else 1
+            filled = np.where(is_missing[positions.codes], self._entry + first_position, numbers[positions.codes])
+            return rows.with_cells("position", pa.array(filled.astype(np.int32)))
+        if "position" in rows:  # It is the position of the whole list, or of a click.
+            rows = rows.without_role("position")
+        rows = replace(rows, headers=rows.headers | {"position": _ORDER_IN_THE_LIST}, roles=rows.roles | {"position"})
+        return rows.with_cells("position", pa.array(order))

@@ -1,0 +1,77 @@
+"""Handles goods that came back: a return is not a choice, and a refund lowers what its item earned."""
+
+import numpy as np
+
+from tlbandit.errors import InputError, counted
+from tlbandit.names import QUANTITIES, RETURN_FLAGS
+
+from ..arrays import Floats, Ints, divide, group_rows
+from ..io.cells import as_amounts
+from ..io.table import Table
+from .inquiry import Inquiry
+
+
+def possible_returns(table: Table) -> list[str]:
+    """Return the keys of the columns that are named like a quantity or like a flag for returns."""
+    return [key for name in (*RETURN_FLAGS, *QUANTITIES) if (key := table.find([name]))]
+
+
+def with_returns(table: Table) -> Table:
+    """Return a table of purchases with the role "returned" or "quantity" on the columns that mark a few as returns."""
+    for key in possible_returns(table):
+        role = "returned" if table.name(key) in RETURN_FLAGS else "quantity"
+        if role not in table and 0 < np.mean(_marked_rows(table, key, role)) < 0.5:
+            table = table.with_role(role, key)
+    return table
+
+
+def _marked_rows(table: Table, key: str, role: str) -> np.ndarray:
+    """Return a mask of the rows that a column marks as returns: by a yes if its role is "returned", or else a minus."""
+    if role == "returned":
+        return table.as_flags(key) > 0
+    return as_amounts(table.columns[key]) < 0
+
+
+def without_returns(table: Table, inquiry: Inquiry) -> Table:
+    """Return a table of interactions without its returns, and note how many there were."""
+    for role, sign in (("returned", "a yes"), ("quantity", "a negative number")):
+        if role not in table:
+            continue
+        is_return = _marked_rows(table, role, role)
+        if is_return.all():
+            raise InputError(f"{table.source}: by the column {table.headers[role]!r}, every row is a return")
+        if is_return.any():
+            inquiry.notes.append(
+                f"Left out as returns, which are not choices: {counted(is_return.sum(), 'row')} with {sign} in "
+                f"{table.headers[role]!r}."
+            )
+        table = table.take(~is_return)
+    return table
+
+
+def net_of_refunds(amounts: Floats, item: Ints, buyer: Ints | None, inquiry: Inquiry, of_any_buyer: bool) -> Floats:
+    """Return each row's amount with the refunds, which are the negative ones, taken off the amounts that they undo.
+
+    A refund lowers its own `buyer`'s amounts for its item in proportion. If `of_any_buyer`, what is left of it then
+    lowers all of that item's amounts. No amount falls below 0.
+    """
+    refunds = np.maximum(-amounts, 0)
+    if not refunds.any():
+        return amounts
+    earned = np.maximum(amounts, 0)
+    total = refunds.sum()
+    count = np.count_nonzero(refunds)
+    groupings = [] if buyer is None else [group_rows(buyer, item)]
+    if of_any_buyer or buyer is None:
+        groupings.append(item)
+    for group in groupings:
+        earned_by_group = np.bincount(group, earned)
+        refunds_by_group = np.bincount(group, refunds)
+        undone = np.minimum(earned_by_group, refunds_by_group)
+        earned = earned * (1 - divide(undone, earned_by_group))[group]
+        refunds = refunds * (1 - divide(undone, refunds_by_group))[group]
+    note = f"Taken off their items' amounts: {counted(count, 'refund')} of {total:,.2f} in all."
+    if refunds.sum() > total * 1e-9:
+        note += f" Of that, {refunds.sum():,.2f} is for no amount that this log counts, and is left out."
+    inquiry.notes.append(note)
+    return earned
