@@ -38,7 +38,7 @@ def _separator(cells: set[str]) -> str:
 
     A mark may also be part of a name, as in "Film, Silent" or "Science Fiction". It parts categories only if enough of
     the parts also occur in other company. Words recur in any names, so a space also needs more combinations than words,
-    of different lengths.
+    of different lengths and some of three words.
     """
     if any("|" in cell for cell in cells):
         return "|"
@@ -46,7 +46,8 @@ def _separator(cells: set[str]) -> str:
         parts = [{part.strip() for part in cell.split(mark)} - {""} for cell in cells]
         company = Counter(part for cell_parts in parts for part in cell_parts)
         recurs = [company[part] > 1 for cell_parts in parts if len(cell_parts) > 1 for part in cell_parts]
-        combines_freely = len(cells) > len(company) and len(set(map(len, filter(None, parts)))) > 1
+        lengths = set(map(len, filter(None, parts)))
+        combines_freely = len(cells) > len(company) and len(lengths) > 1 and max(lengths) > 2
         if any(recurs) and sum(recurs) >= least_share * len(recurs) and (mark != " " or combines_freely):
             return mark
     return "|"

@@ -38,6 +38,7 @@ READING_KEYS = (
 HOW_KEYS = ("trace", "jobs", "dask", "out", "overwrite", "experiment", "schema_file")
 # The settings that can change which data is loaded, and so its fingerprint.
 _DATA_SELECTION_KEYS = (*FILE_KEYS, *READING_KEYS, "protocol", "windows", "segments", "attributes")
+_MAX_VALUE_SHOWN = 200
 
 
 def _reject_bool(value: Any) -> Any:
@@ -62,7 +63,7 @@ def _as_source(value: Any) -> Any:
     if isinstance(value, str | Path | pd.DataFrame | World):
         return value
     if not isinstance(value, ArrowStream):
-        hint = "; call its collect() first" if hasattr(value, "collect") else ""
+        hint = "".join(f"; call its {name}() first" for name in ("collect", "to_table") if hasattr(value, name))
         raise InputError(f"should be a path, a list of paths, a DataFrame or a table that speaks Arrow{hint}")
     return pa.table(value)  # A stream can be read only once.
 
@@ -226,7 +227,8 @@ def _validate(values: dict[str, Any], error_prefix: str) -> Settings:
             hint = suggest(key, Settings.model_fields, "settings")
             raise InputError(f"{error_prefix}unknown setting {key!r}; {hint}") from None
         problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise InputError(f"{error_prefix}{key} = {fault['input']!r:.200}: {problem}") from None
+        shown = repr(fault["input"]).partition("\n")[0][:_MAX_VALUE_SHOWN]
+        raise InputError(f"{error_prefix}{key} = {shown}: {problem}") from None
     if settings.jobs == 0:
         raise InputError(f"{error_prefix}jobs = 0: should be 1 or more, or -1 for all cores")
     return settings

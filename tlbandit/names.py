@@ -56,19 +56,20 @@ USUAL_NAMES = {
         *_words("sku asin isbn"),
         *_ITEM_WORDS[1:],
         *(word + "id" for word in _MORE_ITEM_WORDS),
-        *_words("stockcode adname creativename bannername toppages topqueries"),
+        *_words("stockcode adgroupadadid adname creativename bannername toppages topqueries"),
         *ITEM_LISTS,
     ],
     "rating": _words("rating ratings stars bookrating"),
     "time": _words("time timestamp datetime date ts createdat eventtime eventtimestamp day"),
     "click": [
         *_words("click clicked isclick isclicked clicks reward hasclicked wasclicked didclick"),
-        *_words("clickcount numclicks totalclicks klicks clics cliques"),
+        *_words("clickcount numclicks totalclicks metricsclicks klicks clics cliques"),
         *KINDS_OF_CLICK,
     ],
-    "impressions": _words(
-        "impressions impr imps impressioncount numimpressions totalimpressions impressionen impresiones impressoes"
-    ),
+    "impressions": [
+        *_words("impressions impr imps impressioncount numimpressions totalimpressions metricsimpressions"),
+        *_words("impressionen impresiones impressoes"),
+    ],
     "propensity": _words("propensity propensityscore pscore actionprob actionprobability loggingprobability"),
     "position": _words("position pos slot rank itemlistindex listposition itemposition"),
     "event": _words("event eventtype eventname"),
@@ -93,10 +94,7 @@ EVENT_TYPES = _words(
 IMPRESSION_COUNTS = _words("views shows shown displays trials exposures")
 ROW_COUNTS = _words("count n cnt rows freq frequency")
 PROBABILITIES = _words("probability prob p")
-QUANTITIES = _words(
-    "quantity qty units menge quantite cantidad amount sales revenue total linetotal salesamount price unitprice"
-)
-RETURN_FLAGS = _words("return isreturn returned isreturned refund isrefund refunded cancelled canceled iscancelled")
+SPLITS_OF_CLICKS = _words("clicktype conversionaction actiontype")
 MATRIX_USERS = [*USUAL_NAMES["user"], "id", "name"]
 VARIANTS = _words("variant abvariant abgroup abtest testgroup experimentgroup treatment")
 CONTROLS = _words("control today production baseline current holdout a 0 false")  # These are cells of a variant.
@@ -106,11 +104,20 @@ AVAILABILITY = {
     "end": _words("end enddate endtime endsat validto validuntil availableuntil expires expiresat"),
 }
 
-SAMPLING_WEIGHT = _pattern(r".*(sampl(e|ing)|survey|row|event|downsampl(e|ing))(weight|wt|factor|interval)")
+SAMPLING_WEIGHT = _pattern(r".*(sampl(e|ing)|survey|row|event|downsampl(e|ing))(weights?|wt|factor|interval)")
 SAMPLING_RATE = _pattern(r".*sampl(e|ing)(rate|ratio|fraction|prob|probability|pct|percent)|keep(rate|prob)")
+OF_NON_CLICKS = _pattern(r".*(neg|nonclick|noclick|unclicked).*")  # Such a weight or rate is not that of the clicks.
 ANY_WEIGHT = _pattern(r"weights?|wt|w")
 LIKE_A_PROPENSITY = _pattern(r".*(prob|propens|chance).*|pi?")
 LIKE_A_PROBABILITY = _pattern(LIKE_A_PROPENSITY.pattern, r".*(score|weight).*")
+COUNT_OF_CLICKS = _pattern(r".*(clicks|clickcount)")
+COUNT_OF_IMPRESSIONS = _pattern(r".*(impressions|impressioncount)")
+CLICKED_ITEMS = _pattern(r".*(click|selected).*")
+QUANTITY = _pattern(r".*(quantity|qty).*|units|menge|quantite|cantidad")
+SIGNED_AMOUNT = _pattern(r"amount|(net)?sales|revenue|total|linetotal|salesamount|price|unitprice")
+UNIT_PRICE = _pattern(r"(item|unit|product)?price(inusd)?")
+REFUND_AMOUNT = _pattern(r"itemrefund|(item)?refund(ed)?(value|amount)")
+RETURN_FLAG = _pattern(r"(is)?(return(ed)?|refund(ed)?|cancell?ed)|(order|line)?status")
 CLICK_TIME = _pattern(r"(first|last)?(click(ed)?|geklickt)(at|on|time|timestamp|ts|date|am)")
 AMOUNT = _pattern(r".*(revenue|umsatz|gmv|(order|purchase|conversion|sale)s?(value|amount|total)).*")
 POSITION = _pattern(r".*(position|pos|slot|rank|index|idx|order|place|platz)")
@@ -124,7 +131,7 @@ TIME = _pattern(
     r"(impression|shown?|served?|displayed|event|log(ged)?|request(ed)?|view(ed)?|received|occurred|server)"
     r"(at|on|time|timestamp|date|datetime|ts)(utc|ms)?",
     r"(time|timestamp|datetime|ts)(utc|ms)|dt|datum|zeitstempel|fecha|tag|jour",
-    r"(collector|derived)tstamp|reportingstarts|datestart|datadate|week|month",
+    r"(collector|derived)tstamp|reportingstarts|datestart|datadate|segmentsdate|startdateinutc|datehour|week|month",
 )
 TIME_OF_DAY = _pattern(r"(local|utc|event|log|impression)?(time|timeofday|clock)|uhrzeit|zeit|hora|heure|hour")
 DAY = _pattern(r".*(dat|day).*")
@@ -179,15 +186,24 @@ ID = _pattern(r"(?i:(^|[\W_])(id|uuid|guid)|^(item|user|sku))$|[a-z](Id|ID)$")
 
 _THING = r"(item|product|ad|article|content|video|page|screen|detail|pdp)"
 IMPRESSION_EVENT = _pattern(
-    r".*impression.*|imp|impr|recommended|ranking",
+    rf"{_THING}?impressions?|imp|impr|recommended|ranking",
     r"(item|product|ad|recommendation)?(show|shown|display|displayed|served|exposure|exposed|seen)",
     r".*list(view|viewed|shown)|view(ed)?.*list|viewpromotion|promotionviewed",
 )
-CLICK_EVENT = _pattern(r".*click.*|tap|tapped|select|selectitem|selectpromotion|selectcontent")
+CLICK_EVENT = _pattern(
+    rf"({_THING}|list|promotion)?click(s|ed)?{_THING}?", r"tap|tapped|select|selectitem|selectpromotion|selectcontent"
+)
+# These also fit names such as `impression_failed` and `unsubscribe_click`, so they only count if one event fits.
+LIKE_AN_IMPRESSION = _pattern(IMPRESSION_EVENT.pattern, r".*impression.*")
+LIKE_A_CLICK = _pattern(CLICK_EVENT.pattern, r".*click.*")
 VIEW_EVENT = _pattern(r"(item|product|ad)?view(ed)?")  # It is an impression only if it outnumbers the clicks.
-REFUND_EVENT = _pattern(r".*(refund|return|cancel|chargeback).*")
+REFUND_EVENT = _pattern(
+    r"(order|item|product|purchase|partial(ly)?)?(refund|return|cancell?|cancellation|chargeback)(ed|s)?"
+    r"(completed|issued|processed)?"
+)
 REFUSAL_EVENT = _pattern(
-    REFUND_EVENT.pattern, r".*(dislike|unlike|skip|remove|hide|dismiss|noclick|notclick|unclick).*"
+    r".*(refund|return(?!ing)|cancel|chargeback).*",
+    r".*(dislike|unlike|skip|remove|hide|dismiss|noclick|notclick|unclick).*",
 )
 PURCHASE_EVENT = _pattern(r".*(purchase|transaction|ordercomplete|orderplaced).*|order|buy|bought|sale")
 CHOICE_EVENT = _pattern(
@@ -207,12 +223,13 @@ PLACEHOLDER = _pattern(
 )
 BLANK = _pattern("|-+|[\u2013\u2014]", r"na|n/a|<na>|nan|null|none|\\n")  # A report writes these for "no figure".
 NO_SUCH_TIME = _pattern(r"nat|-1(\.0)?|(1970-01-01|0000-00-00|0001-01-01|1900-01-01).*")
+NOT_SET = _pattern(r"\(not set\)")  # GA4 writes this for the item of an event that has none, such as a promotion.
+ROUNDED_ID = _pattern(r"\d[.,]\d{1,5}e\+[12]\d")  # A spreadsheet shows a long number so, and saves it as it shows it.
+NOT_FOUND = _pattern("#n/a")
 SPREADSHEET_ERROR = _pattern(r"#(ref!|div/0!|name\?|null!|num!|value!|spill!|calc!)")
-_TOTAL_WORD = (
-    r"(?:(?:grand |sub-? ?)?totals?|totaal|totale|sum|summe|gesamt(?:ergebnis|summe)?|overall|итого|合計|总计)"
-)
+_TOTAL_WORD = r"(?:(?:grand |sub-? ?)?totals?|totaal|totale|summe|gesamt(?:ergebnis|summe)?|итого|合計|总计)"
 # The first pattern can hardly be an item's name. The second may be one, as "Total Recall" and "All Stars" are.
 TOTAL = _pattern(f"{_TOTAL_WORD}(?: ?[:(].*| [-\u2013\u2014] .*)?")
-LIKE_A_TOTAL = _pattern(rf"{_TOTAL_WORD}\b.*|.*\b{_TOTAL_WORD}|\(?all\b.*|results from .*|summary")
+LIKE_A_TOTAL = _pattern(rf"{_TOTAL_WORD}\b.*|.*\b{_TOTAL_WORD}|\(?all\b.*|results from .*|sum|summary|overall")
 TRUE = _words("1 1.0 1,0 1.00 1,00 true t yes y wahr vrai verdadero verdadeiro ja oui si sí sì sim tak evet да 是")
 FALSE = _words("0 0.0 0,0 0.00 0,00 false f no n falsch faux falso nein nee nej non não nao nie hayır нет 否")  # noqa: RUF001

@@ -7,6 +7,9 @@ An impression of item a at position k, for a visit with context row x, is reward
 Where items compete, that is further multiplied by s ** frailty, where s is the probability of no click above: a
 visitor who has passed over a good page is less keen than one who has passed over a poor one.
 
+A share of the clicks that the learner sees may be those of bots, which earn nothing. They click each item at a rate of
+its own, whatever its position.
+
 Lists of items are stored as in a CSR matrix: list i is `items[starts[i]:starts[i + 1]]`, in ascending order.
 """
 
@@ -55,6 +58,8 @@ class Visits:
     positions: int
     continuation: float
     frailty: float
+    bot_share: float
+    bot_rates: Address  # by item
     fatigue: Address  # by the number of earlier exposures
     fatigue_length: int  # 0 without fatigue
     multipliers: Address  # shape (rows, items), or 0 if the context plays no part
@@ -146,8 +151,10 @@ class Visits:
         rate = min(rate, 1.0)
         expected = rate * (self.no_click_probability + self.continuation * (1.0 - self.no_click_probability))
         click_rate = rate * self.continuation if self.has_click else rate
-        if record.learn != record.score:  # some of the clicks that the learner sees are a bot's, which earn nothing
+        if record.learn != record.score:  # The learner meets the level of the moment, and is scored at the average.
             click_rate *= record.learn / max(record.score, 1e-30)
+        if self.bot_share:
+            click_rate += self.bot_share * (float64s(self.bot_rates, self.slots)[item] - click_rate)
         is_click = read_rng(self.rngs, 1, 2).uniform() < click_rate
 
         record.picks += 1

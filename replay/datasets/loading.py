@@ -94,6 +94,7 @@ class Loader:
             raw = self._read_data(data, inquiry)
             raw.notes[:0] = inquiry.notes
             self._add_side_tables(raw, items, text, embeddings, users)
+            self._seen_columns.update(short for name in inquiry.headers for short in short_names(name))
             self._check_named_columns(raw)
             dataset = assemble(raw, self.files, self.needs.visitors, self.needs.all_items)
             if dataset.kind == LOG:

@@ -162,7 +162,8 @@ def _cast_to_strings(values: Column) -> Column:
         lists = [lists_of(as_text(chunk.flatten()), list_lengths(chunk)) for chunk in chunks_of(values)]
         joined = [pc.binary_join(chunk, "|") for chunk in lists]
         return pa.chunked_array(joined, pa.string()) if isinstance(values, pa.ChunkedArray) else joined[0]
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+    has_no_cast = pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
+    if has_no_cast or "binary" in str(kind):
         is_uuid = kind == pa.binary(16)
         return pa.array([_cell_to_string(cell, is_uuid) for cell in values.to_pylist()], pa.string())
     return pc.cast(values, pa.string())
@@ -199,8 +200,9 @@ def as_numbers(values: Column | np.ndarray | list[str], decimal_mark: str = POIN
 
 
 def without_currency(text: Column) -> Column:
-    """Return amounts of money without their currency signs, and with a minus in place of an accountant's brackets."""
-    return pc.replace_substring_regex(pc.replace_substring_regex(text, r"\s*\p{Sc}\s*", ""), r"^\((.*)\)$", r"-\1")
+    """Return amounts of money without currency signs, and with a minus first where accountants write (5) or 5-."""
+    bare = pc.replace_substring_regex(text, r"\s*\p{Sc}\s*", "")
+    return pc.replace_substring_regex(bare, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
 
 
 def as_amounts(values: Column) -> np.ndarray:

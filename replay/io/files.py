@@ -29,6 +29,7 @@ _SIGNATURES = {
     b"\xd0\xcf\x11\xe0": "Excel 97",
     b"SQLite format": "SQLite",
     b'{"': "json",
+    b"{\n": "json",
 }
 _SIGNATURE_BYTES = max(map(len, _SIGNATURES))
 # A damaged file is reported by the reader that its name asks for.
@@ -123,7 +124,7 @@ def _parts_in(folder: Path) -> list[Path]:
     if len(kinds) != 1 and {kind for kind, _ in kinds} not in ({"parquet"}, {"arrow"}):
         raise InputError(
             f"{folder} is not a known data set (MovieLens, Last.fm or Open Bandit), nor the parts of one table; "
-            f"give the files, or a pattern such as '{folder}/*.csv'"
+            f"name the file, or give a pattern for the parts of one table, such as '{folder}/*.csv'"
         )
     return paths
 
@@ -163,7 +164,7 @@ class Text:
         """
         block = self._text.read(size)
         rest_of_line = self._text.readline(_LONGEST_LINE)
-        if len(rest_of_line) == _LONGEST_LINE and not block.lstrip().startswith("["):  # A JSON array is one value.
+        if len(rest_of_line) == _LONGEST_LINE and not block.lstrip().startswith("["):  # JSON arrays are read whole.
             line = self.lines + block.count("\n") + 1
             raise InputError(f"{self.path}, line {line} is longer than the limit of {_LONGEST_LINE // 2**20} MB")
         block += rest_of_line

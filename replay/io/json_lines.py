@@ -5,6 +5,7 @@ is decoded in Python, which also finds the line of an error.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,8 @@ from .records import EXACT_JSON, from_json_values, piece_of
 
 _BLOCK = 2**23  # This many characters are read at a time.
 _MAX_ARROW_DEPTH = 50  # Arrow's stack overflows on records that are nested thousands deep.
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # As signed bytes, these are 1 and -1.
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _EXACT_FLOATS = 2.0**53  # A float holds every whole number up to this one exactly.
 
 
@@ -36,7 +39,7 @@ def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piec
     with open_text(path, encoding) as text:
         line = 1
         block = text.read(_BLOCK)
-        is_array = block.lstrip().startswith("[")
+        is_array = re.match(r"\s*(\[|\{\s*\n)", block) is not None  # An indented object is an array of one record.
         is_decision_log = False
         parser = _ArrowParser()
         while block:
@@ -45,6 +48,7 @@ def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piec
             numbers: Sequence[int]
             if is_array:
                 records = _decode_array(path, block + text.read(-1), lambda number: number)
+                records = records if isinstance(records, list) else [records]
                 numbers = range(1, len(records) + 1)
                 table = _table_of(path, records, "record", numbers)
             elif not is_decision_log and (table := parser.parse(block)) is not None:
@@ -93,9 +97,8 @@ class _ArrowParser:
 
 def _depth(data: bytes) -> int:
     """Return how deeply the brackets and braces of JSON text are nested."""
-    folded = np.frombuffer(data, np.uint8) | 0x20  # This turns a square bracket into a brace.
-    braces = folded[(folded == ord("{")) | (folded == ord("}"))]
-    return int(np.cumsum(np.where(braces == ord("{"), 1, -1)).max(initial=0))
+    steps = np.frombuffer(data.translate(_DEPTH_STEPS, _NOT_BRACKETS), np.int8)
+    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
 
 
 def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:

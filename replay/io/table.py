@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bandits.checks import MOST_AMOUNT
-from tlbandit.errors import InputError
-from tlbandit.names import BLANK, DAY, FALSE, SPREADSHEET_ERROR, TRUE, last_part, plain
+from tlbandit.errors import InputError, counted
+from tlbandit.names import BLANK, DAY, FALSE, NOT_FOUND, ROUNDED_ID, SPREADSHEET_ERROR, TRUE, last_part, plain
 from tlbandit.numbers import COMMA
 
 from .cells import Column, as_numbers, as_text, encode, is_text, taken, without_currency
 from .times import numbers_in_seconds, read_times
 
+_MAX_PLACES_NAMED = 5
 _COUNT_LIMIT = 2**50
 
 
@@ -177,9 +178,23 @@ class Table:
         place = self.place  # Referring to `self` in the lambda would keep the whole table in memory.
         return replace(self, columns=columns, place=lambda row: place(int(rows[row])))
 
+    def first_rows(self, count: int) -> "Table":
+        """Return a table of at most the first `count` rows."""
+        return replace(self, columns={key: column[:count] for key, column in self.columns.items()})
+
     def head(self, key: str, rows: int) -> Column:
         """Return the first `rows` cells of a column."""
         return self.columns[key][:rows]
+
+    def places(self, rows: np.ndarray) -> str:
+        """Return the number of rows in a mask and where the first few are, as in "2 rows (a.csv, line 7, line 8)"."""
+        numbers = np.flatnonzero(rows)
+        first, *others = (self.place(int(row)) for row in numbers[:_MAX_PLACES_NAMED])
+        same_file = f"{first.rpartition(', ')[0]}, "
+        places = [first, *(place.removeprefix(same_file) for place in others)]
+        if len(numbers) > len(places):
+            places.append("...")
+        return f"{counted(len(numbers), 'row')} ({', '.join(places)})"
 
     def reject(self, key: str, row: int, problem: str) -> NoReturn:
         """Raise an InputError that gives a cell's location and value, followed by the text `problem`."""
@@ -210,8 +225,13 @@ class Table:
         for name, problem in (("", "is an empty ID"), (self.headers[key], "repeats the header")):
             if name in ids.names:
                 self.require(key, ~ids.rows_with([name]), problem)
-        if (is_error := ids.names_like(SPREADSHEET_ERROR)).any():
-            self.require(key, ~is_error[ids.codes], "is a spreadsheet's error, and not an ID")
+        is_error = ids.names_like(SPREADSHEET_ERROR) | (ids.names_like(NOT_FOUND) & (key == "item"))
+        for is_bad, problem in (
+            (is_error, "is a spreadsheet's error, and not an ID"),
+            (ids.names_like(ROUNDED_ID), "is an ID that a spreadsheet has rounded; export it again, or use another"),
+        ):
+            if is_bad.any():
+                self.require(key, ~is_bad[ids.codes], problem)
         return ids
 
     def numbers(self, key: str) -> np.ndarray:

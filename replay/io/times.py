@@ -16,15 +16,18 @@ EARLIEST_DAY_NUMBER = 3e4  # A spreadsheet gives this number to a day in 1982.
 
 _LATEST_DAY_NUMBER = 6e4  # This is in 2064.
 _DAYS_TO_1970 = 25_569  # This is the number that spreadsheets give to 1 January 1970.
-_EARLIEST_YYYYMMDD = 1.98e7
-_LATEST_YYYYMMDD = 2.1e7
+_DATES_IN_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # They are by their length.
+_EARLIEST_YEAR = 1980
+_LATEST_YEAR = 2100
 _LATEST_UNIX_SECONDS = 1e11  # This is about the year 5000.
 _SAMPLE_ROWS = 1_000  # The unit of numeric times is judged by the median of about this many.
 _UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # These rewrite a time's zone as an offset from UTC, in order. dateutil would read "GMT+0100" with the opposite sign.
 _ZONE_REWRITES = (
-    (r" ?\([^()]*\)$", ""),  # JavaScript adds the zone's name, as in "(Central European Time)".
+    # JavaScript, Java and Go add the zone's name, as in "(Central European Time)", "[Europe/Berlin]" and "+0100 CET".
+    (r" ?\([^()]*\)$|\[.*\]$", ""),
+    (r" ([-+]\d{4}) [A-Z]{3,5}$", r"\1"),
     (r" ?(?:GMT|UTC) ?([-+])(\d)(:\d\d)?$", r"\10\2\3"),
     (r" ?(?:GMT|UTC) ?([-+]\d\d)", r"\1"),
     (r"(:\d\d(?:\.\d+)?) (?:GMT|UTC)$", r"\1+00:00"),
@@ -106,7 +109,7 @@ def _parse(texts: pd.Index, **options: object) -> np.ndarray:
 def numbers_in_seconds(times: np.ndarray, is_named_a_date: bool) -> np.ndarray:
     """Return numeric times as Unix seconds. The unit is judged by the median, so that a stray time cannot change it.
 
-    They may be a spreadsheet's day numbers, dates such as 20260301, or Unix times in seconds or a finer unit. Whole
+    They may be a spreadsheet's day numbers, dates like 20260301, or Unix times in seconds or a finer unit. Whole
     numbers are only taken for day numbers if the column `is_named_a_date`, since they could also be a counter.
     """
     sample = times[:: len(times) // _SAMPLE_ROWS + 1]
@@ -115,9 +118,16 @@ def numbers_in_seconds(times: np.ndarray, is_named_a_date: bool) -> np.ndarray:
     is_day_number = (sample > EARLIEST_DAY_NUMBER) & (sample < _LATEST_DAY_NUMBER)
     if np.mean(is_day_number) > 0.75 and (is_named_a_date or not are_whole):
         return np.round((times - _DAYS_TO_1970) * SECONDS_PER_DAY, 3)
-    if _EARLIEST_YYYYMMDD < typical < _LATEST_YYYYMMDD and are_whole:
-        codes, days = pd.factorize(times.astype(int))
-        seconds = _parse(pd.Index(days.astype(str)), format="%Y%m%d")
-        return times if np.isnan(seconds).any() else seconds[codes]
-    powers_of_thousand = np.ceil(np.log10(max(typical, 1) / _LATEST_UNIX_SECONDS) / 3)
-    return times / 1_000.0 ** np.clip(powers_of_thousand, 0, 3)
+    for digits, date_format in _DATES_IN_DIGITS.items():
+        if _EARLIEST_YEAR < typical / 10 ** (digits - 4) < _LATEST_YEAR and are_whole:
+            codes, spellings = pd.factorize(times.astype(np.int64))
+            seconds = _parse(pd.Index(spellings.astype(str)), format=date_format)
+            if not np.isnan(seconds).any():
+                return seconds[codes]
+    if typical < EARLIEST_DATE or times.max() < _LATEST_UNIX_SECONDS:
+        return times
+    # Each time gets its own unit, since a log's sources may not agree on one.
+    seconds = times.copy()
+    for _ in range(3):
+        seconds[seconds > _LATEST_UNIX_SECONDS] /= 1_000
+    return seconds

@@ -16,7 +16,7 @@ from tlbandit.errors import InputError
 from tlbandit.names import plain
 
 from .cells import Column
-from .columns import MissingColumn, Wanted
+from .columns import MissingColumn, Wanted, is_usual, listed
 from .header import choose_header, places
 from .pieces import HEADER_SEARCH_ROWS, NO_HEADER, SAMPLE_ROWS, Piece, Rows
 from .records import flatten, from_json_values, in_usual_types, piece_of, with_text_leaves
@@ -64,9 +64,10 @@ def _row_number(first: int, row: int) -> str:
 
 
 def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Iterator[Piece]:
-    """Yield a DataFrame as a single piece. If a required column is missing, a named index is read as columns too."""
-    if wanted.missing(list(map(str, frame.columns))) and any(name is not None for name in frame.index.names):
-        frame = frame.reset_index()
+    """Yield a DataFrame as a single piece. A named index is read too, if it has a usual name or a column is missing."""
+    index_names = [str(name) for name in frame.index.names if name is not None and name not in frame.columns]
+    if index_names and (wanted.missing(list(map(str, frame.columns))) or any(map(is_usual, index_names))):
+        frame = frame.reset_index(allow_duplicates=True)
     # Only the columns of records are converted at once, since their fields are part of the header.
     names = list(map(str, frame.columns))
     header: list[str] = []
@@ -110,6 +111,8 @@ def _frame_rows(
 
 def _from_series(values: pd.Series) -> Column:
     """Return a Series as an Arrow array, which holds text if no one Arrow type fits all the values."""
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
@@ -174,9 +177,10 @@ def read_workbook(path: Path, wanted: Wanted) -> Iterator[Piece]:
     matches = {name: len(named.intersection(map(plain, piece.header))) for name, piece in found.items()}
     best = [name for name in found if matches[name] == max(matches.values())]
     if len(best) > 1 and wanted.required:
+        sheets = "; ".join(f"{name} has {listed(found[name].header)}" for name in best)
         raise InputError(
-            f"{path} has the columns on several sheets ({', '.join(best)}); keep one, or name a column that only one "
-            "of them has, as in --column item=NAME"
+            f"{path} has the columns on several sheets ({sheets}); keep one, or name a column that only one of them "
+            "has, as in --column item=NAME"
         )
     yield from (found[name] for name in best[:1])
 

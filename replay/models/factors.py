@@ -7,8 +7,8 @@ cascade model, and at 1 its items are independent.
 
 Where they compete, a better page loses more to its own clicks the more visitors differ in keenness. With a gamma
 frailty of variance v, the click rate falls as (probability of no click above) ** v; v = 0 is the cascade model, and
-v = 1 gives a page the click rate of a multinomial logit. A log cannot tell v from the positions' own effects, so v is
-drawn from a uniform prior.
+v = 1 gives a page the click rate of a multinomial logit, and visitors who share their tastes for a page's items raise
+it further. A log cannot tell v from the positions' own effects, so v is drawn from its prior.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -16,7 +16,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats, Ints, first_rows, group_rows, renumber
+from ..arrays import Floats, Ints, first_rows, group_rows, normal_quantiles, renumber
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .poisson import Regression, Term, fit_poisson
@@ -28,7 +28,9 @@ POSITION_SD = 1.0
 TIME_SD = 1.0
 FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
-MOST_FRAILTY = 1.0  # The frailty ranges from 0, the cascade model, to this, the multinomial logit.
+MEAN_FRAILTY = 0.6  # Its prior is exponential with this mean, so a fifth of it is above the multinomial logit's 1.
+# Where a model adjusts a rate to other conditions than the log's, the logarithm of that has this relative error.
+ADJUSTMENT_SD = 0.15
 _HIGHEST_RATE = 0.99  # A position's rate is capped at this, so that some visitors always reach the lower ones.
 _DAY_PARTS = 8
 _BINS_A_SPAN = 5
@@ -141,12 +143,17 @@ class FactorModel:
 
     def sample(self, count: int, rng: np.random.Generator) -> list[Factors]:
         """Return `count` posterior draws of the factors."""
-        draws = map(self._factors, self._regression.sample(count, rng))
-        frailties = MOST_FRAILTY * (rng.permutation(count) + 0.5) / count
-        return [
-            replace(draw, frailty=frailty * (1 - draw.continuation))
-            for draw, frailty in zip(draws, frailties, strict=True)
-        ]
+        coefficient_draws = self._regression.sample(count, rng)
+        # A log measures fatigue at its own mix of items and exposures, and a policy takes it to another.
+        fatigue_errors = 1 + ADJUSTMENT_SD * normal_quantiles(count, rng)
+        frailties = -MEAN_FRAILTY * np.log((rng.permutation(count) + 0.5) / count)
+        draws = []
+        for coefficients, fatigue_error, frailty in zip(coefficient_draws, fatigue_errors, frailties, strict=True):
+            if "fatigue" in coefficients:
+                coefficients["fatigue"] = coefficients["fatigue"] * fatigue_error
+            draw = self._factors(coefficients)
+            draws.append(replace(draw, frailty=frailty * (1 - draw.continuation)))
+        return draws
 
     @property
     def position_error(self) -> float:

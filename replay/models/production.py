@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Flags, Floats, divide, first_rows, group_rows, normal_quantiles
+from ..arrays import TINY, Flags, Floats, divide, first_rows, group_rows, normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .analysis import LogAnalysis
@@ -31,6 +31,7 @@ class Production:
 
     part: Part
     values: Floats  # by posterior draw: the mean reward of its impressions over the forecast's rounds
+    taste_variance: float | None  # as `_taste_variance` gives it
 
     @classmethod
     def of(cls, log: LogAnalysis, rounds: int, is_forecast: bool) -> Self:
@@ -42,17 +43,29 @@ class Production:
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
         if recent is not None and log.data.clock:
             values = values * _latest_picks_ratio(model, rows)
+        if log.policy.hides_consumed:
+            values = values * _consumption_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
         if model.counts.factors.has_fatigue:
             fatigue = _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
             values = values * fatigue * _relief_from_competition(model, values, fatigue)
-        # The forecast is for these rounds' own visitors, whose tastes may happen to suit either side's picks.
-        horizon_error = np.sqrt(2 * _taste_variance(model) / (rounds * log.traffic.slate))
-        values = values * _error_factors(horizon_error, model.draw_count, seed=1)
-        return cls(part, values * log.data.units.scale)
+        return cls(part, values * log.data.units.scale, _taste_variance(model))
 
     @property
     def mean(self) -> float:
         return float(self.values.mean())
+
+    def values_for_a_lift(self, log: LogAnalysis, rounds: int, uses_context: bool) -> Floats:
+        """Return `values` with the chance that the visitors of these `rounds` happen to suit either side's picks.
+
+        With V the relative variance between visitors of one item's rate, that has the variance 2 V / impressions. If no
+        user was shown an item twice, V is what the context explains, provided that either side `uses_context`.
+        """
+        model = log.model
+        variance = self.taste_variance
+        if variance is None and uses_context and model.context:
+            variance = float(model.context.predict(model.visits, model.data.item[model.visits]).var())
+        error = np.sqrt(2 * (variance or 0.0) / (rounds * log.traffic.slate))
+        return self.values * _error_factors(error, model.draw_count, seed=1)
 
 
 def _rows_of_today(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]:
@@ -136,14 +149,15 @@ def _error_factors(relative_error: float, count: int, seed: int) -> Floats:
     return factors / factors.mean()
 
 
-def _taste_variance(model: RewardModel) -> float:
+def _taste_variance(model: RewardModel) -> float | None:
     """Return the relative variance between users of one item's rate, from users who were shown an item repeatedly.
 
-    Over all pairs of such impressions, with rewards r and modelled means m, it is sum(r r') / sum(m m') - 1.
+    Over all pairs of such impressions, with rewards r and modelled means m, it is sum(r r') / sum(m m') - 1. It is None
+    without any such pair.
     """
     data = model.data
     if data.user is None or not data.earlier_exposures.any():
-        return 0.0
+        return None
     counts, is_repeated = model.counts, np.zeros(len(data), bool)
     is_repeated[data.user_item[data.earlier_exposures > 0]] = True
     rows = np.flatnonzero(is_repeated[data.user_item])
@@ -156,6 +170,24 @@ def _taste_variance(model: RewardModel) -> float:
         for values in (data.reward[rows], modelled)
     )
     return max(float(observed / (expected + 1)) - 1, 0.0)
+
+
+def _consumption_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> float:
+    """Return what production's mean rate is multiplied by as users consume its best items and get others instead.
+
+    Let c be the probability that a visitor has consumed an item on their other logged pages. It was on average c / 2
+    during the log, and is c (1 + replayed_share / 2) during a forecast that replays that share of the log's pages.
+    """
+    data = model.data
+    assert data.user is not None
+    first_of_page = np.arange(len(data)) if data.page is None else first_rows(group_rows(data.page))
+    pages = np.bincount(data.user[first_of_page] + 1, minlength=data.user.max() + 2)
+    other_pages = np.maximum(pages[data.user + 1] - 1, 0) * (data.user >= 0)
+    consumed = data.total_by_item((data.reward > 0) * other_pages) / len(first_of_page)
+    logged_mix = data.total_by_item(rows)
+    future_mix = logged_mix * np.maximum(1 - consumed * (1 + replayed_share / 2), 0) / np.maximum(1 - consumed / 2, 0.5)
+    rates = model.mean_rates
+    return float(divide(np.average(rates, weights=future_mix + TINY), np.average(rates, weights=logged_mix), 1.0))
 
 
 def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> Floats:

@@ -19,15 +19,13 @@ from ..identify.logging_policy import LoggingPolicy
 from ..schema.features import Inputs
 from .context import ContextModel
 from .counts import Counts, standardised_log
-from .factors import Conditions, Factors
+from .factors import ADJUSTMENT_SD, Conditions, Factors
 from .items import ItemModel
 from .late_rewards import find_late_rewards
 from .linear import LinearFit, Observations
 from .poisson import Term
 
 COVARIATE_SD = 1.0  # The coefficients of an item covariate have at most this prior standard deviation.
-# The log of the adjustment for the context has an error with this relative standard deviation.
-ADJUSTMENT_SD = 0.15
 MOST_VISITS = 20_000
 # The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
 # their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.

@@ -147,8 +147,12 @@ class Log(Protocol):
                 unsupported += runs.unsupported / len(self._environments)
                 picks[1, items] += runs.picks
         curves = earned.cumsum(axis=1) * scale
+        log = self._environments[0].log
+        is_estimated = not isinstance(self.identification, NotIdentified)
+        uses_context = is_estimated and (cell.meets_visitors or log.policy.odds is not None)
+        production = self.production.values_for_a_lift(log, horizon.rounds, uses_context)
         measures = {
-            "production": self.production.values[np.array(replicates) % self.draw_count],
+            "production": production[np.array(replicates) % self.draw_count],
             "unsupported": np.minimum(unsupported[:, 0] / horizon.impressions, 1),
             "unsupported_reward": unsupported[:, 1] / horizon.impressions * scale,
         }

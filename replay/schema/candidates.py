@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ..arrays import Floats, Ints
 from ..io.cells import Column, as_numbers
+from ..io.lists_in_text import parse_list
 from ..io.table import Ids, Table
-from .lists import parse_list
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class _Sample:
         if self._is_part_of_the_item(name, values.codes):
             return Use(Role.ITEM, "each of its values goes with one item")
         if not np.ptp(level):
-            return Use(Role.CONTEXT, "nothing shows that it follows the pick")
+            return Use(Role.CONTEXT, "its values are all alike or all rare, so it has little effect")
         if is_set_by_reward(level, self._is_rewarded):
             return Use(Role.OUTCOME, "the reward sets it")
         if self._tells_the_time(level):

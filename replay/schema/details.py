@@ -28,8 +28,13 @@ def item_details(table: Table, item_columns: Collection[str], renamed: Mapping[s
     table = replace(table, settled={key: role for key, role in table.settled.items() if role != Role.ITEM})
     details = {}
     for name, names in spellings.items():
-        key = table.find(names)
-        if key and _describes_the_item(table, key):
+        keys = (
+            key
+            for spelling in names
+            for key in table.others
+            if spelling in (table.name(key), plain(table.headers[key]))
+        )
+        if key := next((key for key in keys if _describes_the_item(table, key)), None):
             details[name] = key
     return details
 

@@ -26,7 +26,7 @@ from .impressions import Impressions, item_ids, read_clicks, read_log, record_de
 from .inquiry import OWN_LOG, Inquiry
 from .lists import unnest, without_empty_lists
 from .needs import Needs
-from .returns import net_of_refunds, without_returns
+from .returns import amount_columns, net_of_refunds, read_amounts, without_returns
 from .schema import AMOUNT, Role, Use
 from .times import with_time
 
@@ -50,7 +50,7 @@ def read_events(name: str, table: Table, wanted: Wanted, needs: Needs, inquiry: 
     if "tlbandit_log" in table:
         return _read_decision_log(name, table, needs, inquiry)
     try:
-        table = unnest(table, wanted, inquiry)
+        table = roles.with_settled(unnest(table, wanted, inquiry), inquiry.named)
         table = _with_inferred_roles(table, needs, allows_fractions, inquiry)
     finally:
         _record(table, needs, allows_fractions, inquiry)
@@ -117,6 +117,8 @@ def _with_inferred_roles(table: Table, needs: Needs, allows_fractions: bool, inq
         table = table.with_role("request", "decision_id")
     table = table.without(*OWN_LOG)
     table = roles.recognise(table, needs, inquiry)
+    for role, key in amount_columns(table).items() if needs.reward else ():
+        table = table.with_role(role, key)
     if "impressions" in table and "click" in table and not needs.reward and "event" not in table:
         table = reports.without_totals(table, allows_fractions, inquiry)
         table = reports.without_false_roles(table, inquiry)
@@ -170,8 +172,9 @@ def _from_stream(table: Table, needs: Needs, inquiry: Inquiry) -> tuple[Table, F
         return table.without("request").take(~lacks_item), None
 
     inquiry.record(table)
+    refunds = f" A refund is {_listed(refund_events)}." if refund_events else ""
     inquiry.notes.append(
-        f"An impression is {_listed(impression_events)}, and its reward {_listed(reward_events)}.{left_out}"
+        f"An impression is {_listed(impression_events)}, and its reward {_listed(reward_events)}.{refunds}{left_out}"
     )
     table = without_empty_lists(table, table.values("event").rows_with(impression_events), inquiry)
     if "user" in table and "request" not in table:
@@ -252,7 +255,7 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> Floats:
         raise InputError(
             f"{table.source} holds sums, which hide how much amounts vary; --reward needs a row for each impression"
         )
-    amounts = table.amounts("click", allows_refunds=True)
+    amounts = read_amounts(table)
     could_be_purchases = "user" in table and "propensity" not in table and "position" not in table
     if needs.kind is None and could_be_purchases and amounts.all():
         raise InputError(

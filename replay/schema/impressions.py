@@ -95,6 +95,11 @@ def read_log(name: str, rows: Impressions, needs: Needs, inquiry: Inquiry) -> Ra
         rows = replace(rows, clicks=clicks)
         table = with_position(roles.without_false_position(table, inquiry))
     inquiry.record(table)
+    unread_time = table.find(names.USUAL_NAMES["time"]) if "time" not in table else None
+    if unread_time and table.first_rows(1).text(unread_time).str.contains(r"\d:\d\d").any():
+        inquiry.notes.append(
+            f"The log is read without times, since those in {table.headers[unread_time]!r} are unclear."
+        )
     if "position" in table and table.headers["position"] not in table.all_headers:
         inquiry.notes.append("An item's position is taken to be its order in its record's list.")
     rows, seconds = _without_stray_times(replace(rows, table=table), inquiry)

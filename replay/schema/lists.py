@@ -1,8 +1,5 @@
 """Gives each item its own row where one record holds several, as in GA4, Segment and Metarank, or in a session."""
 
-import ast
-import json
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit.errors import InputError, counted
-from tlbandit.names import ITEM_LISTS, PLACEHOLDER, USUAL_NAMES, plain
+from tlbandit.names import CLICKED_ITEMS, ITEM_LISTS, NOT_SET, PLACEHOLDER, USUAL_NAMES, plain
 
 from ..arrays import Flags, Ints
 from ..io.cells import (
@@ -28,39 +25,18 @@ from ..io.cells import (
     taken,
 )
 from ..io.columns import Wanted, listed, short_names
+from ..io.lists_in_text import BRACKETED, SPELLINGS, parse_list
 from ..io.pieces import MAX_LIST_LENGTH
-from ..io.records import EXACT_JSON, flatten, from_json_values, with_text_leaves
+from ..io.records import flatten, from_json_values
 from ..io.table import Ids, Table
 from .inquiry import Inquiry, flag
 from .schema import AMOUNT, Role
 
 # A stream's kinds of event may each keep these roles in a column of their own, such as a list and a single field.
 _MERGED_ROLES = ("item", "position", "click", "propensity", "time")
-_LIST_IN_TEXT = r"(?s)^\[.*\]$"
+_MIN_OWN_SHARE = 0.9  # A column may name the clicked items if this share of its IDs are items of their own record.
 _SCREENING_ROWS = 2_000
 _ORDER_IN_THE_LIST = "(the order in the list)"  # This stands for the name of a position column that the file lacks.
-
-
-def parse_list(text: str) -> list:
-    """Return the entries of a list that is written as text, each a string or a record of strings.
-
-    The text is JSON, a list as Python, NumPy or Spark print it, or `a|b|c`. Anything else raises a ValueError.
-    """
-    if not text.startswith("["):
-        return [entry for entry in map(str.strip, text.split("|")) if entry]
-    if "," not in text and "{" not in text and not re.fullmatch(r"\[\s*(['\"])[^'\"]*\1\s*\]", text):
-        return [entry.strip("'\"") for entry in text[1:-1].split()]  # NumPy puts no commas between entries.
-    # Python's spelling is tried as JSON too, which is far quicker to parse.
-    as_json = text if '"' in text else text.replace("'", '"').replace(": None", ": null").replace(": nan", ": null")
-    try:
-        return EXACT_JSON.decode(as_json)
-    except (json.JSONDecodeError, RecursionError):
-        if not re.search(r"['\"{]", text) and text.endswith("]"):
-            return [entry.strip() for entry in text[1:-1].split(",")]
-    try:
-        return list(with_text_leaves(ast.literal_eval(text)))
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError(text) from error
 
 
 def columns_of_lists(sample: Table) -> set[str]:
@@ -79,7 +55,7 @@ def unnest(table: Table, wanted: Wanted, inquiry: Inquiry) -> Table:
     """Return a table whose records list several items with a row for each item, and any other table unchanged.
 
     Lists that run parallel to the items give each row its own entry, and the record's other cells are repeated. A click
-    column may instead name the items that were clicked. Unless a record is a session of events, it is a page, and its
+    column may instead name the items that were clicked. Unless a record is a session or a report, it is a page, and its
     order gives the positions if no field does.
     """
     if "item" not in table or "tlbandit_log" in table:
@@ -112,7 +88,9 @@ def unnest(table: Table, wanted: Wanted, inquiry: Inquiry) -> Table:
             listed_roles.add(role)
     if "click" in rows and "click" not in listed_roles:
         rows = records.with_clicked_items(rows, inquiry)
-    is_session = any(key in ("time", "event") or _is_named_a_time(table, key) for key in listed_roles)
+    elif not any(role in rows for role in ("click", "event", "rating")):
+        rows = records.with_found_clicks(rows, [key for key in rows.others if key not in parallel_keys], inquiry)
+    is_session = any(key in ("time", "event", "impressions") or _is_named_a_time(table, key) for key in listed_roles)
     if lengths.max() > 1 and not is_session:
         rows = records.with_positions(rows, "position" in listed_roles)
     return replace(rows, listed_fields=rows.listed_fields | {rows.headers["item"]})
@@ -122,11 +100,12 @@ def without_empty_lists(table: Table, needs_an_item: Flags, inquiry: Inquiry) ->
     """Return an unnested table without the flagged rows that stand for a record with no item, and note their number."""
     if table.headers["item"] not in table.listed_fields:
         return table
-    is_empty = needs_an_item & ~_is_filled(table.columns["item"])
+    items = table.values("item")
+    is_empty = needs_an_item & items.rows_with([""]) | items.rows_like(NOT_SET)
     if is_empty.all():
         raise InputError(f"{table.source}: every list in the column {table.headers['item']!r} is empty")
     if is_empty.any():
-        inquiry.notes.append(f"Left out: {counted(is_empty.sum(), 'record')} with an empty list of items.")
+        inquiry.notes.append(f"Left out: {counted(is_empty.sum(), 'record')} without an item.")
     return table.take(~is_empty)
 
 
@@ -155,34 +134,43 @@ def _holds_lists(table: Table, key: str) -> bool:
         return is_list(kind)
     cells = as_text(table.head(key, _SCREENING_ROWS))
     cells = cells.filter(pc.not_equal(cells, ""))
-    return bool(len(cells) and np.mean(pc.match_substring_regex(cells, _LIST_IN_TEXT)) > 0.5)
+    return bool(len(cells) and np.mean(pc.match_substring_regex(cells, BRACKETED)) > 0.5)
 
 
 def _with_parsed_lists(table: Table, wanted: Wanted) -> Table:
-    """Return the table with lists in place of their text, if its item column holds such text as a CSV file must."""
+    """Return the table with lists in place of their text, if its item column holds such text as a CSV file must.
+
+    Lists without brackets are only recognised under a plural name, since an ID may hold any of their separators.
+    """
     if not is_text(table.columns["item"].type):
         return table
+    first_cells = as_text(table.head("item", _SCREENING_ROWS))
+    separators = [mark for mark in "|;, " if pc.any(pc.match_substring(first_cells, mark)).as_py()]
     is_plural = table.name("item") in ITEM_LISTS
-    separator = r"\||^\[" if is_plural else r"(?s)^\[.*[,\s].*\]$"
-    has_several = pc.any(pc.match_substring_regex(as_text(table.head("item", _SCREENING_ROWS)), separator)).as_py()
-    if not has_several or not (is_plural or _holds_lists(table, "item")):
+    if not ((separators and (is_plural or _holds_lists(table, "item"))) or (is_plural and _holds_lists(table, "item"))):
         return table
     for key in list(table.columns):
-        is_parsed = key == "item" or (_holds_lists(table, key) and wanted.opens(table.headers[key], ()))
-        if is_parsed and is_text(table.columns[key].type):
-            table = _with_fields(table, key, _parsed_column(table, key), wanted)
+        is_of_items = key == "item" or bool(CLICKED_ITEMS.fullmatch(table.name(key))) or key == "click"
+        is_parsed = is_of_items or (_holds_lists(table, key) and wanted.opens(table.headers[key], ()))
+        if not (is_parsed and is_text(table.columns[key].type)):
+            continue
+        try:
+            table = _with_fields(table, key, _parsed_column(table, key, [*separators, "|"][0]), wanted)
+        except InputError:
+            if key in table:  # A further column that is no list stays text.
+                raise
     return table
 
 
-def _parsed_column(table: Table, key: str) -> pa.Array:
+def _parsed_column(table: Table, key: str, separator: str) -> pa.Array:
     """Return a column of text as lists, or raise an InputError for a cell that is not one."""
     spellings = table.values(key)
     lists = []
     for code, spelling in enumerate(spellings.names):
         try:
-            lists.append(parse_list(spelling))
+            lists.append(parse_list(spelling, separator))
         except ValueError:
-            table.reject(key, int(np.argmax(spellings.codes == code)), "is not a list like the others")
+            table.reject(key, int(np.argmax(spellings.codes == code)), f"is not a list such as {SPELLINGS}")
     return from_json_values(lists).take(spellings.codes)
 
 
@@ -225,7 +213,10 @@ def _item_columns(table: Table, inquiry: Inquiry) -> list[str]:
     header = table.headers["item"]
     is_named = inquiry.named.includes(header)
     if not is_list(table.columns["item"].type) and table.name("item") in ITEM_LISTS and not is_named:
-        inquiry.ask_about(header, "is named like a list, but each cell may be one item's ID", "item")
+        inquiry.ask(
+            f"The column {header!r} is named like a list, but holds none such as {SPELLINGS}. If each cell is one "
+            f"item's ID, add {flag('item', header)}; if not, name the item's column with --column item=NAME."
+        )
     list_keys = [key for key in table.others if key != "item" and is_list(table.columns[key].type)]
     if not (list_keys or namesakes):
         return ["item"]
@@ -333,6 +324,40 @@ class _Records:
             column = pc.dictionary_encode(as_text(column))
         return taken(column, self._record)
 
+    def _listed_items(self, key: str, items: Ids) -> tuple[Flags, Flags]:
+        """Compare the IDs in a column of the records, in lists or single, with each record's own items.
+
+        Return whether each row's item is among them, and whether each of them is an item of its record. `items` has
+        each row's item.
+        """
+        lists = concatenated([as_lists(chunk) for chunk in chunks_of(self._table.columns[key])])
+        record = np.repeat(np.arange(len(self._table)), list_lengths(lists))
+        ids = Ids.of(pc.list_flatten(lists))
+        item = pd.Index(items.names).get_indexer(ids.names)[ids.codes]
+        listed_pairs = np.where(item < 0, -1, record * len(items.names) + item)
+        row_pairs = self._record.astype(np.int64) * len(items.names) + items.codes
+        is_listed = np.asarray(pc.is_in(pa.array(row_pairs), pa.array(listed_pairs)))
+        return is_listed, np.isin(listed_pairs, row_pairs[is_listed])
+
+    def _holds_flags(self, key: str) -> bool:
+        """Return whether each filled cell of a column of the records is a yes or a no."""
+        values = self._table.values(key)
+        return bool(np.all((self._table.as_flags(key) >= 0) | values.rows_with([""])))
+
+    def with_found_clicks(self, rows: Table, keys: list[str], inquiry: Inquiry) -> Table:
+        """Return the rows with a yes-or-no click, if one of these columns names some of each record's own items."""
+        items = rows.values("item")
+        for key in keys:
+            header = self._table.headers[key]
+            if self._holds_flags(key) or plain(header).startswith(Role.CANDIDATES[:-1]):
+                continue
+            is_listed, is_own_item = self._listed_items(key, items)
+            if is_own_item.sum() > _MIN_OWN_SHARE * len(is_own_item) and not is_listed.all():
+                if not CLICKED_ITEMS.fullmatch(plain(header)):
+                    inquiry.ask_about(header, "names some of each record's items, which may be the clicks", "click")
+                return rows.with_cells(key, pa.array(is_listed)).with_role("click", key)
+        return rows
+
     def with_clicked_items(self, rows: Table, inquiry: Inquiry) -> Table:
         """Return the rows with a yes-or-no click, where the records' click column names the items that were clicked.
 
@@ -340,20 +365,9 @@ class _Records:
             InputError: If it instead holds one click or amount for several items.
         """
         table = self._table
-        clicked = concatenated([as_lists(chunk) for chunk in chunks_of(table.columns["click"])])
-        clicked_record = np.repeat(np.arange(len(table)), list_lengths(clicked))
-        clicked_ids = Ids.of(pc.list_flatten(clicked))
+        is_clicked, was_shown = self._listed_items("click", rows.values("item"))
         is_scalar = not is_list(table.columns["click"].type)
-        items = rows.values("item")
-        item_count = len(items.names)
-        clicked_item = pd.Index(items.names).get_indexer(clicked_ids.names)[clicked_ids.codes]
-        clicked_pairs = np.where(clicked_item < 0, -1, clicked_record * item_count + clicked_item)
-        shown_pairs = self._record.astype(np.int64) * item_count + items.codes
-        is_clicked = np.asarray(pc.is_in(pa.array(shown_pairs), pa.array(clicked_pairs)))
-        was_shown = np.isin(clicked_pairs, shown_pairs[is_clicked])
-
-        are_flags = is_scalar and np.all(table.as_flags("click")[clicked_record] >= 0)
-        if not are_flags and 2 * was_shown.sum() > len(was_shown):
+        if not (is_scalar and self._holds_flags("click")) and 2 * was_shown.sum() > len(was_shown):
             if unshown := len(was_shown) - was_shown.sum():
                 inquiry.notes.append(f"Left out: {counted(unshown, 'click')} on an item that its page does not list.")
             return rows.with_cells("click", pa.array(is_clicked))

@@ -34,7 +34,7 @@ def with_position(table: Table) -> Table:
     candidates = [key for key in table.others if _could_number_a_page(table, key)]
     if not candidates:
         return table
-    sample = table.take(np.arange(min(len(table), _SAMPLE_ROWS)))
+    sample = table.first_rows(_SAMPLE_ROWS)
     groupings = _page_groupings(sample)
     for key in candidates:
         numbers = as_numbers(sample.columns[key])

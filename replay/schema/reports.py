@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tlbandit.errors import InputError, counted
-from tlbandit.names import BLANK, ID, LIKE_A_TOTAL, TOTAL
+from tlbandit.names import BLANK, ID, SPLITS_OF_CLICKS, USUAL_NAMES
 
 from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.cells import as_numbers
@@ -16,25 +16,23 @@ from ..io.table import Table
 from .details import is_constant_for_each
 from .inquiry import Inquiry
 from .schema import Role
+from .totals import find_totals
 
 MOST_SPREAD_OUT = 20_000_000  # A report is expanded to at most this many rows.
 
-_NO_ITEM = re.compile("|-+|[\u2013\u2014]")
 # A figure may have a currency, a unit or a bound around its digits, or be a duration, as in "< 10%" and "0:01:30".
 _FIGURE = re.compile(r"([a-z]{0,2}[^\w\s]{1,2} ?|[a-z]{3} )?\d[\d.,:' ]*([^\w\s]|[a-z]{1,3})?")
 _MIN_FIGURE_SHARE = 0.8  # A column holds figures if this share of its filled cells are.
-_TOTAL_TOLERANCE = 0.02  # Platforms estimate their totals, which may fall short of their rows' sum by this share.
 _MAX_CAPPED_SHARE = 0.1  # If more of the clicks than this exceed their impressions, the columns are taken to be wrong.
 _SCALING_CORRELATION = 0.8  # A column scales with the counts if its rank correlation with one of them is above this.
-_MAX_PLACES_NAMED = 5
 _MIN_VISITORS = 10  # A report's column with fewer "customer" IDs than this names the advertiser's accounts.
 
 
 def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Table:
     """Return a report's rows of single items, with plain numbers as their impressions and clicks.
 
-    Totals, subtotals and rows without impressions are left out, a blank for clicks is 0, and clicks are capped at the
-    row's impressions. A note names the rows for each of these. `allows_fractions` admits a fractional sum of rewards.
+    Totals, copies and rows without impressions or an item are left out, a blank for clicks is 0, and clicks are capped
+    at the row's impressions. A note names the rows for each of these. `allows_fractions` admits fractional rewards.
     """
     shown = table.counts("impressions", blank=-1)
     lacks_clicks = table.values("click").rows_like(BLANK)
@@ -47,32 +45,54 @@ def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Ta
     table.require("click", earned >= 0, "is below 0")
 
     is_blank = shown < 0
-    is_total = _find_totals(table, np.maximum(shown, 0), earned, inquiry)
-    is_kept = ~is_blank & ~is_total
+    day_key = "time" if "time" in table else table.find(USUAL_NAMES["time"])
+    is_repeat = _find_repeats(table, day_key)
+    label_keys = [key for key in ("item", "user") if key in table]
+    further_keys = [key for key in table.columns if key not in table or key in ("time", "position")]
+    label_keys += [key for key in further_keys if key == day_key or not holds_figures(table, key)]
+    if (key := table.find(SPLITS_OF_CLICKS)) and len(table.values(key).names) > 1:
+        _ask_if_impressions_repeat(table, key, label_keys, shown, inquiry)
+    counts = np.column_stack([np.maximum(shown, 0), earned]) * ~is_repeat[:, None]
+    is_total, lacks_item = find_totals(table, label_keys, counts, inquiry)
+    is_kept = ~(is_blank | is_total | lacks_item | is_repeat)
     excess = np.maximum(earned - shown, 0) * is_kept
     if excess.sum() > _MAX_CAPPED_SHARE * earned[is_kept].sum() and np.count_nonzero(excess) > 1:
         table.require("click", excess == 0, f"is more than the row's {table.headers['impressions']!r}, as many are")
     for rows, action in (
         (is_total & ~is_blank, "Left out as totals of other rows"),
+        (lacks_item & ~is_blank, "Left out for having no item"),
+        (is_repeat, "Left out as copies of other rows, as in downloads that overlap"),
         (is_blank, "Left out for having no number of impressions"),
         (is_kept & lacks_clicks & (shown > 1), "A blank is read as no clicks"),
         (excess > 0, "Clicks above the impressions are capped at them"),
     ):
         if rows.any():
-            inquiry.notes.append(f"{action}: {_places(table, rows)}.")
+            inquiry.notes.append(f"{action}: {table.places(rows)}.")
     if not np.any(shown[is_kept]):
         raise InputError(f"{table.source} has no impressions")
     table = table.with_cells("impressions", pa.array(shown)).with_cells("click", pa.array(earned - excess))
     return table.take(is_kept & (shown > 0))
 
 
-def _places(table: Table, rows: Flags) -> str:
-    """Return the number of flagged rows and where the first few are, such as "2 rows (ads.csv, line 7, line 8)"."""
-    numbers = np.flatnonzero(rows)
-    first, *others = (table.place(int(row)) for row in numbers[:_MAX_PLACES_NAMED])
-    same_file = f"{first.rpartition(', ')[0]}, "
-    places = [first, *(place.removeprefix(same_file) for place in others)]
-    return f"{counted(len(numbers), 'row')} ({', '.join(places)}{', ...' if len(numbers) > len(places) else ''})"
+def _ask_if_impressions_repeat(table: Table, key: str, label_keys: list[str], shown: Ints, inquiry: Inquiry) -> None:
+    """Ask for another report if the column `key` splits only the clicks and repeats the impressions."""
+    group = group_rows(*(table.values(other).codes for other in label_keys if other != key))
+    if 2 * (len(table) - group_rows(group, shown + 1).max() - 1) > len(table) - group.max() - 1:
+        inquiry.ask(
+            f"The column {table.headers[key]!r} splits the clicks, and repeats the impressions on each of its rows. "
+            "Download the report without that segment."
+        )
+
+
+def _find_repeats(table: Table, day_key: str | None) -> Flags:
+    """Return a mask of the rows that copy an earlier one in every column, on the days on which all rows come twice."""
+    if day_key is None:
+        return np.zeros(len(table), bool)
+    group = group_rows(*(table.values(key).codes for key in table.columns))
+    day = table.values(day_key).codes
+    has_copy = np.bincount(group)[group] > 1
+    is_whole_day = (np.bincount(day, ~has_copy) == 0) & (np.bincount(day, table.counts("impressions", blank=0) > 1) > 2)
+    return is_whole_day[day] & pd.Index(group).duplicated()
 
 
 def holds_figures(table: Table, key: str) -> bool:
@@ -82,68 +102,6 @@ def holds_figures(table: Table, key: str) -> bool:
     is_figure = np.isfinite(as_numbers(values.names))
     is_figure |= values.names_like(_FIGURE)
     return bool(sizes[is_figure].sum() > _MIN_FIGURE_SHARE * sizes.sum())
-
-
-def _find_totals(table: Table, shown: Ints, earned: Floats, inquiry: Inquiry) -> Flags:
-    """Return a mask of the rows that sum up other rows.
-
-    A row without an item is one if it is labelled as a total. Any other row that lacks an item, or that has a label
-    such as "Total" or "All", is one only if its counts are those of the rows that it would cover.
-    """
-    further_keys = [key for key in table.columns if key not in table]
-    label_keys = [key for key in ("item", "time", "user", "position") if key in table]
-    label_keys += [key for key in further_keys if not holds_figures(table, key)]
-    labels = [table.values(key) for key in label_keys]
-    lacks_item = labels[0].rows_like(_NO_ITEM)
-    says_total = np.any([values.rows_like(TOTAL) for values in labels], axis=0)
-    hints_at_total = np.column_stack([values.rows_like(LIKE_A_TOTAL) for values in labels])
-    is_suspect = lacks_item | says_total | hints_at_total.any(axis=1)
-    if not is_suspect.any():
-        return is_suspect
-
-    is_total = lacks_item & hints_at_total.any(axis=1)
-    # A cell that says "Total", "All" or nothing stands for every value of its column.
-    is_wild = hints_at_total | np.column_stack([values.rows_like(_NO_ITEM) for values in labels])
-    is_wild &= is_suspect[:, None]
-    is_wild[lacks_item | labels[0].rows_like(TOTAL), 0] = True
-    codes = np.column_stack([values.codes for values in labels])
-    counts = pd.DataFrame({"shown": shown, "earned": earned})
-    is_doubtless = lacks_item | says_total
-    for pattern in np.unique(is_wild[is_suspect], axis=0):
-        rows = is_suspect & (is_wild == pattern).all(axis=1)
-        # A column that says "All" on every row is no sign of a total, so the details may have it too.
-        is_detail = ~is_doubtless & ~rows & ~(is_wild & pattern & ~is_wild.all(axis=0)).any(axis=1)
-        group = group_rows(np.zeros(len(table), int), *codes[:, ~pattern].T)
-        sums = counts.mul(is_detail, axis=0).groupby(group).transform("sum")
-        is_total |= rows & _agree(counts, sums, is_doubtless)
-
-    is_detail = ~is_doubtless & ~is_total
-    details = counts.mul(is_detail, axis=0)
-    run = np.cumsum(~is_detail)  # A run is a row that may be a total, with the rows of single items below it.
-    below = details.groupby(run).transform("sum")
-    above = details.groupby(np.append(0, run[:-1])).transform("sum")
-    labels_its_item = lacks_item | hints_at_total[:, 0]
-    for sums in (below, above):
-        is_total |= is_doubtless & labels_its_item & _agree(counts, sums, is_doubtless)
-    # A grand total may include items that the report omits. Subtotals of any kind stand beside it.
-    is_total |= is_doubtless & labels_its_item & (shown >= (1 - _TOTAL_TOLERANCE) * details["shown"].sum())
-    block = np.cumsum(is_detail)
-    is_total |= is_doubtless & np.isin(block, block[is_total])
-
-    is_open = (lacks_item | labels[0].rows_like(TOTAL)) & ~is_total & (shown > 0)
-    if is_open.any():
-        inquiry.ask(
-            f"The item in {table.headers['item']!r} is missing or is called a total in {_places(table, is_open)}, but "
-            "the counts there are not the sum of other rows. Delete such a row, or give it its item's name."
-        )
-    return is_total | is_open | lacks_item
-
-
-def _agree(counts: pd.DataFrame, sums: pd.DataFrame, may_differ: Flags) -> Flags:
-    """Return whether each row's impressions and clicks are its `sums`, within a tolerance where it `may_differ`."""
-    slack = _TOTAL_TOLERANCE * sums["shown"] * may_differ
-    same_impressions = ((counts["shown"] - sums["shown"]).abs() <= slack) & (sums["shown"] > 0)
-    return (same_impressions & (may_differ | np.isclose(counts["earned"], sums["earned"]))).to_numpy()
 
 
 def without_false_roles(table: Table, inquiry: Inquiry) -> Table:

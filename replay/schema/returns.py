@@ -2,39 +2,76 @@
 
 import numpy as np
 
+from tlbandit import names
 from tlbandit.errors import InputError, counted
-from tlbandit.names import QUANTITIES, RETURN_FLAGS
 
-from ..arrays import Floats, Ints, divide, group_rows
+from ..arrays import Flags, Floats, Ints, divide, group_rows
 from ..io.cells import as_amounts
 from ..io.table import Table
 from .inquiry import Inquiry
 
 
 def possible_returns(table: Table) -> list[str]:
-    """Return the keys of the columns that are named like a quantity or like a flag for returns."""
-    return [key for name in (*RETURN_FLAGS, *QUANTITIES) if (key := table.find([name]))]
+    """Return the keys of the columns that are named like a flag for returns, a quantity or an amount, in that order."""
+    patterns = (names.RETURN_FLAG, names.QUANTITY, names.SIGNED_AMOUNT)
+    return [key for pattern in patterns for key in table.others if pattern.fullmatch(table.name(key))]
 
 
 def with_returns(table: Table) -> Table:
     """Return a table of purchases with the role "returned" or "quantity" on the columns that mark a few as returns."""
     for key in possible_returns(table):
-        role = "returned" if table.name(key) in RETURN_FLAGS else "quantity"
+        role = "returned" if names.RETURN_FLAG.fullmatch(table.name(key)) else "quantity"
         if role not in table and 0 < np.mean(_marked_rows(table, key, role)) < 0.5:
             table = table.with_role(role, key)
     return table
 
 
-def _marked_rows(table: Table, key: str, role: str) -> np.ndarray:
-    """Return a mask of the rows that a column marks as returns: by a yes if its role is "returned", or else a minus."""
-    if role == "returned":
-        return table.as_flags(key) > 0
-    return as_amounts(table.columns[key]) < 0
+def _marked_rows(table: Table, key: str, role: str) -> Flags:
+    """Return a mask of the rows that a column marks as returns: by a minus, or a word if its role is "returned"."""
+    if role == "quantity":
+        return as_amounts(table.columns[key]) < 0
+    values = table.values(key)
+    says_returned = values.rows_with(name for name in values.names if names.REFUND_EVENT.fullmatch(names.plain(name)))
+    is_a_status = table.name(key).endswith("status")
+    return says_returned if is_a_status else says_returned | (table.as_flags(key) > 0)
+
+
+def amount_columns(table: Table) -> dict[str, str]:
+    """Return, by role, the keys of the further columns that complete a column of amounts.
+
+    A unit price needs its "quantity". A stream's refunds may have their amounts in a "refund" column of their own.
+    """
+    patterns = {}
+    if "click" in table and names.UNIT_PRICE.fullmatch(names.last_part(table.headers["click"])):
+        patterns["quantity"] = names.QUANTITY
+    if "event" in table:
+        patterns["refund"] = names.REFUND_AMOUNT
+    keys = {}
+    for role, pattern in patterns.items():
+        fitting = [key for key in table.others if pattern.fullmatch(table.name(key))]
+        if fitting and role not in table:
+            keys[role] = fitting[0]
+    return keys
+
+
+def read_amounts(table: Table, is_refund: Flags | bool = False) -> Floats:
+    """Return each row's amount: its click column, times any quantity, less what any column of refunds has.
+
+    On a row that `is_refund`, that column alone counts, since the row may repeat the price.
+    """
+    amounts = table.amounts("click", allows_refunds=True)
+    if "quantity" in table:
+        is_stated = ~table.values("quantity").rows_like(names.BLANK)
+        amounts = amounts * np.where(is_stated, table.amounts("quantity", allows_refunds=True), 1)
+    if "refund" not in table:
+        return amounts
+    refunds = np.abs(table.amounts("refund", allows_refunds=True))
+    return np.where(is_refund & (refunds > 0), -refunds, amounts - refunds)
 
 
 def without_returns(table: Table, inquiry: Inquiry) -> Table:
     """Return a table of interactions without its returns, and note how many there were."""
-    for role, sign in (("returned", "a yes"), ("quantity", "a negative number")):
+    for role, sign in (("returned", "a mark"), ("quantity", "a negative number")):
         if role not in table:
             continue
         is_return = _marked_rows(table, role, role)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from tlbandit import names
 from tlbandit.errors import InputError
 
+from ..arrays import group_rows
 from ..io.cells import as_numbers
 from ..io.columns import listed, short_names
 from ..io.table import Ids, Table
@@ -31,12 +32,13 @@ _MIN_BINARY_SHARE = 0.9  # A column is binary if this share of its cells are yes
 # The mean of 1 / propensity must be within this factor of the number of items. The first rows get a looser factor.
 _PROPENSITY_SLACK = 2
 _SAMPLE_PROPENSITY_SLACK = 4
+_MAX_COUNT_RATIO = 0.8  # In a tally of equal rows, those with a click have at most this share of the mean count.
 _MAX_SUGGESTIONS = 8
 
 
 def with_settled(table: Table, named: NamedColumns) -> Table:
     """Return the table with the further columns that the user gave a role marked, so that they get no other."""
-    settled = {}
+    settled = dict(table.settled)
     for key in table.others:
         given = [named.further[name] for name in short_names(table.headers[key]) if name in named.further]
         is_nested_namesake = names.plain(table.headers[key]) not in named.further and any(
@@ -84,10 +86,14 @@ def recognise(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     If the user said that the rows are choices, nothing is asked about a column that might be an outcome.
     """
     table = _with_event(table, needs.rows_are_choices, inquiry)
+    if "event" in table:
+        table = _with_subtypes(table, needs.events)
     if "click-time" in table:
         table = _with_click_from_times(table, "click-time", inquiry)
     if not any(role in table for role in ("click", "impressions")):
         table = with_returns(table)
+    if not any(role in table for role in ("click", "event", "impressions")) and not needs.rows_are_choices:
+        table = _with_guessed_impressions(table, inquiry)
     if "click" not in table and "event" not in table:
         table = _with_outcome(table, needs, inquiry)
     if "click" in table:
@@ -127,10 +133,65 @@ def _with_event(table: Table, rows_are_choices: bool, inquiry: Inquiry) -> Table
         if table.name(key) in (*names.EVENT_TYPES, *names.USUAL_NAMES["event"]):
             return table.with_role("event", key)
         # One known name is not enough, because "cart" may also be the name of a page.
-        if not rows_are_choices and sum(map(streams.is_known, table.values(key).names)) > 1:
+        if (
+            not (rows_are_choices or _varies_beside_clicks(table, key))
+            and sum(map(streams.is_known, table.values(key).names)) > 1
+        ):
             inquiry.ask_about(table.headers[key], "seems to say what kind of event each row is", "event")
             return table.with_role("event", key)
     return table
+
+
+def _varies_beside_clicks(table: Table, key: str) -> bool:
+    """Return whether a log has both clicks and other rows under a column's commonest value, as for an attribute."""
+    if "click" not in table:
+        return False
+    values = table.values(key)
+    flags = table.as_flags("click")[values.codes == values.sizes.argmax()]
+    return flags.min() == 0 and flags.max() == 1
+
+
+def possible_subtypes(table: Table) -> list[str]:
+    """Return the keys of the further columns that may say more exactly what kind of event a stream's row is."""
+    named = [key for key, role in table.settled.items() if role == "event" and key in table.columns]
+    return named + [key for key in table.others if names.last_part(table.headers[key]) in names.EVENT_TYPES]
+
+
+def _with_subtypes(table: Table, given: streams.Events) -> Table:
+    """Return a stream in which an event of an unknown name, such as "interaction", gives way to a known subtype.
+
+    An event that the user has named stays as it is.
+    """
+    named = set(map(names.plain, [*given.impressions, *given.rewards]))
+    for key in possible_subtypes(table):
+        events = table.values("event")
+        subtypes = table.values(key)
+        vague = [name for name in events.names if not streams.is_known(name) and names.plain(name) not in named]
+        is_replaced = events.rows_with(vague) & ~subtypes.rows_with([""])
+        is_known = subtypes.rows_with(filter(streams.is_known, subtypes.names))
+        if np.any(is_replaced) and (key in table.settled or is_known[is_replaced].mean() > 0.5):
+            codes = np.where(is_replaced, len(events.names) + subtypes.codes, events.codes)
+            spellings = pa.array([*events.names, *subtypes.names], pa.string()).dictionary_encode()
+            table = table.with_cells("event", spellings.take(codes)).merging(key, "event")
+    return table
+
+
+def may_hold_sums(table: Table) -> bool:
+    """Return whether a table has a column of counts that has the click role or is named like a count of impressions."""
+    keys = [key for key in table.others if names.COUNT_OF_IMPRESSIONS.fullmatch(table.name(key))]
+    return any(_are_counts(table, key) for key in keys) or ("click" in table and _has_sums_of_clicks(table))
+
+
+def _with_guessed_impressions(table: Table, inquiry: Inquiry) -> Table:
+    """Ask whether a table is a report if it has counts named like both impressions and clicks, and guess so."""
+    impressions, clicks = (
+        [key for key in table.others if pattern.fullmatch(table.name(key)) and _are_counts(table, key)]
+        for pattern in (names.COUNT_OF_IMPRESSIONS, names.COUNT_OF_CLICKS)
+    )
+    if not (impressions and clicks) or is_constant_for_each(table, impressions[0], "item"):
+        return table
+    inquiry.ask_about(table.headers[impressions[0]], "may say how many impressions each row sums up", "impressions")
+    return table.with_role("impressions", impressions[0])
 
 
 def _with_click_from_times(table: Table, key: str, inquiry: Inquiry) -> Table:
@@ -187,7 +248,7 @@ def _with_guessed_clicks(table: Table, inquiry: Inquiry) -> Table:
     """Ask which column of a report holds its clicks, and return the report with the likeliest one in that role."""
     impressions = table.counts("impressions", blank=0).sum()
     keys = [key for key in table.others if _are_counts(table, key) and table.counts(key, blank=0).sum() < impressions]
-    keys.sort(key=lambda key: not names.CLICK_EVENT.fullmatch(table.name(key)))
+    keys.sort(key=lambda key: not names.LIKE_A_CLICK.fullmatch(table.name(key)))
     fitting = f", such as {listed([table.headers[key] for key in keys], _MAX_SUGGESTIONS)}" if keys else ""
     inquiry.ask(f"Which column holds the clicks, or whatever else is the reward{fitting}? Add --column click=NAME.")
     return table.with_role("click", keys[0]) if keys else table
@@ -241,13 +302,15 @@ def _with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     count_key = table.find(names.ROW_COUNTS)
     if count_key and _are_counts(table, count_key):
         if _clicks_are_flags(table):
+            if not _counts_equal_rows(table, count_key):
+                inquiry.ask_about(table.headers[count_key], "may count equal rows", "count", Role.CONTEXT)
             return table.with_role("count", count_key)
         inquiry.ask_about(table.headers[count_key], suspicion, "impressions")
         return table.with_role("impressions", count_key)
     if impressions_key and has_impression_counts and not is_constant_for_each(table, impressions_key, "item"):
         inquiry.ask_about(table.headers[impressions_key], suspicion, "impressions")
         return table.without(impressions_key)
-    holds_sums = not (needs.reward or "event" in table or _is_binary(table, "click")) and _are_counts(table, "click")
+    holds_sums = not (needs.reward or "event" in table) and _has_sums_of_clicks(table)
     if holds_sums and table.name("click") != "reward" and "reward" not in inquiry.named.first:
         clicks = table.counts("click", blank=0).sum()
         keys = [key for key in table.others if _are_counts(table, key) and table.counts(key, blank=0).sum() > clicks]
@@ -260,11 +323,31 @@ def _with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     return table
 
 
+def _has_sums_of_clicks(table: Table) -> bool:
+    """Return whether the click column holds counts, and not yes and no. Its first rows decide which is looked for."""
+    first_rows = table.first_rows(_SCREENING_ROWS)
+    return not _is_binary(first_rows, "click") and _are_counts(table, "click")
+
+
+def _counts_equal_rows(table: Table, key: str) -> bool:
+    """Return whether a column's counts differ between clicks and other rows, or the rows come in such pairs.
+
+    A tally of equal rows shows either, and an attribute of the visitor such as `frequency` shows neither.
+    """
+    is_click = table.as_flags("click") > 0
+    if is_click.all() or not is_click.any():
+        return True
+    counts = table.counts(key, blank=0)
+    group = group_rows(*(table.values(other).codes for other in table.columns if other not in (key, "click")))
+    come_in_pairs = np.bincount(group).max() == 2 and np.mean(np.isin(group[is_click], group[~is_click])) > 0.5
+    return bool(come_in_pairs or counts[is_click].mean() < _MAX_COUNT_RATIO * counts[~is_click].mean())
+
+
 def without_false_position(table: Table, inquiry: Inquiry) -> Table:
     """Return a log without the position role on a column such as `rank` if it describes the user and not a slot."""
     if "position" not in table or inquiry.named.includes(table.headers["position"]):
         return table
-    first_rows = table.take(np.arange(min(len(table), _SCREENING_ROWS)))
+    first_rows = table.first_rows(_SCREENING_ROWS)
     positions = first_rows.values("position")
     if np.any(as_numbers(positions.names) % 1 > 0):
         inquiry.ask_about(table.headers["position"], "has fractions, but may be the slot on the page", "position")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tlbandit.names import ANY_WEIGHT, SAMPLING_RATE, SAMPLING_WEIGHT
+from tlbandit.names import ANY_WEIGHT, BLANK, OF_NON_CLICKS, SAMPLING_RATE, SAMPLING_WEIGHT
 
 from ..arrays import Floats, Ints, group_rows
 from ..io.cells import as_numbers
@@ -48,9 +48,15 @@ def with_sampling(table: Table, inquiry: Inquiry) -> Table:
     for key in possible_weights(table):
         numbers = as_numbers(table.columns[key])
         numbers = numbers[~np.isnan(numbers)]
+        name = table.name(key)
+        header = table.headers[key]
+        is_named = SAMPLING_WEIGHT.fullmatch(name) or SAMPLING_RATE.fullmatch(name)
+        if is_named and not len(numbers) and not table.values(key).names_like(BLANK).all():
+            inquiry.ask(
+                f"The column {header!r} seems to say how rows were sampled. Write it as numbers, or --ignore it."
+            )
         if not len(numbers) or numbers.min() <= 0 or np.all(numbers == 1):
             continue
-        name, header = table.name(key), table.headers[key]
         role = "sample-rate" if numbers.max() <= 1 else "weight"
         if SAMPLING_WEIGHT.fullmatch(name):
             return table.with_role("weight", key)
@@ -79,9 +85,17 @@ def _is_one_for_clicks(table: Table, key: str) -> bool:
     if "click" not in table or len(Ids.of(table.head(key, _SCREENING_ROWS)).names) != 2:
         return False
     numbers = as_numbers(table.head(key, _SCREENING_ROWS))
-    is_click = table.take(np.arange(len(numbers))).as_flags("click") != 0
+    is_click = table.first_rows(_SCREENING_ROWS).as_flags("click") != 0
     has_both = _MIN_ROWS_OF_EACH_KIND <= is_click.sum() <= len(numbers) - _MIN_ROWS_OF_EACH_KIND
     return bool(has_both and np.all(numbers > 0) and np.array_equal(numbers == 1, is_click))
+
+
+def _with_ones_for_blanks(table: Table, key: str) -> Floats:
+    """Return a column of weights or rates as numbers. A blank is 1, since a row that was not sampled may have none."""
+    is_stated = ~table.values(key).rows_like(BLANK)
+    numbers = np.ones(len(table))
+    numbers[is_stated] = table.take(is_stated).numbers(key)
+    return numbers
 
 
 def read_sampling(table: Table, clicks: Floats, inquiry: Inquiry) -> tuple[Ints | None, Sampling]:
@@ -92,15 +106,17 @@ def read_sampling(table: Table, clicks: Floats, inquiry: Inquiry) -> tuple[Ints 
     """
     if "weight" in table:
         role = "weight"
-        weights = table.numbers(role)
+        weights = _with_ones_for_blanks(table, role)
         table.require(role, weights > 0, "is not a weight above 0")
     elif "sample-rate" in table:
         role = "sample-rate"
-        rates = table.numbers(role)
+        rates = _with_ones_for_blanks(table, role)
         table.require(role, (rates > 0) & (rates <= 1), "is not a share above 0 and up to 1")
         weights = 1 / rates
     else:
         return None, NO_SAMPLING
+    if OF_NON_CLICKS.fullmatch(table.name(role)) and not np.ptp(weights):
+        weights = np.where(clicks > 0, 1.0, weights)
     scale = float(weights.min())
     table.require(role, weights <= _MAX_WEIGHT_RATIO * scale, "outweighs another row more than a billion times")
     inquiry.notes.append(

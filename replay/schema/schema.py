@@ -29,11 +29,11 @@ REWARD_ROLES = ("click", "reward", "click-time", AMOUNT)  # At most one of these
 # The reader locates a column with one of these roles only if the user names it. Otherwise its values must show it.
 INFERRED_ROLES = (
     *("time", "time-of-day", "request", "second-user", "click-time"),
-    *("count", "weight", "sample-rate", "quantity", "returned"),
+    *("count", "weight", "sample-rate", "quantity", "returned", "refund"),
 )
 SHARED_ROLES = (Role.CONTEXT, Role.ITEM, Role.TIME, Role.OUTCOME, Role.UNUSED)
 # Different kinds of event may each keep these in a column of their own.
-MERGED_ROLES = ("item", "position", "click", "reward", AMOUNT, "propensity", "time")
+MERGED_ROLES = ("item", "position", "click", "reward", AMOUNT, "propensity", "time", "event")
 ROLES = list(
     dict.fromkeys(
         [

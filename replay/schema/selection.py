@@ -19,7 +19,7 @@ from .lists import columns_of_lists, unnest
 from .needs import Needs
 from .pages import page_column
 from .reports import holds_figures
-from .returns import possible_returns
+from .returns import amount_columns, possible_returns
 from .sampling import possible_weights
 from .schema import NamedColumns
 from .times import time_columns
@@ -43,8 +43,10 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
         return set()
     sample = roles.with_settled(sample, named)
     keys: set[str | None] = {*sample.settled, *columns_of_lists(sample)}
+    key_by_header = {sample.headers[key]: key for key in sample.others}
     sample = unnest(sample, wanted, Inquiry(named))
-    sample = sample.take(np.arange(min(len(sample), SAMPLE_ROWS)))
+    keys.update(key_by_header.get(sample.headers[role]) for role in sample.roles)
+    sample = sample.first_rows(SAMPLE_ROWS)
     candidates = roles.candidate_columns(sample)
     keys.update(candidates, [second_id(sample)], possible_weights(sample))
     if "time" in sample:
@@ -53,9 +55,16 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
         # These may join rewards to impressions.
         keys.update(time_columns(sample), visitor_columns(sample)[:2])
         keys.update([sample.find(names.USUAL_NAMES["request"]), sample.find(names.SESSIONS)])
+        keys.update(roles.possible_subtypes(sample))
+    if needs.reward:
+        keys.update(amount_columns(sample).values())
     if "item" in sample:
         may_be_a_log = "click" in sample or "event" in sample or "click-time" in sample or "impressions" in sample
-        if may_be_a_log or any(roles.may_record_clicks(sample, key) for key in candidates):
+        if (
+            may_be_a_log
+            or roles.may_hold_sums(sample)
+            or any(roles.may_record_clicks(sample, key) for key in candidates)
+        ):
             keys.update(_columns_of_a_log(sample, needs))
         keys.update(possible_returns(sample), item_details(sample, needs.item_columns, wanted.renamed).values())
     return {key for key in keys if key}
@@ -76,7 +85,7 @@ def _columns_of_a_log(sample: Table, needs: Needs) -> set[str | None]:
     is_small_log = len(sample) < SAMPLE_ROWS
     if needs.personal or is_small_log or not has_propensities:
         keys.update(list(p_values)[:_CONTEXT_COLUMNS_READ])
-    if "impressions" in sample:
+    if "impressions" in sample or roles.may_hold_sums(sample):
         labels = [key for key in sample.others if not holds_figures(sample, key)]
         keys.update(sample.others if is_small_log else labels[:_LABEL_COLUMNS_READ])
     return keys

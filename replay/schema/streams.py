@@ -15,7 +15,7 @@ from tlbandit.names import plain
 from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.table import Ids, Table
 from .inquiry import Inquiry
-from .returns import net_of_refunds
+from .returns import net_of_refunds, read_amounts
 
 MOST_EVENTS = 50  # An event column with more distinct values than this must prove itself by holding usual event names.
 
@@ -59,12 +59,12 @@ class Events:
 
 def is_impression(name: str) -> bool:
     """Return whether an event's name is a usual one for showing an item, such as "impression" or "view_item_list"."""
-    return bool(names.IMPRESSION_EVENT.fullmatch(plain(name))) and not _is_click(name)
+    return bool(names.LIKE_AN_IMPRESSION.fullmatch(plain(name))) and not _is_click(name)
 
 
 def _is_click(name: str) -> bool:
     """Return whether an event's name is a usual one for a click, and not a negation such as "no_click"."""
-    return bool(names.CLICK_EVENT.fullmatch(plain(name))) and not _is_refusal(name)
+    return bool(names.LIKE_A_CLICK.fullmatch(plain(name))) and not _is_refusal(name)
 
 
 def _is_refusal(name: str) -> bool:
@@ -74,7 +74,7 @@ def _is_refusal(name: str) -> bool:
 
 def is_known(name: str) -> bool:
     """Return whether an event's name is a usual one for an impression, a click, negative feedback or an interaction."""
-    kinds = (names.IMPRESSION_EVENT, names.CLICK_EVENT, names.REFUSAL_EVENT, names.CHOICE_EVENT)
+    kinds = (names.LIKE_AN_IMPRESSION, names.LIKE_A_CLICK, names.REFUSAL_EVENT, names.CHOICE_EVENT)
     return any(kind.fullmatch(plain(name)) for kind in kinds)
 
 
@@ -131,6 +131,18 @@ def sort_events(table: Table, given: Events, rows_are_choices: bool, inquiry: In
 
     has_item = np.bincount(events.codes, ~table.values("item").rows_with([""]), len(events.names)) > 0
     unknown = [name for name in events.names[has_item] if name in others and not is_known(name)]
+    # A name such as "unsubscribe_click" is only taken at its word if no other event could be meant.
+    for guessed, is_given, pattern in (
+        (shown, given.impressions, names.IMPRESSION_EVENT),
+        (clicks, given.rewards, names.CLICK_EVENT),
+    ):
+        with_items = [name for name in guessed if name in events.names[has_item]]
+        loose = [name for name in with_items if not pattern.fullmatch(plain(name))]
+        if shown and not (is_given or rows_are_choices) and len(with_items) > 1 and loose:
+            flag, kind = (
+                ("--impression-event", "shows an item") if guessed is shown else ("--reward-event", "is a reward")
+            )
+            inquiry.ask(f"Which of the events {', '.join(map(repr, with_items))} {kind}? Name each with {flag}.")
     unknown_listing = ", ".join(f"{name!r} ({sizes[name]:,})" for name in unknown[:_MAX_EVENTS_LISTED])
 
     if shown and not rows_are_choices:
@@ -211,8 +223,8 @@ def join(table: Table, is_shown: Flags, given: Events, inquiry: Inquiry) -> tupl
     Raises:
         InputError: If no column can join the rows, or too few rewards find an impression.
     """
-    amounts = _signed_amounts(table, is_shown) if "click" in table else None
-    is_reward = ~is_shown if amounts is None else ~is_shown & (amounts >= 0)
+    amounts = _signed_amounts(table, is_shown, inquiry) if "click" in table else None
+    is_reward = ~is_shown if amounts is None else ~is_shown & (amounts >= 0) & ~_refund_rows(table)
     impression_row, is_kept, joined_by = _match_rewards(table, is_shown, given)
     impression_row[~is_reward] = -1
     rewards = np.count_nonzero(is_reward)
@@ -243,14 +255,28 @@ def join(table: Table, is_shown: Flags, given: Events, inquiry: Inquiry) -> tupl
     return table.take(is_kept), earned[is_kept]
 
 
-def _signed_amounts(table: Table, is_shown: Flags) -> Floats:
-    """Return each row's amount, which is 0 for an impression and negative for a refund however it is written."""
-    amounts = np.zeros(len(table))
+def _refund_rows(table: Table) -> Flags:
+    """Return a mask of a stream's rows whose event is a refund."""
+    events = table.values("event")
+    return events.rows_with(filter(is_refund, events.names))
+
+
+def _signed_amounts(table: Table, is_shown: Flags, inquiry: Inquiry) -> Floats:
+    """Return each row's amount: 0 for an impression or a repeated refund, and negative for any other refund."""
     others = table.take(~is_shown)
-    events = others.values("event")
-    is_refund_row = np.array([is_refund(name) for name in events.names], bool)[events.codes]
-    written = others.amounts("click", allows_refunds=True)
-    amounts[~is_shown] = np.where(is_refund_row, -np.abs(written), written)
+    is_refund_row = _refund_rows(others)
+    written = read_amounts(others, is_refund_row)
+    if np.any(is_refund_row & (written == 0)):
+        inquiry.notes.append(
+            f"Not taken off, for lack of an amount: the refunds in {others.places(is_refund_row & (written == 0))}. "
+            "If another column has it, add --column refund=NAME."
+        )
+    written = np.where(is_refund_row, -np.abs(written), written)
+    if "time" in table:
+        keys = {role: others.values(role).codes for role in ("user", "request", "item", "time") if role in others}
+        written[pd.DataFrame({**keys, "amount": written}).duplicated().to_numpy() & (written < 0)] = 0
+    amounts = np.zeros(len(table))
+    amounts[~is_shown] = written
     return amounts
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from bandits.position_effects import usual_factors
 
 from ..arrays import Floats, Ints, divide
+from ..identify.bots import Bots
 from ..logged.clock import BINS
 from ..models.analysis import LogAnalysis
 from ..models.factors import Factors
@@ -146,7 +147,8 @@ class ModelEnvironment:
         """Return whether a policy that ignores the context still earns more than its items' rates can tell."""
         factors = self._model.counts.factors
         restricts = self.log.data.eligibility is not None or self.log.policy.hides_consumed
-        return restricts or factors.has_fatigue or (factors.has_competition and self._horizon.schedule.slate > 1)
+        competes = factors.has_competition and self._horizon.schedule.slate > 1
+        return restricts or competes or factors.has_fatigue or self.log.bots is not None
 
     def play(
         self,
@@ -199,6 +201,8 @@ class ModelEnvironment:
                 simulator.start(horizon.seed, replicate, window + number, counts=start)
                 if visits:
                     visits.reset(model.sample(draw).factors, multipliers, members)
+                if visits and self.log.bots:
+                    visits.add_bots(self.log.bots.share, self._bot_rates(self.log.bots, draw))
                 stretches = horizon.stretches if rounds is None else rounds[number]
                 earned, picks = self._run(simulator, draw, stretches)
                 if trial:
@@ -226,7 +230,7 @@ class ModelEnvironment:
             rates_by_part = np.broadcast_to(rates_by_part, (len(levels), rates_by_part.shape[1]))
         earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
         for rates, level, part in zip(rates_by_part, levels, np.split(stretches, cuts), strict=True):
-            simulator.set_rates(np.array([self._with_bots(rates * level, draw), rates], np.float32))
+            simulator.set_rates(np.array([rates * level, rates], np.float32))
             earned.append(simulator.advance(np.ascontiguousarray(part)))
             picks += simulator.take_picks()
         return np.concatenate(earned), picks
@@ -250,14 +254,11 @@ class ModelEnvironment:
         worth = picks * self._rates[draw].mean(axis=0)
         return float(divide(worth @ self._model.sample(draw).residual_confounding, worth.sum(), 1.0))
 
-    def _with_bots(self, rates: Floats, draw: int) -> Floats:
-        """Return the rates that a policy learns from. The log's bots go on clicking, though only people count."""
-        if (bots := self.log.bots) is None:
-            return rates
+    def _bot_rates(self, bots: Bots, draw: int) -> Floats:
+        """Return this draw's rate at which the log's bots click each item. They go on, though only people count."""
         late_rewards = self._model.late_rewards
         maturity = late_rewards.observed_share if late_rewards else 1.0
-        bot_rates = bots.sample_rates(maturity, np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
-        return ((1 - bots.share) * rates + bots.share * bot_rates / self._horizon.factors.mean()).astype(rates.dtype)
+        return bots.sample_rates(maturity, np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
 
     def _unsupported(self, draw: int, picks: Ints, earned: float, by_context: bool) -> Floats:
         """Return the number of unsupported picks, and their share of what was `earned`, from the picks by item.

@@ -88,6 +88,7 @@ class ReturningVisits:
         self._queue = np.zeros(self.visit_count, np.int32)
         self._latest_visit = np.zeros(int(pool.fields["users"]), np.int32)
         self._fatigue = np.ones(MOST_EXPOSURES + 1)
+        self._bot_rates = np.zeros(0)
 
     def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
         slots, slate = len(simulator.order), len(simulator.factors)
@@ -129,6 +130,12 @@ class ReturningVisits:
         fields["queue_length"] = len(visits)
         fields["drawn"] = fields["unsupported_picks"] = fields["unsupported_reward"] = 0
         self._latest_visit[:] = NONE
+
+    def add_bots(self, share: float, rates: Floats) -> None:
+        """Have this `share` of the visits come from bots, who click each item at its entry of `rates`."""
+        self._bot_rates = np.ascontiguousarray(rates, float)
+        self._record.fields["bot_rates"] = self._bot_rates.ctypes.data
+        self._record.fields["bot_share"] = share
 
     @property
     def unsupported_totals(self) -> Floats:

@@ -47,7 +47,6 @@ QUESTIONS = {
     "average-position.csv": "which one names the item: 'page'",
     "list-columns.parquet": "lists in 'article_ids_inview', 'article_ids_clicked'",
     "long-names.jsonl": "'event_attributes.target.target_ref'",
-    "ranking-events.jsonl": "which event is the reward",
     "session-arrays.jsonl": "'events.aid'",
 }
 
