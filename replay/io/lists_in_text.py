@@ -7,7 +7,7 @@ import re
 from .records import EXACT_JSON, with_text_leaves
 
 # It matches a whole cell in brackets, as JSON, Python, NumPy, Spark and PostgreSQL write lists.
-BRACKETED = r"(?s)^(\[.*\]|\{[^:]*\}|\(['\"].*\))$"
+BRACKETED = r"(?s)^(\[.*\]|\{[^:]*\}|\((['\"].*)?\))$"
 SPELLINGS = '["a", "b"] or a|b'  # Messages offer these.
 
 

@@ -1,7 +1,7 @@
 """Reads summary reports, whose rows each sum up many impressions, as ad platforms and Search Console export them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from tlbandit.errors import InputError, counted
 from tlbandit.names import BLANK, ID, SPLITS_OF_CLICKS, USUAL_NAMES
 
 from ..arrays import Flags, Floats, Ints, group_rows
-from ..io.cells import as_numbers
-from ..io.table import Table
+from ..io.cells import as_amounts, as_numbers
+from ..io.table import Ids, Table
 from .details import is_constant_for_each
 from .inquiry import Inquiry
 from .schema import Role
@@ -25,6 +25,7 @@ _FIGURE = re.compile(r"([a-z]{0,2}[^\w\s]{1,2} ?|[a-z]{3} )?\d[\d.,:' ]*([^\w\s]
 _MIN_FIGURE_SHARE = 0.8  # A column holds figures if this share of its filled cells are.
 _MAX_CAPPED_SHARE = 0.1  # If more of the clicks than this exceed their impressions, the columns are taken to be wrong.
 _SCALING_CORRELATION = 0.8  # A column scales with the counts if its rank correlation with one of them is above this.
+_NOT_GROUPED_BY = "the report measures it, and does not group by it"
 _MIN_VISITORS = 10  # A report's column with fewer "customer" IDs than this names the advertiser's accounts.
 
 
@@ -127,21 +128,29 @@ def find_measures(table: Table, keys: Sequence[str]) -> dict[str, str]:
     grouping_keys += [key for key in table.columns if key not in table and key not in figure_keys]
     group = group_rows(*(table.values(key).codes for key in grouping_keys))
     counts = pd.DataFrame({role: as_numbers(table.columns[role]) for role in ("impressions", "click")})
+    counts = counts.loc[:, counts.nunique() > 1]
     reasons = {}
-    for key, values in sorted(((key, table.values(key)) for key in figure_keys), key=lambda pair: len(pair[1].names)):
-        numbers = pd.Series(as_numbers(values.names)[values.codes])
-        finer_group = group_rows(group, values.codes)
-        varies = numbers.nunique() > 2
-        if (
-            varies
-            and counts.loc[:, counts.nunique() > 1].corrwith(numbers, method="spearman").max() > _SCALING_CORRELATION
-        ):
+    recurring = {}
+    for key in figure_keys:
+        values = table.values(key)
+        numbers = pd.Series(as_amounts(table.columns[key]))
+        if numbers.nunique() > 2 and counts.corrwith(numbers, method="spearman").max() > _SCALING_CORRELATION:
             reasons[key] = "it scales with the counts"
-        elif 2 * len(values.names) > len(table) or finer_group.max() == group.max():
-            reasons[key] = "the report measures it, and does not group by it"
-        else:
-            group = finer_group
-    return {key: reason for key, reason in reasons.items() if len(table.values(key).names) > 1}
+        elif 2 * len(values.names) > max(len(table), 2):
+            reasons[key] = _NOT_GROUPED_BY
+        elif len(values.names) > 1:
+            recurring[key] = values
+
+    def group_count(columns: Iterable[Ids]) -> int:
+        return int(group_rows(group, *(values.codes for values in columns)).max()) + 1
+
+    # The columns with the most values are tried first, since those could tell the rows apart by chance.
+    all_groups = group_count(recurring.values())
+    for key in sorted(recurring, key=lambda key: -len(recurring[key].names)):
+        if group_count(values for other, values in recurring.items() if other != key) == all_groups:
+            reasons[key] = _NOT_GROUPED_BY
+            del recurring[key]
+    return reasons
 
 
 def split_sums(table: Table) -> tuple[Table, Floats, Ints | None]:

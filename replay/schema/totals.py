@@ -37,6 +37,8 @@ def find_totals(table: Table, label_keys: Sequence[str], counts: Floats, inquiry
     is_marked = lacks_item | says_total  # Such a row can hardly be an item's own.
     is_total = lacks_item & hints.any(axis=1)
     is_total |= _totals_of_like_rows(labels, hints, is_marked, counts)
+    if hints[:, 0].any():  # An item that is called like a total may have subtotals of its own.
+        is_total |= _totals_of_like_rows(labels, hints & (np.arange(len(labels)) > 0), is_marked, counts)
     is_total |= _totals_of_runs(counts, is_marked | is_total) & is_marked & (lacks_item | hints[:, 0])
     for _ in range(_MOST_LEVELS):
         rows = np.flatnonzero(~is_total & (counts[:, 0] > 0) & ~(is_marked & _is_largest(counts)))

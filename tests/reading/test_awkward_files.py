@@ -54,6 +54,11 @@ def test_double_colons_after_a_quoted_cell_that_crosses_a_block(tmp_path, monkey
     assert read_cells(path, ["user", "item", "text"]) == {"user": users, "item": items, "text": texts}
 
 
+def test_double_colons_inside_a_quoted_cell(tmp_path):
+    (tmp_path / "a.dat").write_text('user::item\n1::"std::map"\n2::b\n')
+    assert read_cells(tmp_path / "a.dat", ["item"]) == {"item": ["std::map", "b"]}
+
+
 @pytest.mark.parametrize("placeholder", ["", "guest"])
 @pytest.mark.parametrize("anonymous_event", ["click", "impression"])
 def test_a_stream_in_which_one_side_of_the_join_is_all_anonymous(tmp_path, anonymous_event, placeholder):
