@@ -224,7 +224,7 @@ def _validate(values: dict[str, Any], error_prefix: str) -> Settings:
         fault = error.errors()[0]
         key = str(fault["loc"][0])
         if fault["type"] == "extra_forbidden":
-            hint = suggest(key, Settings.model_fields, "settings")
+            hint = suggest(key, [field.alias or name for name, field in Settings.model_fields.items()], "settings")
             raise InputError(f"{error_prefix}unknown setting {key!r}; {hint}") from None
         problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
         shown = repr(fault["input"]).partition("\n")[0][:_MAX_VALUE_SHOWN]

@@ -55,5 +55,5 @@ def test_every_parameter_is_described_and_typed(name):
 
 
 def test_flags_keywords_and_keys_of_a_file_are_the_same_settings():
-    keys = set(Settings.model_fields)
+    keys = {field.alias or name for name, field in Settings.model_fields.items()}
     assert set(parameters(replay.run)) == keys == {option.name for option in run_command.params} | {"fingerprint"}

@@ -279,7 +279,7 @@ class Loader:
         else:
             return None
         candidates = roles.possible_items(sample)
-        if not (sample.roles and candidates) or "item" in self.columns:
+        if not (sample.roles and candidates) or "item" in sample or "item" in self.columns:
             return None
         inquiry = Inquiry(self._named)
         examples = listed([sample.headers[key] for key in candidates], _MAX_ITEM_SUGGESTIONS)

@@ -342,8 +342,9 @@ class Table:
         """Return a column of times as floats that sort in time order, shape (rows,).
 
         Dates and timestamps become Unix seconds, and numbers are returned as they are. Dates that could be day/month
-        or month/day are read month first. They raise an InputError if the two readings order the rows differently,
-        or, with `gaps_matter`, if they give different intervals between the rows.
+        or month/day are read in the way that puts them closer together. They raise an InputError if the two readings
+        order the rows differently, if one has them all on the first of a month, or, with `gaps_matter`, if the readings
+        give different intervals between the rows.
         """
         readings = read_times(self.columns[key])
         readable = [reading for reading in readings if np.isfinite(reading).all()]
@@ -355,6 +356,9 @@ class Table:
             return readable[0]
         first, last = readable
         same_order = np.array_equal(np.argsort(first, kind="stable"), np.argsort(last, kind="stable"))
-        if not same_order or (gaps_matter and np.ptp(first - last)):
+        # Consecutive days look like months apart under the wrong reading. Only a monthly table is really so.
+        nearer, further = sorted(readable, key=np.ptp)
+        may_be_monthly = (pd.to_datetime(np.unique(further), unit="s").day == 1).all()
+        if not same_order or ((gaps_matter or may_be_monthly) and np.ptp(first - last)):
             self.require(key, first == last, "could be day/month or month/day; write dates as 2024-03-31")
-        return first
+        return nearer

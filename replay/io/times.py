@@ -46,7 +46,7 @@ def read_times(column: Column) -> list[np.ndarray]:
     if (seconds := _timestamp_seconds(column)) is not None:
         return [seconds]
     numbers = as_numbers(column)
-    if 2 * np.isfinite(numbers).sum() > len(numbers):
+    if 2 * np.isfinite(numbers).sum() >= len(numbers):
         return [numbers]
     codes, distinct = encode(column)
     return [reading[codes] for reading in read_dates(as_text(distinct))]

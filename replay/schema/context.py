@@ -14,7 +14,7 @@ from scipy.special import entr
 from tlbandit import names
 from tlbandit.errors import InputError
 
-from ..arrays import Flags, Ints, divide, group_rows
+from ..arrays import Flags, Ints, divide, first_rows, group_rows
 from ..io.cells import as_numbers
 from ..io.table import Ids
 from .association import crossed, levels_of, p_of_independence
@@ -190,10 +190,10 @@ class _Sample:
         """
         if name in self._log.of_visitors or not np.ptp(self._item):
             return False
-        value_count = np.count_nonzero(np.bincount(codes))
-        pair_sizes = np.bincount(group_rows(codes, self._item))
+        items_of_value = np.bincount(codes[first_rows(group_rows(codes, self._item))])
+        value_count = np.count_nonzero(items_of_value)
         is_repeated = 2 * value_count < len(codes)
-        divides_items = value_count > self._item.max() + 1 and _NEARLY_ALL * len(pair_sizes) < value_count
+        divides_items = value_count > self._item.max() + 1 and np.mean(items_of_value[codes] == 1) > _NEARLY_ALL
         is_named_so = names.PART_OF_THE_ITEM.fullmatch(names.last_part(name))
         return bool(is_repeated and divides_items and (is_named_so or self._has_propensities))
 

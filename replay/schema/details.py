@@ -8,6 +8,7 @@ import pandas as pd
 
 from tlbandit.names import USUAL_NAMES, plain
 
+from ..arrays import chunks
 from ..io.table import Ids, Table
 from .schema import Role
 
@@ -62,8 +63,11 @@ def commonest(values: Ids, owners: Ids, rows: np.ndarray) -> np.ndarray:
     `values` and `owners` are two columns of one table, such as the category and the item. Only the rows in the mask
     `rows` are counted, and an owner with none of them gets -1. A tie goes to the highest code.
     """
-    pairs = pd.Series(owners.codes[rows].astype(np.int64) * len(values.names) + values.codes[rows])
-    rarest_first = pairs.value_counts(sort=False).sort_index().sort_values(kind="stable").index
+    counts_by_part = []
+    for part in chunks(len(rows)):
+        pairs = owners.codes[part].astype(np.int64) * len(values.names) + values.codes[part]
+        counts_by_part.append(pd.Series(pairs[rows[part]]).value_counts(sort=False))
+    rarest_first = pd.concat(counts_by_part).groupby(level=0).sum().sort_values(kind="stable").index
     owner, value = np.divmod(rarest_first, len(values.names))
     modes = np.full(len(owners.names), -1)
     modes[owner] = value  # The most frequent value is written last, so it stays.

@@ -13,7 +13,7 @@ import numpy as np
 from tlbandit import names
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Floats
+from ..arrays import Floats, release_free_memory
 from ..io.cells import as_numbers
 from ..io.columns import Wanted, listed
 from ..io.table import Ids, Table
@@ -33,6 +33,8 @@ from .times import with_time
 # A table of events must have an item column, and may have columns with these roles.
 OPTIONAL = ["user", "rating", "click", "propensity", "position", "impressions", "event", *OWN_LOG]
 
+_MIN_KEPT_SHARE = 0.3  # Negative amounts are only taken for refunds if this share of the positive ones remains.
+_MIN_SUMMED_AMOUNTS = 3  # A last row is only taken for a total if it is the sum of this many amounts or more.
 _MAX_EVENTS_LISTED = 12  # A message names at most this many events.
 
 
@@ -57,13 +59,15 @@ def read_events(name: str, table: Table, wanted: Wanted, needs: Needs, inquiry: 
 
     clicks = None  # This becomes each row's reward, which may be a fraction or an amount.
     if "event" in table:
+        release_free_memory()
         table, clicks = _from_stream(table, needs, inquiry)
+        release_free_memory()
     elif needs.events:
         raise InputError(f"{table.source} has no column of events; name it with --column event=NAME")
     if clicks is None:
         table = without_empty_lists(table, np.ones(len(table), bool), inquiry)
     if needs.reward and clicks is None:
-        clicks = _amounts_of_log(table, needs, inquiry)
+        table, clicks = _amounts_of_log(table, needs, inquiry)
 
     kind = needs.kind or (LOG if clicks is not None else _kind_from_columns(table, allows_fractions))
     if kind != LOG:
@@ -245,8 +249,8 @@ def _kind_from_columns(table: Table, allows_fractions: bool) -> str:
     return LOG
 
 
-def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> Floats:
-    """Return each impression's reward amount, such as its revenue, from the click column, net of any refunds.
+def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> tuple[Table, Floats]:
+    """Return a log without any last row of totals, and each impression's amount, such as its revenue, net of refunds.
 
     Raises:
         InputError: If the rows are aggregated, or look like a list of purchases without the other impressions.
@@ -256,6 +260,12 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> Floats:
             f"{table.source} holds sums, which hide how much amounts vary; --reward needs a row for each impression"
         )
     amounts = read_amounts(table)
+    if np.count_nonzero(amounts) > _MIN_SUMMED_AMOUNTS and np.isclose(2 * amounts[-1], amounts.sum()):
+        is_total = np.arange(len(table)) == len(table) - 1
+        if np.count_nonzero(table.values("item").codes == table.values("item").codes[-1]) == 1:
+            inquiry.notes.append(f"Left out as the total of the other rows: {table.places(is_total)}.")
+            table = table.take(~is_total)
+            amounts = amounts[:-1]
     could_be_purchases = "user" in table and "propensity" not in table and "position" not in table
     if needs.kind is None and could_be_purchases and amounts.all():
         raise InputError(
@@ -263,9 +273,11 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> Floats:
             "impressions, also those that earned nothing; if these are all, add --protocol log"
         )
     if amounts.min() >= 0:
-        return amounts
+        return table, amounts
+    if amounts.sum() < _MIN_KEPT_SHARE * np.maximum(amounts, 0).sum():
+        table.require("click", amounts >= 0, "is not an amount from 0 up, and too much is negative to be refunds")
     buyer = table.values("user").codes if "user" in table else None
-    return net_of_refunds(amounts, table.values("item").codes, buyer, inquiry, of_any_buyer=True)
+    return table, net_of_refunds(amounts, table.values("item").codes, buyer, inquiry, of_any_buyer=True)
 
 
 def _impressions_of_log(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Impressions:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit.errors import InputError, counted
-from tlbandit.names import CLICKED_ITEMS, ITEM_LISTS, NOT_SET, PLACEHOLDER, USUAL_NAMES, plain
+from tlbandit.names import CLICKED_ITEMS, ITEM_LISTS, NOT_SET, PLACEHOLDER, USUAL_NAMES, last_part, plain
 
 from ..arrays import Flags, Ints
 from ..io.cells import (
@@ -198,7 +198,9 @@ def _with_fields(table: Table, key: str, lists: pa.Array, wanted: Wanted) -> Tab
 
 def _namesakes(table: Table, role: str) -> list[str]:
     """Return the keys of the further columns that have a usual name of this role, or that the user also gave it."""
-    names = {*USUAL_NAMES[role], *short_names(table.headers[role])[2:]} - {"id"} if role in table else set()
+    names = {last_part(table.headers[role])} - {"id"} if role in table else set()
+    if role in table and role != "click":  # Another usual name of a click may be that of another kind of reward.
+        names.update(USUAL_NAMES[role])
     roles = (role, "reward", AMOUNT) if role == "click" else (role,)
     named = [key for key, given in table.settled.items() if given in roles and key in table.columns]
     return named + [key for key in table.others if names.intersection(short_names(table.headers[key]))]

@@ -33,6 +33,7 @@ _MIN_BINARY_SHARE = 0.9  # A column is binary if this share of its cells are yes
 _PROPENSITY_SLACK = 2
 _SAMPLE_PROPENSITY_SLACK = 4
 _MAX_COUNT_RATIO = 0.8  # In a tally of equal rows, those with a click have at most this share of the mean count.
+_MIN_ROWS_FOR_A_HABIT = 200  # In a shorter log, each user may keep to one position by chance.
 _MAX_SUGGESTIONS = 8
 
 
@@ -352,7 +353,11 @@ def without_false_position(table: Table, inquiry: Inquiry) -> Table:
     if np.any(as_numbers(positions.names) % 1 > 0):
         inquiry.ask_about(table.headers["position"], "has fractions, but may be the slot on the page", "position")
         return table.without("position")
-    if len(positions.names) > 1 and is_constant_for_each(first_rows, "position", "user"):
+    if (
+        len(positions.names) > 1
+        and len(first_rows) >= _MIN_ROWS_FOR_A_HABIT
+        and is_constant_for_each(first_rows, "position", "user")
+    ):
         suspicion = "is the same on all of a user's rows, but may be the slot on the page"
         inquiry.ask_about(table.headers["position"], suspicion, "position", Role.CONTEXT)
     return table

@@ -41,7 +41,7 @@ class Made:
         for run in range(runs):
             simulator.start(10**6, run)
             if self.lives is not None:
-                simulator.set_lives(*np.rint(self.lives * rounds).astype(int))
+                simulator.set_availability(*np.rint(self.lives * rounds).astype(int))
             for rates in self.rates.astype(np.float32):
                 simulator.set_rates(np.array([rates, rates]))
                 earned += simulator.advance(np.array([rounds // len(self.rates)]))[0]

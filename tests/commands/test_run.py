@@ -50,6 +50,7 @@ def test_every_policy_meets_every_clustering_under_the_names_typed(cli, shop):
 )
 def test_a_mistake_gets_one_message_and_no_files(cli, arguments, message):
     Path("empty.csv").touch()
+    Path("notes.txt").write_text("Nothing to do with the table")
     Path("plain.csv").write_text("user,item\n1,a\n2,b\n2,c\n")
     status, out, err = cli("run", *arguments, "--out", "out")
     assert (status, out, err.count("Error:")) == (2, "", 1)

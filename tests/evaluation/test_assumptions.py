@@ -60,8 +60,27 @@ def test_what_fails_is_modelled_and_the_forecast_errs_without_that(traits, words
     assert abs(unmodelled["ctr"][0] - earned) > abs(table["ctr"][0] - earned)
 
 
+def test_production_earns_less_as_users_consume_its_best_items(monkeypatch):
+    own = site(hides_consumed=True, temperature=1, pages=30_000)
+    log, truth = own.log(0), own.production_value(ONE["rounds"])
+    today = replay.run(log, **ONE).attrs["launch"]["today"]
+    monkeypatch.setattr("replay.models.production._consumption_to_come", lambda *_: 1.0)
+    unmodelled = replay.run(log, **ONE).attrs["launch"]["today"]
+    assert today == pytest.approx(truth, rel=0.04) and today < 0.99 * unmodelled
+
+
+def test_a_production_that_has_just_improved_is_not_beaten_by_its_own_last_pick():
+    rows, rates = 60_000, np.array([0.05, 0.05, 0.05, 0.1])
+    item = np.where(np.arange(rows) < 0.9 * rows, rng().integers(4, size=rows), 3)
+    item[::20] = rng(1).integers(4, size=rows // 20)
+    log = pd.DataFrame({"time": np.arange(rows), "item": item, "click": rng(2).random(rows) < rates[item]})
+    # The last quarter earned 0.077, but production now earns 0.098, which a bandit can hardly beat.
+    table = replay.run(log, **ONE | {"assume_unconfounded": True})
+    assert table.attrs["decision"] == "unsure" and table.attrs["launch"]["lift"]["low"] < 0.02
+
+
 def test_fatigue_costs_production_less_where_its_items_compete(monkeypatch):
-    monkeypatch.setattr("replay.models.factors.MOST_FRAILTY", 0.0)  # as on this site, whose visitors are equally keen
+    monkeypatch.setattr("replay.models.factors.MEAN_FRAILTY", 0.0)  # as on this site, whose visitors are equally keen
     log = (own := site(**COMPETING, choice="cascade", fatigue=0.7)).log(0)
     today = replay.run(log, **ONE).attrs["launch"]["today"]
     assert today == pytest.approx(own.production_value(ONE["rounds"]), rel=0.04)

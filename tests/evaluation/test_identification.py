@@ -201,7 +201,7 @@ def test_lives_in_the_item_file_as_people_write_them(lives, tmp_path):
         ({"start": [5, 0, 0, 0], "end": [3, 9, 9, 9]}, dated_log(), "'3' is before the item's start"),
         ({"end": [3, 9, 9, 9]}, dated_log(), "outside its start and end"),
         ({"end": [3, 9, 9, 9]}, dated_log().drop(columns="time"), "the log has no time"),
-        ({}, dated_log().assign(time=["1", "later"] * 1_500), "'later' is not a time.*--ignore 'time'"),
+        ({}, dated_log().assign(time=["1", "later"] * 1_500), "'later' is not a time.*--ignore time"),
     ],
 )
 def test_bad_times_are_named(lives, log, message):

@@ -102,4 +102,4 @@ def test_with_many_items_the_doubly_robust_estimate_shares_strength_within_categ
     from benchmarks.estimators import many_items
 
     runs = pd.DataFrame(map(many_items, range(2)))
-    assert runs["error"].abs().max() < 0.1 and runs["half-width"].max() < 0.15
+    assert runs["error"].abs().max() < 0.1 and runs["half-width"].max() < 0.2

@@ -192,6 +192,21 @@ def test_a_refund_lowers_its_buyers_amount_first_and_then_its_items():
     assert earned(found) == [20, 10, 0, 0, 6, 18, 0] and said(found, "2 refunds of 18.00")
 
 
+def test_a_total_below_a_log_of_amounts_is_left_out():
+    rows = pd.DataFrame({"item": [*"ababab", "Summe"], "revenue": [5, 0, 7, 2, 0, 0, 14]})
+    assert earned(load(rows, reward="revenue")) == [5, 0, 7, 2, 0, 0]
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y"])
+def test_a_weeks_report_is_a_week_long_with_the_day_first_or_the_month(spelling):
+    def days(first):
+        return pd.concat(report(day.day).assign(Day=f"{day:{spelling}}") for day in pd.date_range(first, periods=7))
+
+    assert np.ptp(load(days("2026-05-02")).visits.time) == 6 * 86_400
+    with pytest.raises(InputError, match="day/month or month/day"):  # These could be the first seven months.
+        load(days("2026-01-01"))
+
+
 @pytest.mark.parametrize("refund", [{"price": 5, "quantity": 1}, {"price": -5}, {"price": 20, "item_refund": 5}])
 def test_a_refund_event_lowers_the_purchase_that_it_undoes(refund):
     day = 86_400
