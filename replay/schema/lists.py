@@ -3,40 +3,40 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit.errors import InputError, counted
-from tlbandit.names import CLICKED_ITEMS, ITEM_LISTS, NOT_SET, PLACEHOLDER, USUAL_NAMES, last_part, plain
+from tlbandit.names import (
+    CLICKED_ITEMS,
+    ITEM_LISTS,
+    NOT_SET,
+    USUAL_NAMES,
+    last_part,
+    plain,
+)
 
 from ..arrays import Flags, Ints
 from ..io.cells import (
     Column,
-    as_lists,
-    as_numbers,
     as_text,
-    chunks_of,
-    concatenated,
     encode,
     is_list,
     is_text,
     list_lengths,
-    taken,
 )
 from ..io.columns import Wanted, listed, short_names
 from ..io.lists_in_text import BRACKETED, SPELLINGS, parse_list
 from ..io.pieces import MAX_LIST_LENGTH
 from ..io.records import flatten, from_json_values
-from ..io.table import Ids, Table
+from ..io.table import Table
 from .inquiry import Inquiry, flag
-from .schema import AMOUNT, Role
+from .records import Records, is_filled
+from .schema import AMOUNT
 
 # A stream's kinds of event may each keep these roles in a column of their own, such as a list and a single field.
 _MERGED_ROLES = ("item", "position", "click", "propensity", "time")
-_MIN_OWN_SHARE = 0.9  # A column may name the clicked items if this share of its IDs are items of their own record.
 _SCREENING_ROWS = 2_000
-_ORDER_IN_THE_LIST = "(the order in the list)"  # This stands for the name of a position column that the file lacks.
 
 
 def columns_of_lists(sample: Table) -> set[str]:
@@ -46,7 +46,7 @@ def columns_of_lists(sample: Table) -> set[str]:
     keys = {key for role in _MERGED_ROLES for key in _namesakes(sample, role)}
     if not any(is_list(sample.columns[key].type) for key in ("item", *keys)):
         keys = set()
-    if not _is_filled(sample.columns["item"]).all():
+    if not is_filled(sample.columns["item"]).all():
         keys.update(key for key in sample.others if _holds_lists(sample, key))
     return keys
 
@@ -74,7 +74,7 @@ def unnest(table: Table, wanted: Wanted, inquiry: Inquiry) -> Table:
             f"{table.place(int(lengths.argmax()))} lists {lengths.max():,} items in one record; "
             f"the limit is {MAX_LIST_LENGTH:,}"
         )
-    records = _Records(table, lengths)
+    records = Records(table, lengths)
     parallel_keys = [key for key in table.columns if key in item_keys or records.is_parallel(key)]
     parallel_keys = [key for key in parallel_keys if is_list(table.columns[key].type)]
     rows = records.rows(parallel_keys)
@@ -101,7 +101,7 @@ def without_empty_lists(table: Table, needs_an_item: Flags, inquiry: Inquiry) ->
     if table.headers["item"] not in table.listed_fields:
         return table
     items = table.values("item")
-    is_empty = needs_an_item & items.rows_with([""]) | items.rows_like(NOT_SET)
+    is_empty = (needs_an_item & items.rows_with([""])) | items.rows_like(NOT_SET)
     if is_empty.all():
         raise InputError(f"{table.source}: every list in the column {table.headers['item']!r} is empty")
     if is_empty.any():
@@ -109,17 +109,9 @@ def without_empty_lists(table: Table, needs_an_item: Flags, inquiry: Inquiry) ->
     return table.take(~is_empty)
 
 
-def _is_filled(column: Column) -> Flags:
-    """Return a mask of the rows whose cell is neither null, blank text nor an empty list."""
-    if is_list(column.type):
-        return list_lengths(column) > 0
-    codes, values = encode(column)
-    return np.asarray(pc.not_equal(as_text(values), ""))[codes]
-
-
 def _entry_counts(column: Column) -> Ints:
     """Return the length of each list of a column. Any other cell counts as one entry, unless it is empty."""
-    return list_lengths(column) if is_list(column.type) else _is_filled(column).astype(np.int32)
+    return list_lengths(column) if is_list(column.type) else is_filled(column).astype(np.int32)
 
 
 def _is_named_a_time(table: Table, key: str) -> bool:
@@ -147,7 +139,8 @@ def _with_parsed_lists(table: Table, wanted: Wanted) -> Table:
     first_cells = as_text(table.head("item", _SCREENING_ROWS))
     separators = [mark for mark in "|;, " if pc.any(pc.match_substring(first_cells, mark)).as_py()]
     is_plural = table.name("item") in ITEM_LISTS
-    if not ((separators and (is_plural or _holds_lists(table, "item"))) or (is_plural and _holds_lists(table, "item"))):
+    # Each of these is a sign of lists, and an ID may well show one of them, as "[A]" and "Red Wine" do.
+    if is_plural + bool(separators) + _holds_lists(table, "item") < 2:
         return table
     for key in list(table.columns):
         is_of_items = key == "item" or bool(CLICKED_ITEMS.fullmatch(table.name(key))) or key == "click"
@@ -224,20 +217,20 @@ def _item_columns(table: Table, inquiry: Inquiry) -> list[str]:
         return ["item"]
 
     keys = ["item"]
-    has_item = _is_filled(table.columns["item"])
+    has_item = is_filled(table.columns["item"])
     for key in sorted(namesakes, key=lambda key: not is_list(table.columns[key].type)):
-        is_filled = _is_filled(table.columns[key])
+        has_value = is_filled(table.columns[key])
         name = table.headers[key]
         is_list_of_items = key in list_keys and any(plain(part) in ITEM_LISTS for part in name.split("."))
-        if is_list_of_items and not (is_named or is_list(table.columns["item"].type)) and np.any(is_filled & has_item):
+        if is_list_of_items and not (is_named or is_list(table.columns["item"].type)) and np.any(has_value & has_item):
             inquiry.ask(
                 f"Some records have both an item in {header!r} and a list in {name!r}. If the list is what was shown "
                 f"or chosen, add {flag('item', name)}; if not, add {flag('item', header)}."
             )
         may_fill = key in list_keys or key in table.settled or "event" in table
-        if may_fill and np.any(is_filled & ~has_item):
+        if may_fill and np.any(has_value & ~has_item):
             keys.append(key)
-            has_item = has_item | is_filled
+            has_item = has_item | has_value
     if list_keys and keys == ["item"] and not (has_item.all() or is_named or "event" in table):
         inquiry.ask(
             f"The column {header!r} is often empty, and there are lists in "
@@ -253,7 +246,7 @@ def _merged(rows: Table, role: str, keys: list[str]) -> Table:
         return rows
     source = np.zeros(len(rows), np.int32)
     for number, key in reversed(list(enumerate(keys))):
-        source[_is_filled(rows.columns[key])] = number
+        source[is_filled(rows.columns[key])] = number
     columns = [encode(rows.columns[key]) for key in keys]
     first_codes = np.cumsum([0, *(len(column.values) for column in columns)])
     codes = np.choose(source, [column.codes for column in columns]) + first_codes[source]
@@ -263,139 +256,3 @@ def _merged(rows: Table, role: str, keys: list[str]) -> Table:
     for key in keys:
         rows = rows if key == role else rows.merging(key, role)
     return rows.with_cells(role, cells)
-
-
-class _Records:
-    """A table's records and the rows that they become: one for each item, or one with no item if they have none."""
-
-    def __init__(self, table: Table, lengths: Ints) -> None:
-        """`lengths` is the number of items in each record."""
-        self._table = table
-        self._lengths = lengths
-        row_counts = np.maximum(lengths, 1)
-        self._record = np.repeat(np.arange(len(table), dtype=np.int32), row_counts)
-        first_row = (np.cumsum(row_counts) - row_counts).astype(np.int32)
-        self._entry = np.arange(len(self._record), dtype=np.int32) - first_row[self._record]
-
-    def is_parallel(self, key: str) -> bool:
-        """Return whether a column's lists have an entry for each of a record's items, wherever they have any."""
-        column = self._table.columns[key]
-        if not is_list(column.type) or self._table.settled.get(key) == Role.CANDIDATES:
-            return False
-        if self._table.name(key).startswith(Role.CANDIDATES[:-1]):
-            return False
-        lengths = list_lengths(column)
-        is_field = self._table.headers[key] in self._table.listed_fields
-        # A list of the clicked items is empty on some pages and may fill others, so it must fit on all of them.
-        may_be_empty = (lengths == 0) & (is_field or key != "click")
-        return bool(np.all((lengths == self._lengths) | may_be_empty) and (lengths.any() or is_field))
-
-    def rows(self, parallel_keys: list[str]) -> Table:
-        """Return the table with a row for each item. The lists of other records' fields are left out."""
-        table = self._table
-        columns = {}
-        for key, column in table.columns.items():
-            if key in parallel_keys:
-                columns[key] = self._entries(key)
-            elif table.headers[key] not in table.listed_fields or key in table:
-                columns[key] = self._repeated(column)
-        place = table.place
-        record = self._record
-        rows = table.without(*(table.columns.keys() - columns.keys()))
-        return replace(rows, columns=columns, place=lambda row: place(int(record[row])))
-
-    def _entries(self, key: str) -> Column:
-        """Return each row's entry of a column of lists, or a null if its record's list is of another length."""
-        column = self._table.columns[key]
-        entries = pc.list_flatten(column)
-        if is_list(entries.type) and key in self._table:
-            raise InputError(
-                f"{self._table.source}: the column {self._table.headers[key]!r} is a list within a list; "
-                "give each record of the outer list its own row"
-            )
-        lengths = list_lengths(column)
-        if len(entries) == len(self._record) and np.array_equal(lengths, self._lengths):
-            return entries
-        has_entry = (lengths == self._lengths) & (lengths > 0)
-        first_entry = (np.cumsum(lengths) - lengths).astype(np.int32)
-        return taken(entries, pa.array(first_entry[self._record] + self._entry, mask=~has_entry[self._record]))
-
-    def _repeated(self, column: Column) -> Column:
-        """Return each row's copy of its record's cell. Text goes into a dictionary, so that only a code is copied."""
-        if pa.types.is_nested(column.type) or pa.types.is_string(column.type):
-            column = pc.dictionary_encode(as_text(column))
-        return taken(column, self._record)
-
-    def _listed_items(self, key: str, items: Ids) -> tuple[Flags, Flags]:
-        """Compare the IDs in a column of the records, in lists or single, with each record's own items.
-
-        Return whether each row's item is among them, and whether each of them is an item of its record. `items` has
-        each row's item.
-        """
-        lists = concatenated([as_lists(chunk) for chunk in chunks_of(self._table.columns[key])])
-        record = np.repeat(np.arange(len(self._table)), list_lengths(lists))
-        ids = Ids.of(pc.list_flatten(lists))
-        item = pd.Index(items.names).get_indexer(ids.names)[ids.codes]
-        listed_pairs = np.where(item < 0, -1, record * len(items.names) + item)
-        row_pairs = self._record.astype(np.int64) * len(items.names) + items.codes
-        is_listed = np.asarray(pc.is_in(pa.array(row_pairs), pa.array(listed_pairs)))
-        return is_listed, np.isin(listed_pairs, row_pairs[is_listed])
-
-    def _holds_flags(self, key: str) -> bool:
-        """Return whether each filled cell of a column of the records is a yes or a no."""
-        values = self._table.values(key)
-        return bool(np.all((self._table.as_flags(key) >= 0) | values.rows_with([""])))
-
-    def with_found_clicks(self, rows: Table, keys: list[str], inquiry: Inquiry) -> Table:
-        """Return the rows with a yes-or-no click, if one of these columns names some of each record's own items."""
-        items = rows.values("item")
-        for key in keys:
-            header = self._table.headers[key]
-            if self._holds_flags(key) or plain(header).startswith(Role.CANDIDATES[:-1]):
-                continue
-            is_listed, is_own_item = self._listed_items(key, items)
-            if is_own_item.sum() > _MIN_OWN_SHARE * len(is_own_item) and not is_listed.all():
-                if not CLICKED_ITEMS.fullmatch(plain(header)):
-                    inquiry.ask_about(header, "names some of each record's items, which may be the clicks", "click")
-                return rows.with_cells(key, pa.array(is_listed)).with_role("click", key)
-        return rows
-
-    def with_clicked_items(self, rows: Table, inquiry: Inquiry) -> Table:
-        """Return the rows with a yes-or-no click, where the records' click column names the items that were clicked.
-
-        Raises:
-            InputError: If it instead holds one click or amount for several items.
-        """
-        table = self._table
-        is_clicked, was_shown = self._listed_items("click", rows.values("item"))
-        is_scalar = not is_list(table.columns["click"].type)
-        if not (is_scalar and self._holds_flags("click")) and 2 * was_shown.sum() > len(was_shown):
-            if unshown := len(was_shown) - was_shown.sum():
-                inquiry.notes.append(f"Left out: {counted(unshown, 'click')} on an item that its page does not list.")
-            return rows.with_cells("click", pa.array(is_clicked))
-        has_reward = _is_filled(table.columns["click"]) & (table.as_flags("click") != 0)
-        fields = [name for name in table.all_headers if name in table.listed_fields]
-        table.require(
-            "click",
-            ~has_reward | (is_scalar & (self._lengths <= 1)),
-            "does not say which of the record's items earned it. Name a list with an entry for each item, or a list of "
-            f"the items that were clicked{'; the lists are ' + listed(fields) if fields else ''}",
-        )
-        return rows
-
-    def with_positions(self, rows: Table, is_listed: bool) -> Table:
-        """Return the rows with their order in the list as the position, wherever no field of the list states one."""
-        order = self._entry + 1
-        if is_listed:
-            positions = rows.values("position")
-            is_missing = positions.names_like(PLACEHOLDER)
-            numbers = as_numbers(positions.names)
-            if not is_missing.any() or not np.isfinite(numbers[~is_missing]).all():
-                return rows
-            first_position = 0 if np.any(numbers == 0) else 1
-            filled = np.where(is_missing[positions.codes], self._entry + first_position, numbers[positions.codes])
-            return rows.with_cells("position", pa.array(filled.astype(np.int32)))
-        if "position" in rows:  # It is the position of the whole list, or of a click.
-            rows = rows.without_role("position")
-        rows = replace(rows, headers=rows.headers | {"position": _ORDER_IN_THE_LIST}, roles=rows.roles | {"position"})
-        return rows.with_cells("position", pa.array(order))

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from tlbandit import names
-from tlbandit.errors import InputError
 
-from ..arrays import group_rows
 from ..io.cells import as_numbers
-from ..io.columns import listed, short_names
+from ..io.columns import short_names
 from ..io.table import Ids, Table
 from . import streams
+from .counts import ask_which_click, with_counts, with_guessed_clicks, with_guessed_impressions
 from .details import is_constant_for_each
+from .flags import are_counts, has_real_value, has_yes_and_no, is_binary
 from .inquiry import Inquiry, flag, typed
 from .needs import Needs
 from .reports import holds_figures
@@ -25,16 +25,12 @@ from .returns import with_returns
 from .sampling import with_sampling
 from .schema import NamedColumns, Role
 
-_ALSO_NO = ("", "-1", "-1.0")  # In a yes-or-no column, these cells mean no too.
 _SCREENING_ROWS = 20_000
 _MAX_EVENT_VALUES = 20 * streams.MOST_EVENTS  # A column with more distinct values is never taken for event types.
-_MIN_BINARY_SHARE = 0.9  # A column is binary if this share of its cells are yes or no.
 # The mean of 1 / propensity must be within this factor of the number of items. The first rows get a looser factor.
 _PROPENSITY_SLACK = 2
 _SAMPLE_PROPENSITY_SLACK = 4
-_MAX_COUNT_RATIO = 0.8  # In a tally of equal rows, those with a click have at most this share of the mean count.
 _MIN_ROWS_FOR_A_HABIT = 200  # In a shorter log, each user may keep to one position by chance.
-_MAX_SUGGESTIONS = 8
 
 
 def with_settled(table: Table, named: NamedColumns) -> Table:
@@ -58,7 +54,7 @@ def candidate_columns(sample: Table) -> set[str]:
         if _holds_event_names(sample, key) or _could_be_propensities(sample, key, _SAMPLE_PROPENSITY_SLACK):
             keys.add(key)
     if "click" not in sample and "rating" not in sample:
-        keys.update(key for key in sample.others if _is_binary(sample, key) or _is_sparse_reward(sample, key))
+        keys.update(key for key in sample.others if is_binary(sample, key) or _is_sparse_reward(sample, key))
     return {key for key in keys if key}
 
 
@@ -94,12 +90,12 @@ def recognise(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     if not any(role in table for role in ("click", "impressions")):
         table = with_returns(table)
     if not any(role in table for role in ("click", "event", "impressions")) and not needs.rows_are_choices:
-        table = _with_guessed_impressions(table, inquiry)
+        table = with_guessed_impressions(table, inquiry)
     if "click" not in table and "event" not in table:
         table = _with_outcome(table, needs, inquiry)
     if "click" in table:
-        _ask_which_click(table, inquiry)
-        table = _with_counts(table, needs, inquiry)
+        ask_which_click(table, inquiry)
+        table = with_counts(table, needs, inquiry)
     return table
 
 
@@ -177,28 +173,10 @@ def _with_subtypes(table: Table, given: streams.Events) -> Table:
     return table
 
 
-def may_hold_sums(table: Table) -> bool:
-    """Return whether a table has a column of counts that has the click role or is named like a count of impressions."""
-    keys = [key for key in table.others if names.COUNT_OF_IMPRESSIONS.fullmatch(table.name(key))]
-    return any(_are_counts(table, key) for key in keys) or ("click" in table and _has_sums_of_clicks(table))
-
-
-def _with_guessed_impressions(table: Table, inquiry: Inquiry) -> Table:
-    """Ask whether a table is a report if it has counts named like both impressions and clicks, and guess so."""
-    impressions, clicks = (
-        [key for key in table.others if pattern.fullmatch(table.name(key)) and _are_counts(table, key)]
-        for pattern in (names.COUNT_OF_IMPRESSIONS, names.COUNT_OF_CLICKS)
-    )
-    if not (impressions and clicks) or is_constant_for_each(table, impressions[0], "item"):
-        return table
-    inquiry.ask_about(table.headers[impressions[0]], "may say how many impressions each row sums up", "impressions")
-    return table.with_role("impressions", impressions[0])
-
-
 def _with_click_from_times(table: Table, key: str, inquiry: Inquiry) -> Table:
     """Return the table with a column of the clicks' times, which is empty for other rows, as a yes-or-no click."""
     inquiry.assign(table.headers[key], "click-time", "its name and values")
-    return table.with_cells(key, pa.array(_is_filled(table, key))).with_role("click", key)
+    return table.with_cells(key, pa.array(has_real_value(table, key))).with_role("click", key)
 
 
 def _with_outcome(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
@@ -211,8 +189,8 @@ def _with_outcome(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
         if not (needs.ratings or needs.rows_are_choices):
             _ask_about_binary_ratings(table, inquiry)
         return table
-    if "impressions" in table and not needs.rows_are_choices and _are_counts(table, "impressions"):
-        return _with_guessed_clicks(table, inquiry)
+    if "impressions" in table and not needs.rows_are_choices and are_counts(table, "impressions"):
+        return with_guessed_clicks(table, inquiry)
 
     sparse = [] if needs.rows_are_choices else [key for key in table.others if _is_sparse_reward(table, key)]
     sparse = [key for key in sparse if not is_constant_for_each(table, key, "user")]
@@ -220,7 +198,7 @@ def _with_outcome(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
         if names.CLICK_TIME.fullmatch(table.name(key)):
             return _with_click_from_times(table, key, inquiry)
 
-    binary = [key for key in table.others if _is_binary(table, key) and _has_yes_and_no(table, key)]
+    binary = [key for key in table.others if is_binary(table, key) and has_yes_and_no(table, key)]
     named = [key for key in table.others if table.name(key) in names.BINARY_OUTCOMES]
     named_and_binary = [key for key in named if key in binary]
     if len(named_and_binary) == 1:
@@ -245,103 +223,14 @@ def _with_outcome(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     return table.with_role("click", guess) if guess else table
 
 
-def _with_guessed_clicks(table: Table, inquiry: Inquiry) -> Table:
-    """Ask which column of a report holds its clicks, and return the report with the likeliest one in that role."""
-    impressions = table.counts("impressions", blank=0).sum()
-    keys = [key for key in table.others if _are_counts(table, key) and table.counts(key, blank=0).sum() < impressions]
-    keys.sort(key=lambda key: not names.LIKE_A_CLICK.fullmatch(table.name(key)))
-    fitting = f", such as {listed([table.headers[key] for key in keys], _MAX_SUGGESTIONS)}" if keys else ""
-    inquiry.ask(f"Which column holds the clicks, or whatever else is the reward{fitting}? Add --column click=NAME.")
-    return table.with_role("click", keys[0]) if keys else table
-
-
-def _ask_which_click(table: Table, inquiry: Inquiry) -> None:
-    """Ask which column is the reward if a report counts several kinds of click, and the user has not named one."""
-    header = table.headers["click"]
-    if table.name("click") in names.KINDS_OF_CLICK and not inquiry.named.includes(header):
-        others = [table.headers[key] for key in table.others if table.name(key) in names.KINDS_OF_CLICK]
-        if others:
-            inquiry.ask(
-                f"There are several kinds of click: {listed([header, *others])}. Name the one that is the reward, "
-                f"as in {flag('click', header)}."
-            )
-
-
 def _ask_about_binary_ratings(table: Table, inquiry: Inquiry) -> None:
     """Ask what the rating column means if it holds only yes and no, because it may then record clicks."""
-    if len(table.values("rating").names) <= 3 and _is_binary(table, "rating") and _has_yes_and_no(table, "rating"):
+    if len(table.values("rating").names) <= 3 and is_binary(table, "rating") and has_yes_and_no(table, "rating"):
         header = table.headers["rating"]
         inquiry.ask(
             f"The column {header!r} holds only two values, so not every row is a choice. If each row is an item that "
             f"was shown, add {flag('click', header)}; if only the higher value is a choice, add --min-rating 1."
         )
-
-
-def _with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
-    """Return the table with a role on the column that says how many impressions each row stands for, if there is one.
-
-    The role is "impressions" if the click column holds sums, and "count" if each row stands for identical impressions
-    with a yes-or-no click. The user is asked about a column that only might hold such counts.
-    """
-    suspicion = "may say how many impressions each row sums up"
-    if "count" in table:
-        return table
-    if "impressions" in table:
-        # Beside yes-or-no clicks, a number that each user keeps is their own total, and not the row's.
-        header = table.headers["impressions"]
-        is_guessed = not inquiry.named.includes(header) and _clicks_are_flags(table)
-        varies = is_guessed and len(table.values("impressions").names) > 2
-        if varies and any(is_constant_for_each(table, "impressions", owner) for owner in ("user", "item")):
-            inquiry.ask_about(header, f"is the same on all of a user's or item's rows, but {suspicion}", "impressions")
-        return table
-    impressions_key = table.find(names.IMPRESSION_COUNTS)
-    has_impression_counts = impressions_key is not None and _are_counts(table, impressions_key)
-    if impressions_key and has_impression_counts and not _clicks_are_flags(table):
-        return table.with_role("impressions", impressions_key)
-    if "user" in table:
-        return table
-    count_key = table.find(names.ROW_COUNTS)
-    if count_key and _are_counts(table, count_key):
-        if _clicks_are_flags(table):
-            if not _counts_equal_rows(table, count_key):
-                inquiry.ask_about(table.headers[count_key], "may count equal rows", "count", Role.CONTEXT)
-            return table.with_role("count", count_key)
-        inquiry.ask_about(table.headers[count_key], suspicion, "impressions")
-        return table.with_role("impressions", count_key)
-    if impressions_key and has_impression_counts and not is_constant_for_each(table, impressions_key, "item"):
-        inquiry.ask_about(table.headers[impressions_key], suspicion, "impressions")
-        return table.without(impressions_key)
-    holds_sums = not (needs.reward or "event" in table) and _has_sums_of_clicks(table)
-    if holds_sums and table.name("click") != "reward" and "reward" not in inquiry.named.first:
-        clicks = table.counts("click", blank=0).sum()
-        keys = [key for key in table.others if _are_counts(table, key) and table.counts(key, blank=0).sum() > clicks]
-        if keys:
-            inquiry.ask(
-                f"The column {table.headers['click']!r} holds sums, so which one holds their impressions, such as "
-                f"{listed([table.headers[key] for key in keys], _MAX_SUGGESTIONS)}? Add --column impressions=NAME."
-            )
-            return table.with_role("impressions", keys[0])
-    return table
-
-
-def _has_sums_of_clicks(table: Table) -> bool:
-    """Return whether the click column holds counts, and not yes and no. Its first rows decide which is looked for."""
-    first_rows = table.first_rows(_SCREENING_ROWS)
-    return not _is_binary(first_rows, "click") and _are_counts(table, "click")
-
-
-def _counts_equal_rows(table: Table, key: str) -> bool:
-    """Return whether a column's counts differ between clicks and other rows, or the rows come in such pairs.
-
-    A tally of equal rows shows either, and an attribute of the visitor such as `frequency` shows neither.
-    """
-    is_click = table.as_flags("click") > 0
-    if is_click.all() or not is_click.any():
-        return True
-    counts = table.counts(key, blank=0)
-    group = group_rows(*(table.values(other).codes for other in table.columns if other not in (key, "click")))
-    come_in_pairs = np.bincount(group).max() == 2 and np.mean(np.isin(group[is_click], group[~is_click])) > 0.5
-    return bool(come_in_pairs or counts[is_click].mean() < _MAX_COUNT_RATIO * counts[~is_click].mean())
 
 
 def without_false_position(table: Table, inquiry: Inquiry) -> Table:
@@ -363,11 +252,6 @@ def without_false_position(table: Table, inquiry: Inquiry) -> Table:
     return table
 
 
-def _clicks_are_flags(table: Table) -> bool:
-    """Return whether every cell of the click column is a yes or a no."""
-    return bool(table.as_flags("click").min() >= 0)
-
-
 def _holds_event_names(table: Table, key: str) -> bool:
     """Return whether a column's values look like event types, such as "impression" and "click".
 
@@ -386,41 +270,11 @@ def _holds_event_names(table: Table, key: str) -> bool:
     return is_named and any(map(streams.is_impression, values.names))
 
 
-def _is_binary(table: Table, key: str) -> bool:
-    """Return whether nearly all of a column's cells are a yes or a no.
-
-    A few other cells are allowed. They are errors to report later, and must not make the column pass for another kind.
-    """
-    is_flag = (table.as_flags(key) >= 0) | table.values(key).rows_with(_ALSO_NO)
-    return bool(np.mean(is_flag) >= _MIN_BINARY_SHARE)
-
-
-def _is_filled(table: Table, key: str) -> np.ndarray:
-    """Return a mask of the rows whose cell has a real value: not empty, 0, no, a placeholder or a dummy date."""
-    values = table.values(key)
-    is_missing = values.names_like(names.PLACEHOLDER) | values.names_like(names.NO_SUCH_TIME)
-    return ~is_missing[values.codes] & (table.as_flags(key) != 0)
-
-
 def _is_sparse_reward(table: Table, key: str) -> bool:
     """Return whether a column is named like a click's time or an amount of money, and most rows have no value in it."""
     name = table.name(key)
     is_named = names.CLICK_TIME.fullmatch(name) or names.AMOUNT.fullmatch(name)
-    return bool(is_named and _is_filled(table, key).mean() < 0.5)
-
-
-def _has_yes_and_no(table: Table, key: str) -> bool:
-    """Return whether a column has at least one yes and at least one no."""
-    flags = table.as_flags(key)
-    return bool((flags == 1).any() and ((flags == 0) | table.values(key).rows_with(_ALSO_NO)).any())
-
-
-def _are_counts(table: Table, key: str) -> bool:
-    """Return whether a column holds only blanks and non-negative whole numbers, of which some are above 1."""
-    try:
-        return table.counts(key, blank=0).max() > 1
-    except InputError:
-        return False
+    return bool(is_named and has_real_value(table, key).mean() < 0.5)
 
 
 def _numbers_present(table: Table, key: str) -> np.ndarray:

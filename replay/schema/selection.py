@@ -13,6 +13,7 @@ from ..io.table import Table
 from . import roles
 from .anonymous import second_id, visitor_columns
 from .association import MOST_LEVELS, levels_of, p_of_independence
+from .counts import may_hold_sums
 from .details import item_details
 from .inquiry import Inquiry
 from .lists import columns_of_lists, unnest
@@ -60,11 +61,7 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
         keys.update(amount_columns(sample).values())
     if "item" in sample:
         may_be_a_log = "click" in sample or "event" in sample or "click-time" in sample or "impressions" in sample
-        if (
-            may_be_a_log
-            or roles.may_hold_sums(sample)
-            or any(roles.may_record_clicks(sample, key) for key in candidates)
-        ):
+        if may_be_a_log or may_hold_sums(sample) or any(roles.may_record_clicks(sample, key) for key in candidates):
             keys.update(_columns_of_a_log(sample, needs))
         keys.update(possible_returns(sample), item_details(sample, needs.item_columns, wanted.renamed).values())
     return {key for key in keys if key}
@@ -85,7 +82,7 @@ def _columns_of_a_log(sample: Table, needs: Needs) -> set[str | None]:
     is_small_log = len(sample) < SAMPLE_ROWS
     if needs.personal or is_small_log or not has_propensities:
         keys.update(list(p_values)[:_CONTEXT_COLUMNS_READ])
-    if "impressions" in sample or roles.may_hold_sums(sample):
+    if "impressions" in sample or may_hold_sums(sample):
         labels = [key for key in sample.others if not holds_figures(sample, key)]
         keys.update(sample.others if is_small_log else labels[:_LABEL_COLUMNS_READ])
     return keys
