@@ -271,7 +271,8 @@ class Loader:
         """
         wanted = self._wanted_events()
         try:
-            self.read(data, replace(wanted, required=[]), "the data", worth_reading=_FirstRows.stop_at)
+            item_optional = replace(wanted, required=[], optional=["item", *wanted.optional])
+            self.read(data, item_optional, "the data", worth_reading=_FirstRows.stop_at)
         except _FirstRows as stop:
             sample = stop.table
         except InputError:

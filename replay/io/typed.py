@@ -198,7 +198,8 @@ def _read_sheets(path: Path) -> dict[str, pd.DataFrame]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             for name in workbook.sheet_names:
-                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False, preserve_errors=True)
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+                rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
                 cells = pd.DataFrame([list(map(_cell_text, row)) for row in rows], range(1, len(rows) + 1), dtype="str")
                 sheets[name] = cells[(cells != "").any(axis=1)]
     except CalamineError as error:
