@@ -36,6 +36,8 @@ _MOST_REWARDS_WITHOUT_A_STEP = 0.01
 # It may be one if they have at most the first of these shares, or the second if it is also named like one.
 _MOST_REWARDS_OF_A_SUSPECT = 0.1
 _MOST_REWARDS_OF_A_NAMED_SUSPECT = 0.5
+# If the rewards that those rows miss are under this share of all rewards, the column's role hardly moves an estimate.
+_LEAST_SHARE_OF_MISSED_REWARDS = 0.01
 _NEARLY_ALL = 0.98
 # A column varies within pages if their rows differ in it at least this share as often as random rows do, judging by at
 # least so many pairs of rows.
@@ -156,7 +158,7 @@ class _Sample:
         """Return the reward rate of the rows that lack a step of a funnel, as a share of the other rows' rate.
 
         A row lacks it if its cell is empty, 0 or no. In a column of labels, it lacks it unless it has the one label
-        that has nearly all the rewards. The result is infinite if too few rows lack it to tell.
+        that has nearly all the rewards. The result is infinite if too few rows lack it to tell, or to matter.
         """
         is_off = values.names_like(names.BLANK) | (as_numbers(values.names) == 0)
         is_off |= np.isin(np.char.lower(values.names.astype(str)), names.FALSE)
@@ -167,7 +169,7 @@ class _Sample:
         # Each item is compared with itself, or else a column that only marks the items without rewards would pass.
         rates = divide(np.bincount(self._item, self._is_rewarded & ~lacks_step), np.bincount(self._item, ~lacks_step))
         expected = rates[self._item[lacks_step]].sum()
-        if expected < _FEWEST_MISSED_REWARDS:
+        if expected < max(_FEWEST_MISSED_REWARDS, _LEAST_SHARE_OF_MISSED_REWARDS * self._is_rewarded.sum()):
             return np.inf
         return float(self._is_rewarded[lacks_step].sum() / expected)
 

@@ -50,6 +50,18 @@ def test_a_step_that_some_rewards_skip_is_asked_about_until_it_has_a_role(role):
     assert load(funnel(leak=0.2), columns={role: "opened"}).visits.roles["opened"] == role
 
 
+@pytest.mark.parametrize("rewards_at_zero", [0, 2])
+def test_a_measurement_that_is_rarely_zero_is_no_step_of_a_funnel(rewards_at_zero):
+    rng = np.random.default_rng(0)
+    height = rng.integers(1, 100, 10_000)
+    height[:40] = 0
+    click = rng.random(len(height)) < 0.8
+    click[:40] = np.arange(40) < rewards_at_zero
+    item = (height > 50) + rng.integers(2, size=len(height))
+    log = pd.DataFrame({"item": item, "height": height, "click": 1 * click})
+    assert load(log).schema.roles["height"] == "context"
+
+
 def test_an_ordinary_confounder_needs_no_flag():
     assert load(funnel(leak=0.3, name="engagement_tier")).schema.roles["engagement_tier"] == "context"
 
