@@ -69,7 +69,7 @@ class Runner:
         return [finished[key] for key in keys]
 
     def _tasks(self, cells: dict[str, Cell], replicates: range) -> tuple[list[str], list[Task]]:
-        """Return the cache key of each task and the tasks, in the order in which to start them. `cells` are by key.
+        """Return the tasks' cache keys and the tasks, both in starting order. `cells` maps a cache key to its cell.
 
         A contextual cell takes as long as all the others together, and its first block also fits its model. So that
         block starts first, and the rest come last, to be shared between the workers.

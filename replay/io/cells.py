@@ -94,7 +94,7 @@ def packed(column: Column) -> Column:
 def taken(column: Column, rows: np.ndarray | pa.Array) -> Column:
     """Return a column's cells at these row numbers, with a null for a null. A dictionary stays one."""
     if pa.types.is_dictionary(column.type):
-        # The chunks together may have more distinct values than their own codes can number.
+        # Widen the dictionary indices before merging the chunks, since the merged dictionary may overflow them.
         whole = pa.chunked_array(chunks_of(column.cast(pa.dictionary(pa.int32(), column.type.value_type))))
         column = whole.combine_chunks()
         if len(column.dictionary) < _INT16_CODES:

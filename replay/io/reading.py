@@ -96,7 +96,7 @@ def read_table(
 
 
 def _pieces(path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None) -> Iterator[Piece]:
-    """Return an iterator over a file's pieces, from the reader for its format."""
+    """Return an iterator over a file's batches of rows, using the reader for the file's format."""
     match format_of(path):
         case "text":
             return read_delimited(path, wanted, encoding, layout)

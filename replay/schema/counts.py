@@ -59,7 +59,7 @@ def ask_which_click(table: Table, inquiry: Inquiry) -> None:
 
 
 def with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
-    """Return the table with a role on the column that says how many impressions each row stands for, if there is one.
+    """Find any column that holds each row's number of impressions, and return the table with that column's role set.
 
     The role is "impressions" if the click column holds sums, and "count" if each row stands for identical impressions
     with a yes-or-no click. The user is asked about a column that only might hold such counts.
@@ -106,7 +106,7 @@ def with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
 
 
 def _has_sums_of_clicks(table: Table) -> bool:
-    """Return whether the click column holds counts, and not yes and no. Its first rows decide which is looked for."""
+    """Return whether the click column holds counts. If its first rows are all yes or no, it is taken not to."""
     first_rows = table.first_rows(_SCREENING_ROWS)
     return not is_binary(first_rows, "click") and are_counts(table, "click")
 

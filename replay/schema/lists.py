@@ -130,7 +130,7 @@ def _holds_lists(table: Table, key: str) -> bool:
 
 
 def _with_parsed_lists(table: Table, wanted: Wanted) -> Table:
-    """Return the table with lists in place of their text, if its item column holds such text as a CSV file must.
+    """Return the table with lists that are written as text, such as `[1, 2]` in a CSV item column, parsed as lists.
 
     Lists without brackets are only recognised under a plural name, since an ID may hold any of their separators.
     """
@@ -192,7 +192,8 @@ def _with_fields(table: Table, key: str, lists: pa.Array, wanted: Wanted) -> Tab
 def _namesakes(table: Table, role: str) -> list[str]:
     """Return the keys of the further columns that have a usual name of this role, or that the user also gave it."""
     names = {last_part(table.headers[role])} - {"id"} if role in table else set()
-    if role in table and role != "click":  # Another usual name of a click may be that of another kind of reward.
+    # The click's synonyms are not searched for, since a column with such a name may hold a different reward.
+    if role in table and role != "click":
         names.update(USUAL_NAMES[role])
     roles = (role, "reward", AMOUNT) if role == "click" else (role,)
     named = [key for key, given in table.settled.items() if given in roles and key in table.columns]

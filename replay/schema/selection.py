@@ -122,7 +122,8 @@ def _dependence_p_values(sample: Table, keys: Sequence[str]) -> dict[str, float]
         if levels.any() or is_constant:
             p_values[key] = p_of_independence(item, levels[values.codes])
         if MOST_LEVELS < len(values.names) < len(sample) / _MIN_ROWS_PER_VALUE:
-            # Each of the many values may have its own items, which pooling them into levels would hide.
+            # In a column of many values, such as cities, production may pick by each value. Pooling the rare values
+            # would hide that, so the test is repeated with the values hashed into buckets.
             p_value = p_of_independence(item, values.codes % _VALUE_BUCKETS)
             if p_value < min(p_values.get(key, 1.0), _BUCKETED_P_VALUE):
                 p_values[key] = p_value
