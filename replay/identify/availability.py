@@ -10,7 +10,6 @@ impressions made so far, from 0 at the log's start to 1 at its end.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtrc
 
 from tlbandit.errors import InputError, counted
 
@@ -457,16 +456,3 @@ def _fit_exposure(windows: Availability, traffic: np.ndarray, impressions: np.nd
         exposure_before = _sums_before(traffic / np.maximum(windows.total(weights), 1e-12))
         weights = impressions / (exposure_before[windows.end] - exposure_before[windows.start])
     return exposure_before
-
-
-def is_even(clock: Clock, windows: Availability, shown: np.ndarray) -> bool:
-    """Return whether the impressions are consistent with a logging policy that is uniform over the available items.
-
-    `shown` is each item's number of impressions, shape (items,). Items that were never shown are left out. The test is
-    Pearson's: sum((shown - expected) ** 2 / expected) is compared with chi-squared on items - 1 degrees of freedom.
-    """
-    logged = shown > 0
-    expected = windows.uniform_shares(np.diff(clock.bounds), logged)[logged] * shown.sum()
-    statistic = np.sum((shown[logged] - expected) ** 2 / expected)
-    degrees_of_freedom = max(len(expected) - 1, 1)
-    return bool(chdtrc(degrees_of_freedom, statistic) > _SIGNIFICANCE)

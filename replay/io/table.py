@@ -21,6 +21,7 @@ from tlbandit.numbers import COMMA
 from .cells import Column, as_numbers, as_text, encode, is_text, taken, without_currency
 from .times import numbers_in_seconds, read_times
 
+SCREENING_ROWS = 20_000  # A quick check of what a column holds looks at this many of its first rows.
 _MAX_PLACES_NAMED = 5
 _COUNT_LIMIT = 2**50
 

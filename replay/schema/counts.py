@@ -6,14 +6,13 @@ from tlbandit import names
 
 from ..arrays import group_rows
 from ..io.columns import listed
-from ..io.table import Table
+from ..io.table import SCREENING_ROWS, Table
 from .details import is_constant_for_each
 from .flags import are_counts, clicks_are_flags, is_binary
 from .inquiry import Inquiry, flag
 from .needs import Needs
 from .schema import Role
 
-_SCREENING_ROWS = 20_000
 _MAX_COUNT_RATIO = 0.8  # In a tally of equal rows, those with a click have at most this share of the mean count.
 _MAX_SUGGESTIONS = 8
 
@@ -107,7 +106,7 @@ def with_counts(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
 
 def _has_sums_of_clicks(table: Table) -> bool:
     """Return whether the click column holds counts. If its first rows are all yes or no, it is taken not to."""
-    first_rows = table.first_rows(_SCREENING_ROWS)
+    first_rows = table.first_rows(SCREENING_ROWS)
     return not is_binary(first_rows, "click") and are_counts(table, "click")
 
 

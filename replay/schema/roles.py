@@ -13,7 +13,7 @@ from tlbandit import names
 
 from ..io.cells import as_numbers
 from ..io.columns import short_names
-from ..io.table import Ids, Table
+from ..io.table import SCREENING_ROWS, Ids, Table
 from . import streams
 from .counts import ask_which_click, with_counts, with_guessed_clicks, with_guessed_impressions
 from .details import is_constant_for_each
@@ -25,7 +25,6 @@ from .returns import with_returns
 from .sampling import with_sampling
 from .schema import NamedColumns, Role
 
-_SCREENING_ROWS = 20_000
 _MAX_EVENT_VALUES = 20 * streams.MOST_EVENTS  # A column with more distinct values is never taken for event types.
 # The mean of 1 / propensity must be within this factor of the number of items. The first rows get a looser factor.
 _PROPENSITY_SLACK = 2
@@ -237,7 +236,7 @@ def without_false_position(table: Table, inquiry: Inquiry) -> Table:
     """Return a log without the position role on a column such as `rank` if it describes the user and not a slot."""
     if "position" not in table or inquiry.named.includes(table.headers["position"]):
         return table
-    first_rows = table.first_rows(_SCREENING_ROWS)
+    first_rows = table.first_rows(SCREENING_ROWS)
     positions = first_rows.values("position")
     if np.any(as_numbers(positions.names) % 1 > 0):
         inquiry.ask_about(table.headers["position"], "has fractions, but may be the slot on the page", "position")
@@ -258,7 +257,7 @@ def _holds_event_names(table: Table, key: str) -> bool:
     They do if most rows hold a usual event name, or if the column is named like an event type and has an impression.
     """
     # The first rows are checked on their own so that a whole column of times or IDs is not converted to text.
-    if len(Ids.of(table.head(key, _SCREENING_ROWS)).names) > _MAX_EVENT_VALUES:
+    if len(Ids.of(table.head(key, SCREENING_ROWS)).names) > _MAX_EVENT_VALUES:
         return False
     values = table.values(key)
     if len(values.names) > _MAX_EVENT_VALUES:
@@ -291,7 +290,7 @@ def _could_be_propensities(table: Table, key: str, slack: float) -> bool:
     """
     if "propensity" in table or "item" not in table:
         return False
-    first_values = as_numbers(table.head(key, _SCREENING_ROWS))
+    first_values = as_numbers(table.head(key, SCREENING_ROWS))
     if np.any(first_values > 1) or (np.isnan(first_values).all() and "event" not in table):
         # This spares converting most columns in full.
         return False

@@ -9,11 +9,10 @@ from tlbandit.names import ANY_WEIGHT, BLANK, OF_NON_CLICKS, SAMPLING_RATE, SAMP
 
 from ..arrays import Floats, Ints, group_rows
 from ..io.cells import as_numbers
-from ..io.table import Ids, Table
+from ..io.table import SCREENING_ROWS, Ids, Table
 from .details import is_constant_for_each
 from .inquiry import Inquiry, flag
 
-_SCREENING_ROWS = 20_000
 _MAX_WEIGHTS = 20  # A column that is only called "weight" may hold sampling weights if it has this few values.
 _MAX_WEIGHT_RATIO = 1e9
 _MIN_ROWS_OF_EACH_KIND = 5  # It takes this many clicks, and other rows, to show that a column follows the click.
@@ -82,10 +81,10 @@ def with_sampling(table: Table, inquiry: Inquiry) -> Table:
 
 def _is_one_for_clicks(table: Table, key: str) -> bool:
     """Return whether a column's first rows are 1 for each click, and one other positive number for all the others."""
-    if "click" not in table or len(Ids.of(table.head(key, _SCREENING_ROWS)).names) != 2:
+    if "click" not in table or len(Ids.of(table.head(key, SCREENING_ROWS)).names) != 2:
         return False
-    numbers = as_numbers(table.head(key, _SCREENING_ROWS))
-    is_click = table.first_rows(_SCREENING_ROWS).as_flags("click") != 0
+    numbers = as_numbers(table.head(key, SCREENING_ROWS))
+    is_click = table.first_rows(SCREENING_ROWS).as_flags("click") != 0
     has_both = _MIN_ROWS_OF_EACH_KIND <= is_click.sum() <= len(numbers) - _MIN_ROWS_OF_EACH_KIND
     return bool(has_both and np.all(numbers > 0) and np.array_equal(numbers == 1, is_click))
 
