@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ import pandas as pd
 import redis
 
 import replay
-from bandits import Bandit, parse_policy
+from bandits import Bandit, Contextual, parse_policy
 from bandits.personal import Recommender
 
 POLICIES = [
@@ -77,6 +77,15 @@ def save_odd_bandits():
     return list(map(repr, items))
 
 
+def slim_down(results):
+    for bulky in ("cells", "figures"):
+        shutil.rmtree(f"{results}/{bulky}")
+    for bulky in ("report.html", "curves.csv", ".lock"):
+        Path(results, bulky).unlink(missing_ok=True)
+    stored = Path(results, "settings.toml")
+    stored.write_text(stored.read_text().replace(str(Path.cwd()), ".."))
+
+
 def save_results():
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"item": rng.integers(6, size=900), "device": rng.choice(["phone", "desk"], 900)})
@@ -86,12 +95,7 @@ def save_results():
     policies, clusters = ["thompson:half-life=900/ucb1", "hierarchical"], ["none", "category"]
     settings = {"items": "items.csv", "segments": "device", "rounds": 300, "replicates": 5}
     replay.run("log.csv", policies=policies, clusters=clusters, out="results", **settings)
-    for bulky in ("cells", "figures"):
-        shutil.rmtree(f"results/{bulky}")
-    for bulky in ("report.html", "curves.csv", ".lock"):
-        Path("results", bulky).unlink(missing_ok=True)
-    stored = Path("results/settings.toml")
-    stored.write_text(stored.read_text().replace(str(Path.cwd()), ".."))
+    slim_down("results")
     exported = replay.export("results", policy=policies[0], clusters="category", segments="device")
     return {"policy": str(exported.policy), "beliefs": [knowledge(exported, visitor=own) for own in VISITORS]}
 
@@ -127,19 +131,21 @@ def fill_store(store, saved):
     return [dead.counts(item) for item in ITEMS]
 
 
-def save_stores():
-    counts = fill_store("counts.sqlite", "sqlite-worker.bandit")
-    with closing(sqlite3.connect("counts.sqlite")) as database:
-        Path("counts.sql").write_text("\n".join(database.iterdump()) + "\n")
-    Path("counts.sqlite").unlink()
+def dump_sqlite(name):
+    with closing(sqlite3.connect(f"{name}.sqlite")) as database:
+        Path(f"{name}.sql").write_text("\n".join(database.iterdump()) + "\n")
+    Path(f"{name}.sqlite").unlink()
+
+
+@contextmanager
+def dumped_redis(name):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             time.sleep(1)
-            url = f"redis://127.0.0.1:{port}"
-            assert fill_store(url, "redis-worker.bandit") == counts
+            yield (url := f"redis://127.0.0.1:{port}")
             client = redis.Redis.from_url(url, decode_responses=True)
             read = {
                 "hash": client.hgetall,
@@ -147,10 +153,89 @@ def save_stores():
                 "zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),
             }
             keys = {key: [client.type(key), read[client.type(key)](key)] for key in sorted(client.keys())}
-            Path("redis.json").write_text(json.dumps(keys, indent=1))
+            Path(f"{name}.json").write_text(json.dumps(keys, indent=1))
         finally:
             server.terminate()
+
+
+def save_stores():
+    counts = fill_store("counts.sqlite", "sqlite-worker.bandit")
+    dump_sqlite("counts")
+    with dumped_redis("redis") as url:
+        assert fill_store(url, "redis-worker.bandit") == counts
     return counts
+
+
+FILMS = {item: {"genre": "xy"[item % 2], "year": 1990 + item} for item in range(6)}
+
+
+def people(count):
+    """Those on phones like the odd items, and those in the north like item 0."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        visitor = {"device": VISITORS[rng.integers(2)]["device"], "rooms": int(rng.integers(1, 5))}
+        visitor |= {"latitude": float(rng.uniform(40, 60)), "card": int(rng.integers(4e15, 5e15))}
+        chances = np.where(np.arange(7) % 2 == (visitor["device"] == "phone"), 0.3, 0.05)
+        chances[0] += 0.5 * (visitor["latitude"] > 53)
+        yield visitor, rng.random() < chances
+
+
+def serve_people(bandit, count, amount=None):
+    for turn, (visitor, clicks) in enumerate(people(count)):
+        for decision in bandit.decide_many(2, visitor=visitor):
+            if clicks[decision.item]:
+                bandit.click(decision.id, decision.item, amount)
+        if bandit.sync_status and turn % 50 == 49:
+            bandit.sync()
+
+
+def knowledge_of_people(bandit):
+    return [knowledge(bandit, visitor=visitor) for visitor, _ in people(4)]
+
+
+def save_contextual_bandits():
+    for name, policy, scale in (("contextual", Contextual(), None), ("amounts", Contextual(half_life=900), 40)):
+        bandit = Bandit(policy, FILMS, {item: item % 3 for item in FILMS}, 1, scale, FILMS)
+        serve_people(bandit, 600, scale)
+        bandit.add(6, 0, {"genre": "x"})
+        bandit.remove(3)
+        bandit.select_many(2)
+        bandit.save(path := f"{name}.bandit")
+        yield path, knowledge_of_people(Bandit.load(path))
+
+
+def fill_contextual_store(store):
+    """The long one has a snapshot with a model in it, and the short one only its entries."""
+    known = {}
+    for name, count in (("long", 600), ("short", 150)):
+        with Bandit(Contextual(), FILMS, seed=1, features=FILMS).share(store, name, None) as bandit:
+            serve_people(bandit, count)
+            bandit.add(6, features={"genre": "y"})
+        with Bandit(Contextual(), FILMS, seed=1, features=FILMS).share(store, name, None) as bandit:
+            known[name] = knowledge_of_people(bandit)
+    return known
+
+
+def save_contextual_stores():
+    known = fill_contextual_store("contextual.sqlite")
+    dump_sqlite("contextual")
+    with dumped_redis("contextual-redis") as url:
+        return {"sqlite": known, "redis": fill_contextual_store(url)}
+
+
+def save_contextual_results():
+    rows = [visitor | {"item": n % 6, "click": int(clicks[n % 6])} for n, (visitor, clicks) in enumerate(people(900))]
+    settings = {"clusters": "none", "rounds": 100, "replicates": 2}
+    replay.run(pd.DataFrame(rows), policies="contextual", out="contextual-results", **settings)
+    slim_down("contextual-results")
+    return knowledge_of_people(replay.export("contextual-results"))
+
+
+def save_awkward_log():
+    bandit = Bandit(parse_policy("random"), ["", "a", "b"], seed=0).log_to("awkward.jsonl")
+    for turn in range(9):
+        decision = bandit.decide(among=["", "a", "b"], visitor={"query": "cut \ud83d" if turn == 4 else "whole"})
+        bandit.click(decision.id, decision.item, turn % 3 == 0)
 
 
 def save_recommenders():
@@ -174,5 +259,8 @@ if __name__ == "__main__":
     os.chdir(sys.argv[1])
     expected = {"bandits": dict(save_bandits()), "ids": save_odd_bandits(), "results": save_results()}
     expected |= {"segmented": save_segmented(), "store": save_stores(), "recommenders": dict(save_recommenders())}
+    expected |= {"contextual": dict(save_contextual_bandits()), "contextual stores": save_contextual_stores()}
+    expected |= {"contextual results": save_contextual_results()}
+    save_awkward_log()
     Path("expected.json").write_text(json.dumps(expected))
     os._exit(0)  # the dead workers must not sync on the way out
