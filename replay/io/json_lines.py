@@ -22,7 +22,7 @@ from .columns import Wanted
 from .delimited import encoding_remark
 from .files import open_text
 from .pieces import Piece
-from .records import EXACT_JSON, from_json_values, piece_of
+from .records import EXACT_JSON, from_json_values, piece_of, without_lone_surrogates
 
 _BLOCK = 2**23  # This many characters are read at a time.
 _MAX_ARROW_DEPTH = 50  # Arrow's stack overflows on records that are nested thousands deep.
@@ -45,9 +45,10 @@ def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piec
         while block:
             is_decision_log = is_decision_log or '"tlbandit_log"' in block
             remarks = encoding_remark(text)
+            block = without_lone_surrogates(block + text.read(-1) if is_array else block)
             numbers: Sequence[int]
             if is_array:
-                records = _decode_array(path, block + text.read(-1), lambda number: number)
+                records = _decode_array(path, block, lambda number: number)
                 records = records if isinstance(records, list) else [records]
                 numbers = range(1, len(records) + 1)
                 table = _table_of(path, records, "record", numbers)

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 
-from .records import EXACT_JSON, with_text_leaves
+from .records import EXACT_JSON, with_text_leaves, without_lone_surrogates
 
 # It matches a whole cell in brackets, as JSON, Python, NumPy, Spark and PostgreSQL write lists.
 BRACKETED = r"(?s)^(\[.*\]|\{[^:]*\}|\((['\"].*)?\))$"
@@ -23,6 +23,7 @@ def parse_list(text: str, separator: str = "|") -> list:
     inside = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", text[1:-1]) if "np." in text else text[1:-1]
     if "{" not in inside and "'" not in inside and '"' not in inside:
         return [entry.strip() for entry in inside.split("," if "," in inside else None)]
+    inside = without_lone_surrogates(inside)
     if "," not in inside or "\n" in inside:  # NumPy puts no commas between entries.
         inside = re.sub(r"""(['"}])\s+(?=['"{])""", r"\1,", inside)
     # Python's spelling is tried as JSON too, which is far quicker to parse.

@@ -1,6 +1,7 @@
 """Turns nested records into columns, whether they come from JSON, Parquet or a DataFrame."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -17,6 +18,11 @@ from .pieces import SAMPLE_ROWS, Piece, Rows
 
 # It keeps numbers as text, exactly as they are written, so that no digit of a long ID is lost.
 EXACT_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None)
+_SURROGATE_START = re.compile(r"\\u[dD]")
+# The group holds what is valid and must be skipped whole: an escaped backslash, or a pair of surrogates.
+_SURROGATE_ESCAPE = re.compile(
+    r"\\(?:(\\|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2}))|u(?i:d[89a-f][0-9a-f]{2}))"
+)
 
 
 class Flat(NamedTuple):
@@ -100,6 +106,16 @@ def _read(
     """Yield the `columns` at `positions`, cut to the first `SAMPLE_ROWS` rows if `as_sample`."""
     rows = slice(SAMPLE_ROWS if as_sample else None)
     yield Rows([in_usual_types(columns[position][rows]) for position in positions], place)
+
+
+def without_lone_surrogates(text: str) -> str:
+    """Return JSON text in which each escape for half a character, such as a cut emoji, is the escape for U+FFFD.
+
+    JSON allows such an escape, but UTF-8, and so Arrow, cannot hold what it stands for.
+    """
+    if "\\" not in text or not _SURROGATE_START.search(text):
+        return text
+    return _SURROGATE_ESCAPE.sub(lambda escape: escape[0] if escape[1] else r"\ufffd", text)
 
 
 def from_json_values(cells: list) -> pa.Array:
