@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ..arrays import Floats, Ints, earlier_sums, group_rows
 from ..io.cells import as_numbers
@@ -114,10 +113,10 @@ def _lists(lists: ItemLists | None, page: Ints | None, rows: int, catalogue: pd.
         list_of_page = np.full(page.max() + 1, -1)
         np.maximum.at(list_of_page, page, list_of)
         list_of = list_of_page[page]
-    entries, entry_list, entry_item = lists.in_catalogue(catalogue)
-    order = np.lexsort([entry_item, entry_list])
-    rank = (entries - lists.starts[entry_list] + 1)[order].astype(np.int32)
-    starts = np.searchsorted(entry_list[order], np.arange(list_count + 2))
-    ranks = sparse.csr_array((rank, entry_item[order].astype(np.int32), starts), (list_count + 1, len(catalogue)))
-    scores = lists.scores[entries[order]]
-    return Lists(np.where(list_of < 0, list_count, list_of), ranks, scores if np.isfinite(scores).any() else None)
+    ranks = lists.ranks(catalogue)
+    scores = None
+    if lists.scores is not None:
+        entries = np.repeat(lists.starts, np.diff(ranks.indptr)) + ranks.data - 1
+        scores = lists.scores[entries]
+    has_scores = scores is not None and np.isfinite(scores).any()
+    return Lists(np.where(list_of < 0, list_count, list_of), ranks, scores if has_scores else None)

@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Flags, Floats, Ints, SparseCounts
+from ..arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Lists:
-    """A list of items for each row of a log. Rows with equal lists share one, and the last list is empty."""
+    """A list of items for each row of a log. Rows with equal lists share one, and the last list is empty.
+
+    Within each list, `ranks` must store the items in ascending order.
+    """
 
     list_of: Ints  # by row
     ranks: sparse.csr_array  # shape (lists, items): an item's place in the list from 1, or 0 if it is not in it
@@ -28,9 +31,12 @@ class Lists:
         return np.diff(self.ranks.indptr)[self.list_of]
 
     @cached_property
-    def _entry_numbers(self) -> SparseCounts:
-        lists = np.repeat(np.arange(self.ranks.shape[0]), np.diff(self.ranks.indptr))
-        return SparseCounts(lists, self.ranks.indices, self.ranks.shape[1], np.arange(1, self.ranks.nnz + 1))
+    def _entry_keys(self) -> Ints:
+        """The flat index in `ranks` of each of its stored entries, in ascending order."""
+        list_count, item_count = self.ranks.shape
+        keys = np.repeat(np.arange(list_count, dtype=np.int64) * item_count, np.diff(self.ranks.indptr))
+        keys += self.ranks.indices
+        return keys
 
     def items_of(self, row: int) -> Ints:
         number = self.list_of[row]
@@ -38,7 +44,11 @@ class Lists:
 
     def entries(self, rows: Ints, items: Ints) -> Ints:
         """Return the index in `ranks.data` of each (row, item) pair, or -1 if the row's list lacks the item."""
-        return self._entry_numbers(self.list_of[rows], items).astype(np.int64) - 1
+        if not self.ranks.nnz:
+            return np.full(len(items), -1)
+        keys = self.list_of[rows].astype(np.int64) * self.ranks.shape[1] + items
+        entries = np.minimum(np.searchsorted(self._entry_keys, keys), self.ranks.nnz - 1)
+        return np.where(self._entry_keys[entries] == keys, entries, -1)
 
     def of_items(self, items: Ints) -> "Lists":
         """Return the lists in a catalogue of these `items` alone, which must be in ascending order."""

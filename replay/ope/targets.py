@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,8 @@ MOST_GROUPS = 50
 _FEWEST_PAGES = 50
 # A target's probabilities may miss a total of 1 by this much.
 _ROUNDING = 0.011
+# A page has a cell for every item, so only this many are held before they are made sparse.
+_DENSE_PAGES = 100
 _TARGET_GROUP = "the target's choice"
 
 # Given a group of visitors, the items on offer and the share of the rows that have both, it returns the target's
@@ -48,12 +51,14 @@ def _by_offer(policy: LoggingPolicy, page: _Page, group: Ints | None = None) -> 
     data, offers = policy.data, Offers.of(policy)
     group = np.zeros(len(data), np.int8) if group is None else group
     kind = group_rows(group, offers.of_row)
-    pages = [
+    pages = (
         page(group[row], offers.items(offers.of_row[row]), rows / len(data))
         for row, rows in zip(first_rows(kind), np.bincount(kind), strict=True)
-    ]
-    positions = len(pages[0])
-    blocks = [sparse.csr_array(np.vstack(pages[start : start + 100])) for start in range(0, len(pages), 100)]
+    )
+    blocks = []
+    while dense_pages := list(islice(pages, _DENSE_PAGES)):
+        positions = len(dense_pages[0])
+        blocks.append(sparse.csr_array(np.vstack(dense_pages)))
     kind = kind.astype(np.int64) * positions + data.position if positions > 1 else kind
     return TargetProbabilities(kind, sparse.vstack(blocks, "csr"))
 

@@ -1,16 +1,20 @@
 """Reads lists of items from a log's cells: a page's candidates, or the items that it had to exclude."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
 
-from ..arrays import Floats, Ints
-from ..io.cells import Column, as_numbers
+from ..arrays import Flags, Floats, Ints
+from ..io.cells import Column, as_numbers, encode, is_list, list_lengths
 from ..io.lists_in_text import parse_list
 from ..io.table import Ids, Table
+from .decision_log import BLANK_ID, item_names
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class ItemLists:
     list_of: Ints  # by row, or -1 for a row without a list
     starts: Ints
     items: Ids  # by entry
-    scores: Floats  # by entry, or NaN
+    scores: Floats | None  # by entry, with NaN for an entry without one; None if no entry has one
 
     @classmethod
     def read(cls, table: Table, key: str, cells: Column | None = None) -> Self | None:
@@ -45,18 +49,77 @@ class ItemLists:
             return None
         list_of = np.where(np.array(lengths)[spellings.codes] > 0, spellings.codes, -1)
         numbers = as_numbers(scores)
-        return cls(list_of, np.cumsum([0, *lengths]), Ids.of(pa.array(items, pa.string())), numbers)
+        known_scores = numbers if np.isfinite(numbers).any() else None
+        return cls(list_of, np.cumsum([0, *lengths]), Ids.of(pa.array(items, pa.string())), known_scores)
 
-    def in_catalogue(self, catalogue: pd.Index) -> tuple[Ints, Ints, Ints]:
-        """Return the entries whose items are in the `catalogue`: their indexes, their lists and their item numbers."""
-        item = catalogue.get_indexer(self.items.names)[self.items.codes]
-        entries = np.flatnonzero(item >= 0)
-        lists = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
-        return entries, lists[entries], item[entries]
+    @classmethod
+    def of_page_field(cls, table: Table, cells: Column) -> Self | None:
+        """Return the lists in a decision log's `among` or `exclude`, or None if every cell is empty.
+
+        Lists of IDs are read as integer codes, so an entry takes a few bytes and its ID may hold any character.
+        """
+        if not is_list(cells.type) or pa.types.is_nested(cells.type.value_type):
+            return cls.read(table, "item", cells)
+        list_of, lists, names = _distinct_lists(cells)
+        if not lists:
+            return None
+        starts = np.cumsum([0, *map(len, lists)])
+        return cls(list_of, starts, Ids(np.concatenate(lists), names), None)
+
+    def include_any(self, catalogue: pd.Index) -> Flags:
+        """Return whether each row's list has an item of the `catalogue`. It is true for a row without a list."""
+        has_item = np.diff(self.ranks(catalogue).indptr) > 0
+        return has_item[self.list_of] | (self.list_of < 0)
+
+    def ranks(self, catalogue: pd.Index) -> sparse.csr_array:
+        """Return each item's place in each list from 1, shape (lists + 1, items). The last list is an empty one.
+
+        An entry whose item is not in the `catalogue` is left out, but still takes up its place.
+        """
+        item = catalogue.get_indexer(self.items.names).astype(np.int32)[self.items.codes]
+        starts = np.append(self.starts, len(item)).astype(np.int32)
+        rank = np.arange(1, len(item) + 1, dtype=np.int32)
+        rank -= np.repeat(starts[:-1], np.diff(starts))
+        is_unknown = item < 0
+        rank[is_unknown] = 0
+        item[is_unknown] = 0
+        ranks = sparse.csr_array((rank, item, starts), (len(starts) - 1, len(catalogue)))
+        ranks.eliminate_zeros()
+        ranks.sort_indices()
+        return ranks
+
+
+def _distinct_lists(cells: Column) -> tuple[Ints, list[Ints], np.ndarray]:
+    """Return each row's list number or -1, the distinct lists as codes without repeats, and the ID of each code.
+
+    The lists are numbered in order of their text, as `ItemLists.read` numbers them. Saved fingerprints rely on that.
+    """
+    spelling_codes, spellings = encode(pc.list_flatten(cells))
+    ids = Ids.of(item_names(spellings))
+    lengths = list_lengths(cells)
+    filled_rows = np.flatnonzero(lengths)
+    bounds = np.append(0, np.cumsum(lengths[filled_rows]))
+    number_by_key: dict[bytes, int] = {}
+    numbers = []
+    for start, end in pairwise(bounds):
+        key = ids.codes[spelling_codes[start:end]].tobytes()
+        numbers.append(number_by_key.setdefault(key, len(number_by_key)))
+
+    lists = [np.frombuffer(key, ids.codes.dtype) for key in number_by_key]
+    order = sorted(range(len(lists)), key=lambda number: "|".join(ids.names[lists[number]].tolist()))
+    list_of = np.full(len(cells), -1)
+    list_of[filled_rows] = np.argsort(order)[numbers]
+    return list_of, [_without_repeats(lists[number]) for number in order], ids.names
+
+
+def _without_repeats(codes: Ints) -> Ints:
+    """Return the codes in their order, each only where it first occurs."""
+    distinct = dict.fromkeys(codes.tolist())
+    return codes if len(distinct) == len(codes) else np.fromiter(distinct, codes.dtype)
 
 
 def _parse(spelling: str) -> dict[str, str]:
     """Return the items of one cell in their order, each with the text of its score."""
     entries = parse_list(spelling)
     records = (entry if isinstance(entry, dict) else {"item": entry} for entry in entries)
-    return {str(record["item"]).strip(): str(record.get("score")) for record in records}
+    return {str(record["item"]).strip() or BLANK_ID: str(record.get("score")) for record in records}

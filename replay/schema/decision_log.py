@@ -4,15 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from bandits.storage.decisions import FIRST_RELEASE, LOG_FORMAT, PAGE_FIELDS
 from tlbandit.errors import InputError, counted
 
 from ..arrays import group_rows
-from ..io.cells import Column
+from ..io.cells import Column, as_text, taken
 from ..io.table import Ids, Table
 from . import streams
+
+BLANK_ID = '""'  # A bandit may have an item whose ID is empty or only spaces. It is named as JSON spells it.
+
+
+def item_names(cells: Column) -> Column:
+    """Return a decision log's item IDs as text, with `BLANK_ID` for a blank one and "" for one that is missing."""
+    text = as_text(cells)
+    is_blank = pc.and_(pc.is_valid(cells), pc.equal(text, ""))
+    return pc.if_else(is_blank, BLANK_ID, text)
 
 
 def join_clicks_to_decisions(table: Table) -> tuple[Table, np.ndarray, list[str]]:
@@ -27,10 +37,11 @@ def join_clicks_to_decisions(table: Table) -> tuple[Table, np.ndarray, list[str]
     table.require(
         "tlbandit_log", table.numbers("tlbandit_log") <= LOG_FORMAT, "is from a newer tlbandit; upgrade to read it"
     )
-    if not all(role in table for role in ("decision_id", "propensity", "exact")):
+    if not all(role in table for role in ("decision_id", "item", "propensity", "exact")):
         raise InputError(f"{table.source} holds no decisions")
     if "click" not in table:
         raise InputError(f"{table.source} is marked as a Bandit's decision log, but has no 'reward' field")
+    table = table.with_cells("item", item_names(table.columns["item"]))
     keys = group_rows(table.values("decision_id").codes, table.values("item").codes)
     is_decision = np.asarray(table.cells("exact").to_pandas() != "")  # A click's line lacks this field.
     decision_row = streams.first_with_key(keys, is_decision)
@@ -53,17 +64,19 @@ def split_off_page_fields(table: Table) -> tuple[Table, dict[str, Column]]:
     """Return a decision log without the columns that describe the page (`PAGE_FIELDS`), and those columns by name.
 
     These fields are not part of the visitor's context. Log format 1 did not reserve their names, so in rows of that
-    format the values are visitor attributes: they stay in the table, and are blank in the returned columns.
+    format the values are visitor attributes: they stay in the table, and are null in the returned columns.
     """
     is_format_1 = table.numbers("tlbandit_log") == 1
     keys = [key for key in PAGE_FIELDS if key in table.others]
+    page_fields = {key: table.columns[key] for key in keys}
     attributes = {}
     if is_format_1.any():
+        rows = np.arange(len(table))
         for key in keys:
-            cells = pc.if_else(is_format_1, table.cells(key), "")
+            page_fields[key] = taken(table.columns[key], pa.array(rows, mask=is_format_1))
+            cells = as_text(taken(table.columns[key], pa.array(rows, mask=~is_format_1)))
             if pc.any(pc.not_equal(cells, "")).as_py():
                 attributes[key] = cells
-    page_fields = {key: pc.if_else(is_format_1, "", table.cells(key)) for key in keys}
     table = table.without(*(key for key in keys if key not in attributes))
     return replace(table, columns=table.columns | attributes), page_fields
 

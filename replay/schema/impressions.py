@@ -67,7 +67,14 @@ def read_clicks(table: Table, allows_fractions: bool) -> Floats:
 
 
 def item_ids(table: Table) -> Ids:
-    """Return the item column as encoded IDs, and raise an InputError if its cells pack items and clicks into text."""
+    """Return the item column as encoded IDs, and raise an InputError if a cell does not seem to be one item's ID.
+
+    In a decision log any text is an ID, since a bandit wrote it as it was given.
+    """
+    if "tlbandit_log" in table:
+        items = table.values("item")
+        table.require("item", ~items.rows_with([""]), "is an empty ID")
+        return items
     items = table.ids("item")
     is_a_page = items.names_like(SEVERAL_IMPRESSIONS)
     if is_a_page.mean() > _MAX_SEVERAL_ITEMS_SHARE:

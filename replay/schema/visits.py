@@ -194,8 +194,7 @@ def with_candidates(found: Visits, table: Table, item: Ids) -> Visits:
         return found  # A column of single values, such as the number of candidates, is an ordinary attribute.
     lists = ItemLists.read(table, key)
     if lists is not None:
-        has_shown_item = np.isin(lists.list_of, lists.in_catalogue(pd.Index(item.names))[1])
-        table.require(key, has_shown_item | (lists.list_of < 0), "lists no item that the log shows")
+        table.require(key, lists.include_any(pd.Index(item.names)), "lists no item that the log shows")
     return replace(found, candidates=lists, candidates_column=table.headers[key])
 
 
@@ -218,17 +217,17 @@ def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> 
         starts_page = np.ones(len(table), bool)
         page = found.page
 
+    candidates = ItemLists.of_page_field(table, pages["among"]) if "among" in pages else None
+    excluded = ItemLists.of_page_field(table, pages["exclude"]) if "exclude" in pages else None
     eligible = None
     if "eligible" in pages:
-        has_list = [np.asarray(pc.not_equal(pages[key], "")) for key in ("among", "exclude") if key in pages]
-        is_restricted = np.any(has_list, axis=0)
+        is_restricted = np.any([lists.list_of >= 0 for lists in (candidates, excluded) if lists], axis=0)
         eligible = np.where(starts_page & ~is_restricted, as_numbers(pages["eligible"]), np.nan)
         if "among" in pages:  # The list is written only on a page's first line.
             first_row_of_page = np.maximum.accumulate(np.where(starts_page, np.arange(len(table)), 0))
-            attributes[AMONG] = Ids.of(pages["among"].take(first_row_of_page))
+            list_of = candidates.list_of if candidates else np.full(len(table), -1)
+            attributes[AMONG] = Ids.of(list_of[first_row_of_page] + 1)
 
-    candidates = ItemLists.read(table, "item", pages["among"]) if "among" in pages else None
-    excluded = ItemLists.read(table, "item", pages["exclude"]) if "exclude" in pages else None
     return replace(
         found,
         attributes=attributes,
