@@ -15,6 +15,7 @@ from tlbandit.numbers import decimal_mark_of, parse_number
 from .io.columns import Wanted
 from .io.files import format_of
 from .io.reading import Source, files_of, read_table
+from .schema.dataset import describe_remarks
 from .schema.decision_log import join_clicks_to_decisions
 from .schema.inquiry import OWN_LOG
 
@@ -81,7 +82,7 @@ def segments(
         ['device = phone']
     """
     column, _, value = (part.strip() for part in target.partition("="))
-    source, frame = _read_visits(table, column, encoding)
+    source, frame, remarks = _read_visits(table, column, encoding)
     outcome = Variable.of(column, frame.pop("_target"))
     frame = _without_columns(frame, [ignore] if isinstance(ignore, str) else ignore, source)
     target_values = [value] if value else _target_values(outcome)
@@ -111,7 +112,7 @@ def segments(
             extras = {"target": label, "base_rate": base_rate, "rule": group.rule, "lift": group.rate / base_rate}
             rules.append(asdict(group) | extras)
     result = pd.DataFrame(rules, columns=["target", *COLUMNS, "base_rate"] if len(targets) > 1 else COLUMNS)
-    result.attrs["notes"] = _notes(rules, base_rates, outcome.name, has_outcome, id_columns)
+    result.attrs["notes"] = _notes(rules, base_rates, outcome.name, has_outcome, id_columns) + remarks
     result.attrs["base_rate"] = base_rate if len(targets) == 1 else base_rates
     return result
 
@@ -146,21 +147,23 @@ def _notes(
     return notes
 
 
-def _read_visits(table: Source, column: str, encoding: str | None) -> tuple[str, pd.DataFrame]:
-    """Return the table's name and its cells as text, with the outcome `column` renamed to `_target`.
+def _read_visits(table: Source, column: str, encoding: str | None) -> tuple[str, pd.DataFrame, list[str]]:
+    """Return the table's name, its cells as text with the outcome `column` as `_target`, and notes on its reading.
 
     A `Bandit`'s decision log is first reduced to a row for each decision, with a click column of 0 or 1.
     """
     if any(format_of(path) == "json" for path in files_of(table)):
-        log = read_table(table, Wanted([], ["item", "click", "propensity", *OWN_LOG], others=True), encoding)
+        wanted = Wanted([], ["item", "click", "propensity", *OWN_LOG], others=True, further=[column])
+        log = read_table(table, wanted, encoding)
         if "tlbandit_log" in log:
             log, clicks, _ = join_clicks_to_decisions(log)
             kept = [key for key in log.columns if key not in ("click", "propensity", "time", *OWN_LOG)]
             decisions = pd.DataFrame({key: log.text(key) for key in kept}).assign(click=(clicks > 0).astype(int))
-            _, frame = _read_visits(decisions, "click" if plain(column) == "reward" else column, None)
-            return log.source, frame
+            _, frame, _ = _read_visits(decisions, "click" if plain(column) == "reward" else column, None)
+            return log.source, frame, describe_remarks(log.source, log)
     visits = read_table(table, Wanted(["_target"], others=True, renamed={"_target": column}), encoding)
-    return visits.source, pd.DataFrame({key: visits.text(key) for key in visits.columns})
+    frame = pd.DataFrame({key: visits.text(key) for key in visits.columns})
+    return visits.source, frame, describe_remarks(visits.source, visits)
 
 
 def _target_values(outcome: Variable) -> list[str]:

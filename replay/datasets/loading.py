@@ -163,7 +163,8 @@ class Loader:
         A column given for the reward takes the role of the click. `how` may set `keyed` and `others`.
         """
         renamed = {"click" if role in ("reward", AMOUNT) else role: name for role, name in self._named.first.items()}
-        return Wanted(required, optional, **how, renamed=renamed, ignored=set(map(plain, self.ignore)))
+        further = [*self.needs.attributes, *self.needs.item_columns, *self._named.further]
+        return Wanted(required, optional, **how, renamed=renamed, ignored=set(map(plain, self.ignore)), further=further)
 
     def read(self, source: Source, wanted: Wanted, label: str = "", **how: Any) -> Table:
         """Return the wanted columns of a source as a table, and record its files and column names.

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from bandits.storage.decisions import PAGE_FIELDS
 from tlbandit.errors import InputError
 from tlbandit.names import CANDIDATES, USUAL_NAMES, last_part, plain
 
@@ -48,6 +50,7 @@ class Wanted:
         ignored: The normalised names of the columns to leave out.
         reserved: The normalised names of the columns that the user has said have none of these roles.
         opens_lists: Whether each field of a list of records becomes a column of lists.
+        further: The names of the columns without a role that the run has been asked to use.
     """
 
     required: Sequence[str]
@@ -58,6 +61,26 @@ class Wanted:
     ignored: Collection[str] = ()
     reserved: Collection[str] = ()
     opens_lists: bool = False
+    further: Collection[str] = ()
+
+    def may_need(self, name: str) -> bool:
+        """Return whether a field may have a role, belongs to a decision log, or is or holds one that the user named."""
+        if name.startswith("tlbandit_") or name in PAGE_FIELDS:
+            return True
+        spellings = short_names(name)
+        return not self._known_names.isdisjoint(spellings) or any(
+            given.startswith(spellings[0]) for given in self._given_names
+        )
+
+    @cached_property
+    def _given_names(self) -> set[str]:
+        """The normalised names of the columns that the user named for any purpose."""
+        return {*map(plain, [*self.renamed.values(), *self.further]), *self.reserved, *self.ignored}
+
+    @cached_property
+    def _known_names(self) -> set[str]:
+        """The normalised names that the user gave, or that a column with a role usually has."""
+        return {*self._given_names, *_ALL_USUAL_NAMES, *CANDIDATES, *map(plain, [*self.required, *self.optional])}
 
     def opens(self, name: str, header: Sequence[str]) -> bool:
         """Return whether to open the list of records in the column `name`, of a table with this `header`.

@@ -1,9 +1,10 @@
 """Reads JSON Lines, or one JSON array of records.
 
-Arrow parses a block of lines several times as fast as Python, but only if each field keeps to one type. Any other block
-is decoded in Python, which also finds the line of an error.
+Arrow parses a block of lines several times as fast as Python, but only if each field keeps to one type and every key
+can be a column. Any other block is decoded in Python, which also finds the line of an error.
 """
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,28 +21,35 @@ from tlbandit.errors import InputError, counted
 from .cells import Column, is_list
 from .columns import Wanted
 from .delimited import encoding_remark
+from .fields import MAX_RARE_FIELDS, FieldChooser
 from .files import open_text
 from .pieces import Piece
 from .records import EXACT_JSON, from_json_values, piece_of, without_lone_surrogates
 
 _BLOCK = 2**23  # This many characters are read at a time.
+# Arrow gives every key a cell in every object, so it parses a block in slices, between which the fields are counted.
+_SLICE = 2**19  # A slice has about this many bytes, or fewer if it could otherwise have too many cells.
+_MAX_SLICE_CELLS = 2**26
 _MAX_ARROW_DEPTH = 50  # Arrow's stack overflows on records that are nested thousands deep.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # As signed bytes, these are 1 and -1.
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _EXACT_FLOATS = 2.0**53  # A float holds every whole number up to this one exactly.
+# Every line of a decision log has these fields, which tell it from an object within a torn line.
+_DECISION_LOG_FIELDS = {"decision_id", "time", "item", "reward", "tlbandit_log"}
 
 
-def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piece]:
+def read_json(path: Path, wanted: Wanted, encoding: str | None, chooser: FieldChooser) -> Iterator[Piece]:
     """Yield a JSON Lines file, or a file with one JSON array of objects, as pieces with a column for each field.
 
-    Invalid JSON raises an InputError, except that a decision log's truncated lines are skipped with a remark.
+    The `chooser` says which keys are fields. Invalid JSON raises an InputError, except that a decision log's
+    truncated lines are skipped with a remark.
     """
     with open_text(path, encoding) as text:
         line = 1
         block = text.read(_BLOCK)
         is_array = re.match(r"\s*(\[|\{\s*\n)", block) is not None  # An indented object is an array of one record.
         is_decision_log = False
-        parser = _ArrowParser()
+        parser = _ArrowParser(chooser)
         while block:
             is_decision_log = is_decision_log or '"tlbandit_log"' in block
             remarks = encoding_remark(text)
@@ -51,12 +59,13 @@ def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piec
                 records = _decode_array(path, block, lambda number: number)
                 records = records if isinstance(records, list) else [records]
                 numbers = range(1, len(records) + 1)
-                table = _table_of(path, records, "record", numbers)
+                table = _table_of(path, records, "record", numbers, chooser)
             elif not is_decision_log and (table := parser.parse(block)) is not None:
                 numbers = range(line, line + len(table))
             else:
                 records, numbers, torn = _decode_lines(path, block, line, is_decision_log)
-                table = _table_of(path, records, "line", numbers)
+                table = _table_of(path, records, "line", numbers, chooser)
+                del records  # They take many times the memory of the table, and must not last into the next block.
                 if torn:
                     lines = counted(len(torn), "torn line")
                     remarks.append(f"was read without {lines} (see {path.name}, line {torn[0]:,})")
@@ -70,30 +79,76 @@ def read_json(path: Path, wanted: Wanted, encoding: str | None) -> Iterator[Piec
 class _ArrowParser:
     """Parses a file's blocks with Arrow, and keeps text that looks like a date as text, since it may be an ID."""
 
-    def __init__(self) -> None:
-        self._text_fields: pa.Schema | None = None  # Arrow took these for dates in the latest block that had any.
+    def __init__(self, chooser: FieldChooser) -> None:
+        self._chooser = chooser
+        self._text_fields: pa.Schema | None = None  # Arrow took these for dates in the lines so far.
 
     def parse(self, block: str) -> pa.Table | None:
         """Return the block as a table with a row for each line, or None if Arrow cannot read it exactly."""
         data = block.rstrip().encode()
-        if not data or _depth(data) > _MAX_ARROW_DEPTH:
+        if not data or self._chooser.has_left_out or _depth(data) > _MAX_ARROW_DEPTH:
             return None
+        line_count = data.count(b"\n") + 1
         try:
-            table = self._read(data)
-            if date_fields := _dates_as_text(pa.struct(table.schema)):
-                known = [self._text_fields] if self._text_fields else []
-                self._text_fields = pa.unify_schemas([*known, pa.schema(date_fields)])
-                table = self._read(data)
+            table = self._read_slices(data)
         except pa.ArrowException:
             return None
-        is_exact = len(table) == data.count(b"\n") + 1 and not any(map(_may_have_lost_digits, table.columns))
-        return table if is_exact else None
+        if table is None or len(table) != line_count or any(map(_may_have_lost_digits, table.columns)):
+            return None
+        self._chooser.keep_all(table.schema, line_count)
+        return table
+
+    def _read_slices(self, data: bytes) -> pa.Table | None:
+        """Parse JSON Lines a few at a time, and return None as soon as they have too many different keys."""
+        tables = []
+        schema = pa.schema([])
+        excess_fields = 0
+        for lines in _slices(data, _SLICE):
+            if _most_cells(lines) > _MAX_SLICE_CELLS:
+                return None
+            table = self._read_with_dates_as_text(lines)
+            tables.append(table)
+            wider = pa.unify_schemas([schema, table.schema], promote_options="permissive")
+            if wider != schema:
+                schema = wider
+                excess_fields = self._chooser.field_count(schema) - MAX_RARE_FIELDS
+            # Beyond the allowance for rare fields, there may be as many as the average line spells out.
+            if excess_fields > 0 and excess_fields * len(table) > lines.count(b'":'):
+                return None
+        return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+
+    def _read_with_dates_as_text(self, data: bytes) -> pa.Table:
+        """Parse JSON Lines, and parse them again if Arrow took any text for dates."""
+        table = self._read(data)
+        if date_fields := _dates_as_text(pa.struct(table.schema)):
+            known = [self._text_fields] if self._text_fields else []
+            self._text_fields = pa.unify_schemas([*known, pa.schema(date_fields)])
+            table = self._read(data)
+        return table
 
     def _read(self, data: bytes) -> pa.Table:
         """Parse JSON Lines, inferring the type of every field that is not known to be text."""
         read_options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
         parse_options = pyarrow.json.ParseOptions(explicit_schema=self._text_fields)
         return pyarrow.json.read_json(pa.BufferReader(data), read_options, parse_options)
+
+
+def _slices(data: bytes, size: int) -> Iterator[bytes]:
+    """Yield JSON Lines in parts of about `size` bytes, each of which is one line or within `_MAX_SLICE_CELLS`."""
+    stream = io.BytesIO(data)
+    while lines := stream.read(size) + stream.readline():
+        if size and _most_cells(lines) > _MAX_SLICE_CELLS:
+            yield from _slices(lines, size // 2)
+        else:
+            yield lines
+
+
+def _most_cells(data: bytes) -> int:
+    """Return the number of cells that JSON text would have as columns if no two of its keys were alike."""
+    characters = np.frombuffer(data, np.uint8)
+    objects = np.count_nonzero(characters == ord("{"))
+    keys = np.count_nonzero(characters == ord(":"))
+    return int(objects) * int(keys)
 
 
 def _depth(data: bytes) -> int:
@@ -125,13 +180,13 @@ def _may_have_lost_digits(column: Column) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= _EXACT_FLOATS
 
 
-def _table_of(path: Path, records: list, unit: str, numbers: Sequence[int]) -> pa.Table:
+def _table_of(path: Path, records: list, unit: str, numbers: Sequence[int], chooser: FieldChooser) -> pa.Table:
     """Return decoded records as a table of text. `numbers` are the lines or records, as `unit` says, that they are."""
     bad = next((number for number, record in zip(numbers, records, strict=False) if type(record) is not dict), None)
     if bad or len(records) != len(numbers):
         raise InputError(f"{path}, {unit} {bad or numbers[0]}: expected one JSON object for each row")
     try:
-        fields = from_json_values(records)
+        fields = from_json_values(records, chooser)
     except RecursionError:
         raise InputError(f"{path} cannot be read: it is nested too deeply") from None
     return pa.Table.from_struct_array(fields) if pa.types.is_struct(fields.type) else pa.table({})
@@ -193,7 +248,7 @@ def _salvage(lines: list[str], first: int) -> tuple[list, list[int], list[int]]:
                 record, end = EXACT_JSON.raw_decode(line, start)
             except (json.JSONDecodeError, RecursionError):
                 record = None
-            if type(record) is dict and "tlbandit_log" in record:
+            if type(record) is dict and record.keys() >= _DECISION_LOG_FIELDS:
                 records.append(record)
                 numbers.append(number)
             else:

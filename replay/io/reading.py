@@ -23,6 +23,7 @@ from tlbandit.names import plain
 from .cells import Column, concatenated, is_list, is_text, list_lengths, packed
 from .columns import Wanted
 from .delimited import Layout, read_delimited
+from .fields import FieldChooser
 from .files import expand, format_of
 from .json_lines import read_json
 from .pieces import MAX_COLUMNS, MAX_LIST_LENGTH, NO_HEADER, Piece, Rows
@@ -87,7 +88,7 @@ def read_table(
         if size == 1:  # The file is empty.
             continue
         try:
-            for piece in _pieces(path, wanted, encoding, layout):
+            for piece in _pieces(path, wanted, encoding, layout, collector.chooser):
                 share_read = (before + size * piece.share_read) / sizes.sum()
                 collector.add(str(path), _with_constants(piece, implied), share_read)
         except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
@@ -95,13 +96,15 @@ def read_table(
     return collector.table(may_be_empty)
 
 
-def _pieces(path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None) -> Iterator[Piece]:
+def _pieces(
+    path: Path, wanted: Wanted, encoding: str | None, layout: Layout | None, chooser: FieldChooser
+) -> Iterator[Piece]:
     """Return an iterator over a file's batches of rows, using the reader for the file's format."""
     match format_of(path):
         case "text":
             return read_delimited(path, wanted, encoding, layout)
         case "json":
-            return read_json(path, wanted, encoding)
+            return read_json(path, wanted, encoding, chooser)
         case "parquet":
             return read_parquet(path, wanted)
         case "arrow" | "arrow stream" as kind:
@@ -149,9 +152,13 @@ class _Collector:
     """Builds one table from pieces whose columns may be spelt and ordered differently.
 
     A column is identified by its key, which is its role if it has one, and otherwise its name.
+
+    Attributes:
+        chooser: It picks the keys that become columns in all the table's JSON files.
     """
 
     def __init__(self, source: str, wanted: Wanted, worth_reading: Callable[[Table], Collection[str]] | None) -> None:
+        self.chooser = FieldChooser(wanted)
         self._source = source
         self._wanted = wanted
         self._worth_reading = worth_reading
@@ -227,7 +234,8 @@ class _Collector:
         for role, position in roles.items():
             if position >= len(names):
                 raise InputError(f"--column {role}={position + 1}: {file} has only {counted(len(names), 'column')}")
-            if names.count(names[position]) > 1:
+            # A decision log's fields go by their exact names, and a visitor's attribute may resemble any of them.
+            if names.count(names[position]) > 1 and "tlbandit_log" not in piece.header:
                 raise InputError(f"{file} has more than one column called {piece.header[position]!r}")
         if not piece.varies:
             if missing := [role for role in wanted.required if role not in roles]:
@@ -335,7 +343,7 @@ class _Collector:
             place,
             frozenset(self._roles),
             all_headers,
-            list(self._remarks),
+            [*self._remarks, *self.chooser.remarks()],
             listed_fields=self._listed_fields,
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from .cells import Column, chunks_of, is_list, list_lengths, lists_of
 from .columns import Wanted
+from .fields import FieldChooser, Keys
 from .pieces import SAMPLE_ROWS, Piece, Rows
 
 # It keeps numbers as text, exactly as they are written, so that no digit of a long ID is lost.
@@ -118,20 +120,22 @@ def without_lone_surrogates(text: str) -> str:
     return _SURROGATE_ESCAPE.sub(lambda escape: escape[0] if escape[1] else r"\ufffd", text)
 
 
-def from_json_values(cells: list) -> pa.Array:
+def from_json_values(cells: list, chooser: FieldChooser | None = None, place: Keys = ()) -> pa.Array:
     """Return values that `EXACT_JSON` decoded as an Arrow array of records, of lists or of strings.
 
-    Among records, any other value is taken to be missing. Among lists, any other value is a list of one entry.
+    Among records, any other value is taken to be missing. Among lists, any other value is a list of one entry. A record
+    keeps the keys that the `chooser` picks, or all without one. `place` is where the values are in their rows.
     """
     kinds = set(map(type, cells)) - {type(None)}
     if list in kinds:
         lists = [cell if type(cell) is list else [] if cell is None else [cell] for cell in cells]
         lengths = np.fromiter(map(len, lists), int, len(lists))
-        return lists_of(from_json_values(list(chain.from_iterable(lists))), lengths)
+        return lists_of(from_json_values(list(chain.from_iterable(lists)), chooser, place), lengths)
     if dict in kinds:
         records = [cell if type(cell) is dict else {} for cell in cells]
-        keys = list(dict.fromkeys(chain.from_iterable(records)))
-        fields = [from_json_values([record.get(key) for record in records]) for key in keys]
+        key_counts = Counter(chain.from_iterable(records))
+        keys = chooser.choose(place, key_counts, len(records)) if chooser else list(key_counts)
+        fields = [from_json_values([record.get(key) for record in records], chooser, (*place, key)) for key in keys]
         return pa.StructArray.from_arrays(fields, keys) if keys else pa.nulls(len(cells), pa.string())
     return pa.array(cells if kinds <= {str} else list(map(_as_string, cells)), pa.string())
 
