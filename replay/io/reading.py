@@ -246,17 +246,20 @@ class _Collector:
     def _others(self, header: list[str], roles: dict[str, int]) -> dict[str, int]:
         """Return the position, by key, of each named column that has no role.
 
-        The key is the column's name as it was first spelt in any piece. If that is taken, or is a wanted role, the
-        column's number is appended, as in "price (4)".
+        The key is the column's name as it was first spelt in any piece, except that two spellings that have occurred
+        side by side are two columns. If the key is taken, or is a wanted role, the column's number is appended, as in
+        "price (4)".
         """
         others: dict[str, int] = {}
         taken = set(roles.values())
         reserved = {*self._wanted.required, *self._wanted.optional}
-        for position, name in enumerate(map(str.strip, header)):
+        names = list(map(str.strip, header))
+        spellings = set(names)
+        for position, name in enumerate(names):
             if not name or position in taken:
                 continue
             key = self._key_by_plain_name.setdefault(plain(name), name)
-            if key in others:
+            if key in others or key in spellings or name in self._all_headers:
                 key = name
             if key in others or key in reserved:
                 key = f"{key} ({position + 1})"

@@ -92,6 +92,8 @@ def _read_decision_log(name: str, table: Table, needs: Needs, inquiry: Inquiry) 
     table, rewards, notes = join_clicks_to_decisions(table)
     inquiry.notes += notes
     needs = replace(needs, reward=_decision_log_reward(table, rewards, needs.reward))
+    if "time" not in table and "time" in table.others:  # Left to a guess, a visitor's attribute might get the role.
+        table = table.with_role("time", "time")
     table, page_fields = split_off_page_fields(table)
     if needs.kind == INTERACTIONS:
         return _read_interactions(name, table, rewards, True, needs, inquiry)

@@ -104,7 +104,7 @@ def _columns_with_known_use(sample: Table, needs: Needs) -> set[str | None]:
     if "position" not in sample:
         keys.update(key for key in sample.others if names.POSITION.fullmatch(sample.name(key)))
     if "tlbandit_log" in sample:
-        keys.update(key for key in ("eligible", "among", "exclude") if key in sample.others)
+        keys.update(key for key in ("time", "eligible", "among", "exclude") if key in sample.others)
     return keys
 
 

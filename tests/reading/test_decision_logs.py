@@ -89,6 +89,13 @@ def test_a_decision_without_an_item_is_refused(tmp_path):
         load(write(tmp_path / "log.jsonl", [decision(0), decision(1, None)]))
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_attribute_named_like_the_time_does_not_replace_it(tmp_path, monkeypatch, first):
+    monkeypatch.setattr(json_lines, "_BLOCK", 100)
+    lines = [({"tíme": row} if row % 2 == first else {}) | decision(row) for row in range(4)]
+    assert load(write(tmp_path / "log.jsonl", lines)).visits.time.tolist() == [1_767_225_600] * 4
+
+
 def test_lists_keep_their_order_and_equal_ones_are_shared(tmp_path, monkeypatch):
     monkeypatch.setattr(json_lines, "_BLOCK", 100)
     lists = [["b", "unseen", "b", "a"], None, ["a", "b"], ["b", "unseen", "b", "a"]]
