@@ -3,7 +3,8 @@
 from tlbandit import InputError
 
 from .bandit import Bandit, SegmentedBandit
-from .learner import Belief
+from .health import Health
+from .learners.base import Belief
 from .policies.base import Policy
 from .policies.bayes_ucb import BayesUCB
 from .policies.contextual import Contextual
@@ -21,9 +22,9 @@ from .policies.two_level import TwoLevel
 from .policies.ucb1 import UCB1
 from .policies.ucb2 import UCB2
 from .policies.ucb_tuned import UCBTuned
+from .request import Decision
 from .segments import Segment
 from .sharing.link import SyncStatus
-from .storage.decisions import Decision
 
 __all__ = [
     "KLUCB",
@@ -38,6 +39,7 @@ __all__ = [
     "EpsilonGreedy",
     "Exp3",
     "First",
+    "Health",
     "Hierarchical",
     "InputError",
     "Policy",

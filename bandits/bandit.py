@@ -1,7 +1,5 @@
 """A policy at work on someone's own items."""
 
-import math
-import secrets
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,27 +7,30 @@ from typing import Any, Self
 
 from tlbandit.errors import InputError, counted
 
-from . import counting, forks  # noqa: F401  (`counting` registers the usual learner)
-from .checks import as_count, as_counts, as_list, as_reward, as_scale, as_visitor
-from .clicks import ClickMemory, token_of
-from .contextual import learner as _contextual  # noqa: F401  (likewise)
-from .contextual.notes import LONGEST_ID
+from . import forks
+from .account import Account, AccountState, StoredCounts
+from .catalogue import Catalogue
+from .checks import PLAIN_NUMBERS, as_count, as_counts, as_list, as_request, as_reward, as_scale, as_visitor
+from .clicks import Clicks, Report
+from .decision_ids import LONGEST_ID, KeyRing
 from .features.values import as_features, features_by_item
-from .learner import Belief, Learner, Visitor, start_learner
+from .health import Health
+from .kernels.jit import cache_error
+from .learners.base import Belief, Learner
+from .learners.kinds import start_learner
 from .policies.two_level import AnyPolicy, label
-from .segments import Segment, SegmentedLearner
+from .request import Decision, Visitor
+from .rewards import ClickMemory
+from .segments import Segment, store_suffix
 from .sharing.link import SyncStatus
-from .sharing.replica import ADD, MOVE
 from .sharing.sharing import Sharing
+from .snapshot import Snapshot
 from .storage import archive
 from .storage.archive import FilePath
-from .storage.decisions import Decision, DecisionLog, Page, now
-from .storage.ids import key_of, other_spellings
-from .storage.snapshot import Absorbed, Snapshot
+from .storage.decisions import DecisionLog, now
 
 Items = Iterable[Hashable]
-DRAWS = 1_000_000  # from which probabilities are taken
-_PLAIN_NUMBERS = frozenset({bool, int, float})
+DRAWS = 1_000_000  # `probabilities` samples this many picks.
 
 
 class Bandit:
@@ -39,12 +40,12 @@ class Bandit:
     `visitor`: a dict of attributes, which goes into the decision log and to a bandit that tells visitors apart.
 
     Args:
-        policy: Such as `Thompson()`, a `TwoLevel`, or a plain-Python class.
-        items: Their IDs.
+        policy: A policy such as `Thompson()`, a `TwoLevel`, or a plain-Python class.
+        items: The IDs of the items.
         clusters: Each item's cluster, for a bandit of two levels.
         seed: Without one, every copy, fork and load draws its own random numbers.
         reward_scale: For rewards that are amounts from 0 up, such as revenue: the size of a large one, best their mean
-            square over their mean. Larger ones count in full. Without it, rewards are from 0 to 1.
+            square over their mean. Without it, rewards are from 0 to 1.
         features: For `Contextual`, a dict for each item, such as `{"genre": "sci-fi", "year": 1979}`; or a table.
 
     Example:
@@ -67,164 +68,163 @@ class Bandit:
     ) -> None:
         listed = as_list(items, "items")
         seed = None if seed is None else as_count(seed, "seed")
-        learner = start_learner(policy, listed, clusters, seed, features_by_item(features, listed))
-        learner.reward_scale = as_scale(reward_scale)
-        self._start(learner, seed is not None)
+        catalogue = Catalogue.of(listed, clusters, features_by_item(features, listed))
+        learner = start_learner(policy, catalogue, seed, as_scale(reward_scale))
+        self._start([], [Account(learner)], seed is not None, KeyRing(), [])
 
     def _start(
-        self, learner: Learner, seeded: bool, clicks: Iterable[str] = (), absorbed: Sequence[list[Absorbed]] = ()
+        self, segments: list[Segment], accounts: list[Account], is_seeded: bool, keys: KeyRing, claims: Iterable[str]
     ) -> None:
-        self._learner, self._seeded, self._lock = learner, seeded, threading.Lock()
-        self._clicks, self._log = ClickMemory(clicks), DecisionLog()
-        self._sharing = Sharing(self._lock, learner, absorbed)
+        """Set the bandit up without a log or a store. It has an account for each segment, or else a single one."""
+        self._segments = segments
+        self._accounts = accounts
+        self._account = accounts[-1]  # This one answers for everyone whom no other segment holds.
+        self._segment_numbers = {account: number for number, account in enumerate(accounts) if segments}
+        self._is_seeded = is_seeded
+        self._keys = keys
+        self._lock = threading.Lock()
+        self._log = DecisionLog()
+        self._sharing = Sharing(self._lock, accounts, keys)
         self._links = self._sharing.links
+        self._clicks = Clicks(accounts, keys, self._sharing, self._log, claims)
         forks.watch(self)
 
     @property
     def _guard(self) -> Any:
+        """The bandit's lock, after catching up with any fork that ran none of Python's hooks."""
         forks.notice()
         return self._lock
 
-    # Choosing
+    @property
+    def _learner(self) -> Learner:
+        """The bandit's only learner, or that of its last segment."""
+        return self._account.learner
+
+    def _account_for(self, visitor: Visitor | None) -> Account:
+        """Return the account of the first segment that holds the visitor."""
+        for segment, account in zip(self._segments, self._accounts[:-1], strict=False):
+            if segment.holds(visitor or {}):
+                return account
+        return self._account
+
+    # Picking
 
     def select(self, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None) -> Any:
-        """An item for the `visitor`: one of `among`, if given, and none of `exclude`. Follow it with `update`."""
+        """Return an item for the `visitor`, from `among` if given and not from `exclude`. Follow it with `update`."""
         if among is not None or exclude is not None:
             return self.select_many(1, among, exclude, visitor)[0]
         if visitor is not None:
             visitor = as_visitor(visitor)
         if self._links:
             forks.notice()
-        self._lock.acquire()  # here and in `update`, `with self._guard` would add half to the cost
+        account = self._account_for(visitor) if self._segments else self._account
+        self._lock.acquire()  # Here and in `update`, `with self._guard` would add half to the cost.
         try:
-            return self._learner.select(visitor)
+            return account.learner.select(visitor)
         finally:
             self._lock.release()
 
     def select_many(
         self, k: int, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
     ) -> list[Any]:
-        """`k` distinct items in the order picked, or all that are eligible.
+        """Return `k` distinct items in the order in which to show them, or all that are eligible if there are fewer.
 
         `among`, `exclude` and `visitor` are as in `select`.
         """
-        k, among, exclude, visitor = _request(k, among, exclude, visitor)
+        request = as_request(k, among, exclude, visitor)
+        account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
-            return self._learner.select_many(k, self._known(among, visitor), self._known(exclude, visitor), visitor)
-
-    def _known(self, items: list | None, visitor: Visitor | None) -> list | None:
-        """While it is shared, a visitor may have met items that this worker has yet to hear of, or never will."""
-        if not items or not self._links:
-            return items
-        account = self._learner.for_visitor(visitor)
-        known = account.items
-        return [item for item in items if item in known or not self._is_elsewhere(account, item)]
+            return account.select_page(self._sharing.narrowed(account, request) if self._links else request)
 
     def decide(
         self, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
     ) -> Decision:
-        """As `select` with `among`, `exclude` and `visitor`, but counted and logged at once. Follow it with `click`."""
+        """Pick an item as `select` does with `among`, `exclude` and `visitor`, and count and log it as shown at once.
+
+        Report any reward with `click`.
+        """
         return self.decide_many(1, among, exclude, visitor)[0]
 
     def decide_many(
         self, k: int, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
     ) -> list[Decision]:
-        """`decide` for a page of `k` distinct items, with the same `among`, `exclude` and `visitor`."""
-        k, among, exclude, visitor = _request(k, among, exclude, visitor)
+        """Return decisions for a page of `k` distinct items. `among`, `exclude` and `visitor` are as in `decide`."""
+        request = as_request(k, among, exclude, visitor)
+        account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
-            among, exclude = self._known(among, visitor), self._known(exclude, visitor)
-            picks, time = self._learner.propose(k, among, exclude, visitor), now()
+            if self._links:
+                request = self._sharing.narrowed(account, request)
+            page, positions = account.decide(request)
+            ids = self._keys.issue(page, account.tag, positions)
+            time = now()
             decisions = [
-                Decision(secrets.token_hex(16) + pick.note, time, pick.item, position, pick.propensity, pick.exact)
-                for position, pick in enumerate(picks, 1)
+                Decision(ids[index], time, item, index + 1, page.propensities[index], page.exact)
+                for index, item in enumerate(page.items)
             ]
-            if picks and self._log.is_open:
-                store = self._sharing.origin(self._learner.for_visitor(visitor))
-                self._log.write_page(Page(decisions, visitor or {}, picks[0].eligible, among, exclude, store))
-            self._learner.show(picks, visitor)
+            if self._log.path and decisions:
+                store = self._sharing.store_name(account)
+                self._log.write_page(request, decisions, page.eligible, store, self._segment_numbers.get(account))
             return decisions
 
     # Learning
 
     def update(self, item: Hashable, reward: float, visitor: Visitor | None = None) -> None:
-        """Count one impression of the `item` to the `visitor`, and its `reward`. Any time, in any order."""
-        if type(reward) not in _PLAIN_NUMBERS or not 0 <= reward <= 1:
+        """Count one impression of the `item` to the `visitor` with its `reward`, at any time and in any order."""
+        if type(reward) not in PLAIN_NUMBERS or not 0 <= reward <= 1:
             reward = as_reward(reward, self.reward_scale)
         if visitor is not None:
             visitor = as_visitor(visitor)
         if self._links:
             forks.notice()
+        account = self._account_for(visitor) if self._segments else self._account
         self._lock.acquire()
         try:
-            self._learner.update(item, reward, visitor)
+            account.update(item, reward, visitor)
         except KeyError:
-            if item in self._learner.for_visitor(visitor).items:
+            if not self._sharing.is_elsewhere(account, item):
                 raise
-            self._learn([(item, reward)], visitor)
+            self._sharing.relay(account, item, reward, visitor)
         finally:
             self._lock.release()
 
     def update_many(self, feedback: Iterable[tuple[Hashable, float]], visitor: Visitor | None = None) -> None:
-        """`update` for each (item, reward) of one `visitor`'s `feedback`. If one pair is bad, none counts."""
-        pairs, visitor = (
-            [(item, as_reward(reward, self.reward_scale)) for item, reward in feedback],
-            as_visitor(visitor),
-        )
+        """Call `update` for each (item, reward) of one `visitor`'s `feedback`. If one pair is bad, none counts."""
+        pairs = [(item, as_reward(reward, self.reward_scale)) for item, reward in feedback]
+        visitor = as_visitor(visitor)
+        account = self._account_for(visitor)
         with self._guard:
-            self._learn(pairs, visitor)
-
-    def _learn(self, pairs: list[tuple[Hashable, float]], visitor: Visitor | None) -> None:
-        account = self._learner.for_visitor(visitor)
-        absent = {item for item, _ in pairs if self._is_elsewhere(account, item)}
-        account.update_many([pair for pair in pairs if pair[0] not in absent], visitor)
-        for item, reward in pairs if absent and account in self._links else ():
-            if item in absent:
-                self._links[account].ledger.outbox.relay(item, reward, account.note_of("", visitor))
-
-    def _is_elsewhere(self, account: Learner, item: Hashable) -> bool:
-        """Feedback may outlive its item, or come before the news of it. Mixing up 7 and "7" is still an error."""
-        if item in account.items:
-            return False
-        if account.was_removed(item):
-            return True
-        if account not in self._links:
-            return False
-        key_of(item)  # raises for what no worker could have
-        return not any(own in account.items for own in other_spellings(item))
+            elsewhere = {item for item, _ in pairs if self._sharing.is_elsewhere(account, item)}
+            for item, _ in pairs:
+                if item not in elsewhere:
+                    account.catalogue.slot(item)
+            for item, reward in pairs:
+                if item in elsewhere:
+                    self._sharing.relay(account, item, reward, visitor)
+                else:
+                    account.update(item, reward, visitor)
 
     def click(
         self, decision_id: str, item: Hashable, reward: float | None = None, visitor: Visitor | None = None
     ) -> bool:
-        """Credit the `reward` to an impression of the `item` that is already counted.
+        """Credit the `reward` to an impression of the `item` that is already counted, and return whether it counts.
 
         A decision earns the highest reward that is reported for it, so a purchase may follow a click, and a repeat
-        returns False. The default is 1, or 0 if rewards are amounts. The `decision_id` is the `Decision`'s. After
-        `update(item, 0)` it is any text, with the same `visitor`.
+        returns False. The default reward is 1, or 0 if rewards are amounts.
+
+        The `decision_id` is the `Decision`'s, and an altered or made-up one raises `InputError`. After
+        `update(item, 0)` it is any text of your own, given with the same `visitor`. A shared bandit returns False for
+        an ID that it cannot judge yet, and counts the reward if a later sync shows that it is genuine.
         """
-        scale, visitor = self.reward_scale, as_visitor(visitor)
+        scale = self._account.learner.reward_scale
         reward = float(not scale) if reward is None else as_reward(reward, scale)
+        visitor = as_visitor(visitor)
         if not isinstance(decision_id, str) or not 0 < len(decision_id) <= LONGEST_ID:
             raise InputError(f"a decision's ID is text of 1 to {LONGEST_ID:,} characters, not {decision_id!r:.220}")
+        account: Account | None = self._account
+        if self._segments:
+            account = None if visitor is None else self._account_for(visitor)
         with self._guard:
-            account = self._learner.for_decision(decision_id, visitor)
-            account.require_late_feedback()
-            token, link = token_of(decision_id, item), self._links.get(account)
-            is_elsewhere = self._is_elsewhere(account, item)
-            shown, earned = (0.0, 0.0) if is_elsewhere else account.counts(item)
-            if (known := self._clicks.get(token)) is not None and reward <= known:
-                return False
-            more = reward - (known or 0.0)
-            # With a store, another worker may have shown it.
-            if not (shown if scale else earned + more <= shown + 1e-9) and not link and not is_elsewhere:
-                raise InputError(f"item {item!r} has no impression left for this click to belong to")
-            self._log.write_click(decision_id, item, reward)
-            if link:
-                position, note = account.position_of(item, decision_id), account.note_of(decision_id, visitor)
-                link.ledger.claim(token, item, position, reward, known or 0.0, note)
-            elif not is_elsewhere:
-                account.credit(item, more, decision_id, visitor)
-            self._clicks.add(token, reward if scale or reward < 1 else math.inf)
-            return True
+            return self._clicks.credit(Report(decision_id, item, reward, visitor, account))
 
     def warm_start(
         self,
@@ -232,127 +232,126 @@ class Bandit:
         corrected: Mapping[Any, tuple[float, float]] | None = None,
         visitor: Visitor | None = None,
     ) -> None:
-        """Add earlier `counts` of visitors like `visitor`: (times shown, total reward) by item.
+        """Add earlier `counts` of visitors like `visitor`, given as (times shown, total reward) by item.
 
-        The policy learns from `corrected` instead, if given.
+        If `corrected` is given, the policy learns from those counts instead.
         """
-        items, visitor = list(counts), as_visitor(visitor)
+        items = list(counts)
+        visitor = as_visitor(visitor)
         observed = as_counts([counts[item] for item in items], self.reward_scale)
         evidence = observed if corrected is None else as_counts([corrected[item] for item in items], self.reward_scale)
+        account = self._account_for(visitor)
         with self._guard:
-            self._learner.require_late_feedback()
-            self._learner.warm_start(items, observed, evidence, visitor)
+            account.require_late_rewards()
+            account.learner.warm_start(items, observed, evidence, visitor)
 
     # The catalogue
 
     def add(self, item: Hashable, cluster: Hashable = None, features: Mapping[str, Any] | None = None) -> None:
-        """Put the `item` on offer in its `cluster`.
+        """Put the `item` on offer in its `cluster`, or replace the `features` of an item that is already on offer.
 
-        Under `Contextual` it starts from its `features`. Else every tenth pick goes to an untried new item.
+        Under `Contextual` a new item starts from its features. Under most other policies, every tenth pick goes to a
+        new item until each has been tried. An item whose features are replaced keeps its counts and its cluster.
         """
-        described = as_features(features, item)
+        described = None if features is None else as_features(features, item)
         with self._guard:
-            if self._links:
-                self._sharing.change(self._learner, item, cluster, ADD, described)
-            else:
-                self._learner.add(item, cluster, described)
+            self._sharing.add(self._accounts, item, cluster, described)
 
     def remove(self, item: Hashable) -> None:
         """Take the `item` off offer, and forget its counts. Feedback that is still to come for it is no error."""
         with self._guard:
-            if self._links:
-                if item not in self._learner.items and not self._is_elsewhere(self._learner.for_visitor(None), item):
-                    self._learner.remove(item)  # raises, and names the item that was meant
-                self._sharing.change(self._learner, item, None, "", {})
-            else:
-                self._learner.remove(item)
-                self._sharing.forget(self._learner, item)
+            self._sharing.remove(self._accounts, item)
 
     def move(self, item: Hashable, cluster: Hashable) -> None:
-        """Put the `item` in another `cluster`, with its counts."""
+        """Put the `item` in another `cluster`, together with its counts."""
         with self._guard:
-            if self._links:
-                self._sharing.change(self._learner, item, cluster, MOVE, {})
-            else:
-                self._learner.move(item, cluster)
+            self._sharing.move(self._accounts, item, cluster)
 
     @property
     def items(self) -> list[Any]:
-        """Those on offer. `item in bandit` asks about one."""
+        """The items on offer. To ask about one of them, write `item in bandit`."""
         with self._guard:
-            return list(self._learner.items)
+            return list(self._account.catalogue.slots)
 
     @property
     def policy(self) -> AnyPolicy:
-        """As it was given."""
+        """The policy that the bandit was given."""
         return self._learner.policy
 
     @property
     def reward_scale(self) -> float | None:
-        """As it was given, or as an export found it."""
+        """The size of a large reward, as it was given or as an export found it; None if rewards are from 0 to 1."""
         return self._learner.reward_scale
 
     def __contains__(self, item: Hashable) -> bool:
-        return item in self._learner.items
+        return item in self._account.catalogue.slots
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {label(self.policy)} over {counted(len(self._learner.items), 'item')}>"
+        items = counted(len(self._account.catalogue.slots), "item")
+        return f"<{type(self).__name__} {label(self.policy)} over {items}>"
 
     # What it knows
 
     def counts(self, item: Hashable) -> tuple[int, float]:
-        """The `item`'s times shown and total reward, as reported and over all visitors. These never fade."""
+        """Return the `item`'s times shown and total reward, as reported and over all visitors. These never fade."""
         with self._guard:
-            shown, reward = self._learner.counts(item)
-        return round(shown), reward
+            accounts = [account for account in self._accounts if item in account.catalogue.slots] or self._accounts
+            shown, reward = zip(*(account.counts(item) for account in accounts), strict=True)
+        return round(sum(shown)), sum(reward)
 
     def beliefs(self, visitor: Visitor | None = None) -> list[Belief]:
-        """What it expects of each cluster and item for the `visitor`, best first. `pandas.DataFrame` takes the list."""
-        return self._copy_for(visitor).beliefs(as_visitor(visitor))
+        """Return what the bandit expects of each cluster and item for the `visitor`, best first.
+
+        `pandas.DataFrame` takes the list as it is.
+        """
+        visitor = as_visitor(visitor)
+        return Account.from_state(self._state_for(visitor)).beliefs(visitor)
 
     def probabilities(self, visitor: Visitor | None = None) -> dict[Any, float]:
-        """Each item's share of the picks for the `visitor` if learning stopped now, from a million draws."""
-        learner = self._copy_for(visitor)
-        return dict(
-            zip(learner.items, learner.probabilities(1, None, as_visitor(visitor), DRAWS)[0].tolist(), strict=True)
-        )
+        """Return each item's share of the picks for the `visitor` if learning stopped now, from a million draws."""
+        visitor = as_visitor(visitor)
+        learner = Account.from_state(self._state_for(visitor)).learner
+        shares = learner.probabilities(1, None, visitor, DRAWS)[0]
+        return dict(zip(learner.catalogue.slots, shares.tolist(), strict=True))
 
-    def _copy_for(self, visitor: Visitor | None) -> Learner:
+    def _state_for(self, visitor: Visitor | None) -> AccountState:
+        """Return a copy of the state of the visitor's account, on which slow work can be done without the lock."""
         with self._guard:
-            state = self._learner.for_visitor(as_visitor(visitor)).state()
-        return Learner.restore(state)
+            return self._account_for(visitor).state()
 
     def with_policy(self, policy: AnyPolicy) -> "Bandit":
-        """A new bandit that runs the `policy` and knows what this one does. Like a copy, it has no log and no store."""
-        snapshot = self.__getstate__()
-        learner = Learner.restore(snapshot.learner).with_policy(policy, self._seeded)
+        """Return a new bandit that runs the `policy` and knows what this one does. It has no log and no store."""
         heir = object.__new__(type(self))
-        heir._start(learner, self._seeded, snapshot.clicks, snapshot.absorbed)
+        heir.__setstate__(self.__getstate__())
+        for account in heir._accounts:
+            account.switch_policy(policy, self._is_seeded)
         return heir
 
     def for_visitor(self, visitor: Visitor | None = None) -> "Bandit":
-        """The bandit that answers this `visitor`: with segments, that segment's own, with the same log and store."""
+        """Return the bandit that answers this `visitor`: with segments, that segment's, with the same log and store."""
+        account = self._account_for(as_visitor(visitor))
         view = Bandit.__new__(Bandit)
-        vars(view).update(vars(self), _learner=self._learner.for_visitor(as_visitor(visitor)), _whole=self)
+        vars(view).update(vars(self), _segments=[], _accounts=[account], _account=account, _whole=self)
         return view
 
     # Files and other processes
 
     def log_to(self, path: FilePath) -> Self:
         """Append every later decision and click to the `.jsonl` file at `path`."""
-        self._log.open(path)
+        with self._guard:
+            self._log.open(path)
         return self
 
     def share(self, store: FilePath, name: str = "tlbandit", every: float | None = 1.0) -> Self:
-        """Pool later feedback and changes to the catalogue with other workers.
+        """Pool all later feedback and changes to the catalogue with the other workers that use the same store.
 
         Args:
             store: A SQLite file, or a `redis://` URL.
             name: Keeps several bandits apart in one store.
-            every: The seconds between syncs, in a background thread. With None, only `sync` and `close` do it.
+            every: The most seconds between syncs, in a background thread. With None, only `sync` and `close` sync.
         """
         forks.notice()
-        self._sharing.start(self._learner, store, name, every)
+        self._sharing.start(self._accounts, bool(self._segments), store, name, every, self._clicks.retry_waiting)
         return self
 
     def sync(self) -> None:
@@ -361,13 +360,19 @@ class Bandit:
 
     @property
     def sync_status(self) -> SyncStatus | None:
-        """For a health check. None unless it is shared."""
+        """How the bandit stands with its store, or None if it is not shared."""
         forks.notice()
         return self._sharing.status
 
+    @property
+    def health(self) -> Health:
+        """The faults of the store, the decision log and the cache of compiled code, for a service's health check."""
+        return Health(self.sync_status, self._log.error, self._log.lost_lines, cache_error())
+
     def close(self) -> None:
         """Sync a last time and leave the store, as the end of a `with` does. If that raises, it stays shared."""
-        forks.notice()
+        with self._guard:
+            self._log.flush()
         self._sharing.close()
 
     def __enter__(self) -> Self:
@@ -377,12 +382,12 @@ class Bandit:
         self.close()
 
     def save(self, path: FilePath) -> None:
-        """Replace `path` in one step: a crash leaves the old file or the new one."""
+        """Write the bandit to `path` in one step, so that a crash leaves either the old file or the new one."""
         archive.write(path, *self.__getstate__().to_archive())
 
     @classmethod
     def load(cls, path: FilePath, seed: int | None = None, resume: bool | None = None) -> "Bandit":
-        """The bandit that was saved or exported. If it has segments, it is a `SegmentedBandit`.
+        """Return the bandit that was saved or exported. If it has segments, it is a `SegmentedBandit`.
 
         Args:
             path: The file. If its policy is one's own, import that module first.
@@ -396,42 +401,54 @@ class Bandit:
         def build(header: archive.Header, arrays: archive.Arrays) -> Bandit:
             snapshot = Snapshot.from_archive(header, arrays)
             snapshot.seeded = seed is not None or (snapshot.seeded if resume is None else resume)
-            bandit = object.__new__(SegmentedBandit if snapshot.learner.kind == SegmentedLearner.kind else cls)
+            bandit = object.__new__(SegmentedBandit if snapshot.segments else cls)
             bandit.__setstate__(snapshot)
             if seed is not None:
-                bandit._learner.reseed(seed)
+                bandit._reseed(seed)
             return bandit
 
         return archive.read(path, "bandit", build)
 
-    def _has_counted(self, stores: Mapping[str, Mapping[str, Sequence[float]]], clicks: Iterable[str]) -> None:
-        """Note what part of its warm start each of these stores was told of too, and the tokens of its last clicks."""
-        self._sharing.note(stores)
-        self._clicks = ClickMemory(clicks)
+    def _reseed(self, seed: int | None) -> None:
+        for number, account in enumerate(self._accounts):
+            account.learner.reseed(None if seed is None else seed + number)
+
+    def _has_counted(self, in_stores: Sequence[StoredCounts], claims: Iterable[str]) -> None:
+        """Tell an export which parts of its warm start stores have too, and which clicks came last in its log.
+
+        Every account is told of every store, since a store's name for itself says which account it serves.
+        """
+        for account in self._accounts:
+            account.in_stores = [counts.copy() for counts in in_stores]
+        self._clicks.memory = ClickMemory(claims)
 
     def __getstate__(self) -> Snapshot:
-        """A copy has neither the log nor the store."""
+        """Return a copy of the bandit's state for saving, pickling or copying, without its log and its store."""
         forks.notice()
         with ExitStack() as stack:
             for lock in (*self._sharing.ledger_locks(), self._lock):
                 stack.enter_context(lock)
-            absorbed = list(map(self._sharing.absorbed, self._learner.accounts().values()))
-            return Snapshot(
-                self._learner.state(), self._seeded, self._clicks.before(self._sharing.unsettled()), absorbed
-            )
+            accounts = list(map(self._sharing.state_of, self._accounts))
+            claims = self._clicks.memory.claims(self._sharing.unsettled())
+            return Snapshot(list(self._segments), accounts, self._is_seeded, claims, self._keys.to_dict())
 
     def __setstate__(self, snapshot: Snapshot) -> None:
-        self._start(Learner.restore(snapshot.learner), snapshot.seeded, snapshot.clicks, snapshot.absorbed)
-        if not self._seeded:
-            self._learner.reseed(None)
+        suffixes = list(map(store_suffix, snapshot.segments)) or [""]
+        accounts = [Account.from_state(*pair) for pair in zip(snapshot.accounts, suffixes, strict=True)]
+        self._start(snapshot.segments, accounts, snapshot.seeded, KeyRing.from_dict(snapshot.keys), snapshot.clicks)
+        if not self._is_seeded:
+            self._reseed(None)
 
     def _locks(self) -> list[Any]:
+        """Return all the bandit's locks in the order in which they must be taken."""
         return [*(link.exchanging for link in list(self._links.values())), *self._sharing.ledger_locks(), self._lock]
 
     def _after_fork(self, is_sound: bool) -> None:
-        if not self._seeded:
-            self._learner.reseed(None)
-        for link in self._sharing.links.values():
+        """Become a worker of its own in a child process. `is_sound` is False if the fork interrupted a locked step."""
+        if not self._is_seeded:
+            self._reseed(None)
+        self._log.after_fork()
+        for link in self._links.values():
             link.after_fork(is_sound)
 
 
@@ -440,7 +457,7 @@ class SegmentedBandit(Bandit):
 
     Args:
         segments: The last must have no conditions, and takes everyone else.
-        bandits: For each, a bandit over the same items. It starts from a copy.
+        bandits: For each segment, a bandit over the same items. The segment starts from a copy of it.
 
     Example:
         >>> from bandits import EpsilonGreedy
@@ -452,24 +469,19 @@ class SegmentedBandit(Bandit):
         ('b', 'a')
     """
 
-    _learner: SegmentedLearner
-
     def __init__(self, segments: Sequence[Segment], bandits: Sequence[Bandit]) -> None:
-        learner = SegmentedLearner(segments, [bandit._copy_for(None) for bandit in bandits])
-        self._start(learner, all(bandit._seeded for bandit in bandits))
+        if len(segments) != len(bandits) or not segments or segments[-1].conditions:
+            raise InputError("each segment needs a bandit, and the last must have no conditions")
+        if len({bandit.reward_scale for bandit in bandits}) > 1:
+            raise InputError("the segments' bandits must have the same reward_scale")
+        accounts = []
+        for segment, bandit in zip(segments, bandits, strict=True):
+            state = bandit._state_for(None)
+            state.in_stores = []  # A segment counts under a name of its own in a store.
+            accounts.append(Account.from_state(state, store_suffix(segment)))
+        self._start(list(segments), accounts, all(bandit._is_seeded for bandit in bandits), KeyRing(), [])
 
     @property
     def segments(self) -> list[Segment]:
-        """In the order in which they are tried."""
-        return list(self._learner.segments)
-
-
-def _request(
-    k: int, among: Items | None, exclude: Items | None, visitor: Visitor | None
-) -> tuple[int, list | None, list | None, Visitor | None]:
-    """Listed outside the lock, since a generator may itself ask the bandit."""
-    among, exclude = (
-        None if among is None else as_list(among, "among"),
-        None if exclude is None else as_list(exclude, "exclude"),
-    )
-    return as_count(k, "k"), among, exclude, as_visitor(visitor)
+        """The segments, in the order in which they are tried."""
+        return list(self._segments)

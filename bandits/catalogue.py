@@ -1,197 +1,202 @@
-"""The user's items and clusters, and their places in an engine."""
+"""The items that a bandit offers, with their clusters and features, and the slot that each has in its learner."""
 
+import json
+from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass
+from typing import Any, Self
 
 from tlbandit.errors import InputError
 
 from .checks import spelling_hint
-from .engine import serve, steps
-from .engine.engine import Engine, sort_by_cluster
-from .engine.state import move_counts, rearranged, relocate
-from .kernels.layout import ABSENT, NONE, OPEN, VACANT
-from .policies.two_level import AnyPolicy
+from .features.values import Features, as_features
+from .request import Request
 
 _REMOVALS_KEPT = 100_000
+_NO_SLOTS = array("q")
 
 
-def check_id(value: Any, role: str) -> None:
-    if value is None or value != value:
-        raise InputError(f"{value!r} cannot be the ID of {role}")
+@dataclass
+class CatalogueState:
+    """A copy of a catalogue's content. The first three lists are by slot."""
+
+    items: list
+    clusters: list | None
+    features: list[str]
+    order: list[int]  # the slots of the items on offer, in the order in which they are listed
+    removed: list
 
 
-class Listing:
-    """The items on offer, each with its slot, and those that were removed lately."""
+class Catalogue:
+    """Maps items to slots, which are the indexes of a learner's arrays. The learner decides which slot an item gets.
 
-    slots: dict[Any, int]
-    removed: dict[Any, None]
-    has_clusters: bool
+    Attributes:
+        slots: The slot of each item on offer, in the order of listing.
+        items: The item in each slot, or None if the slot is vacant or its item was removed.
+        clusters: The cluster of each slot's item, or None. It outlasts the item's removal, as its features do.
+        removed: The most recently removed items, as the keys of a dict.
+    """
+
+    def __init__(self, state: CatalogueState) -> None:
+        self.items = list(state.items)
+        self.has_clusters = state.clusters is not None
+        self.clusters: list = list(state.clusters or [None] * len(self.items))
+        self._features = list(state.features)  # as JSON, which takes half the memory of a dict
+        self.slots: dict[Any, int] = {self.items[slot]: slot for slot in state.order}
+        self.removed: dict[Any, None] = dict.fromkeys(state.removed)
+        if not len(self.items) == len(self.clusters) == len(self._features) or None in self.slots:
+            raise ValueError("its catalogue does not hold together")
+
+    @classmethod
+    def of(cls, items: list, clusters: Mapping | None, features: Mapping[Any, Any]) -> Self:
+        """Return a catalogue whose slots hold these items in order. Raise `InputError` if they are not valid."""
+        if not items:
+            raise InputError("a bandit needs at least one item")
+        for item in items:
+            _check_id(item, "an item")
+        described = [_as_json(as_features(features[item], item)) if item in features else "" for item in items]
+        order: Any = range(len(items))
+        catalogue = cls(CatalogueState(items, _clusters_of(items, clusters), described, order, []))
+        if len(catalogue.slots) < len(items):
+            twice = next(item for item, count in Counter(items).items() if count > 1)
+            raise InputError(f"item {twice!r} is listed twice")
+        return catalogue
+
+    def state(self) -> CatalogueState:
+        """Return a copy of the content, from which the constructor makes an equal catalogue."""
+        clusters = list(self.clusters) if self.has_clusters else None
+        order = list(self.slots.values())
+        return CatalogueState(list(self.items), clusters, list(self._features), order, list(self.removed))
+
+    def on_offer(self) -> "Catalogue":
+        """Return a copy with only the items on offer, in consecutive slots, from which another learner can start."""
+        if not self.slots:
+            raise InputError("a bandit needs at least one item")
+        copy = Catalogue(self.state())
+        copy.rearrange(self.slots.values())
+        return copy
+
+    # Looking items up
 
     def slot(self, item: Hashable) -> int:
+        """Return the item's slot, or raise a `KeyError` that says why it has none."""
         try:
             return self.slots[item]
         except KeyError:
-            raise KeyError(
-                f"item {item!r} {'was removed from' if item in self.removed else 'is not in'} this bandit"
-                + spelling_hint(item, self.slots)
-            ) from None
+            problem = "was removed from" if item in self.removed else "is not in"
+            raise KeyError(f"item {item!r} {problem} this bandit{spelling_hint(item, self.slots)}") from None
 
-    def slots_of(self, items: list) -> np.ndarray:
-        """Recently removed items are passed over: a visitor's history may well still hold them."""
+    def as_listed(self, item: Hashable) -> Hashable:
+        """Return the catalogue's own spelling of an item, such as 7 for 7.0, or the item itself if it is not listed."""
+        slot = self.slots.get(item)
+        return item if slot is None else self.items[slot]
+
+    def cluster_of(self, item: Hashable) -> Hashable:
+        """Return the item's cluster, which is None in a catalogue without clusters."""
+        return self.clusters[self.slot(item)]
+
+    def features_of(self, item: Hashable) -> Features:
+        """Return a copy of the item's features."""
+        return self.features_in(self.slot(item))
+
+    def features_in(self, slot: int) -> Features:
+        """Return a copy of the features of the item that is, or last was, in this slot."""
+        text = self._features[slot]
+        return json.loads(text) if text else {}
+
+    def eligible(self, request: Request) -> tuple[array, array]:
+        """Return a request's candidates and exclusions as arrays of 64-bit slots, of which at most one is not empty.
+
+        Without candidates, every item on offer that is not excluded is eligible. Candidates may repeat, while
+        exclusions are distinct. Raise `InputError` if no item is eligible.
+        """
+        excluded = set(self._slots_of(request.exclude)) if request.exclude else ()
+        if request.among is None:
+            if len(excluded) < len(self.slots):
+                return _NO_SLOTS, array("q", sorted(excluded)) if excluded else _NO_SLOTS
+        else:
+            candidates = self._slots_of(request.among)
+            if excluded:
+                candidates = [slot for slot in candidates if slot not in excluded]
+            if candidates:
+                return array("q", candidates), _NO_SLOTS
+        raise InputError("no item is eligible" if self.slots else "no item is eligible: all have been removed")
+
+    def _slots_of(self, items: list) -> list[int]:
+        """Return the items' slots, passing over recently removed items, which a caller's lists may well still hold."""
         try:
-            return np.fromiter(map(self.slots.__getitem__, items), np.int64, len(items))
+            return list(map(self.slots.__getitem__, items))
         except KeyError:
-            return np.array([self.slot(item) for item in items if item not in self.removed], np.int64)
+            return [self.slot(item) for item in items if item in self.slots or item not in self.removed]
+
+    # Changes
 
     def check(self, item: Hashable, cluster: Hashable) -> None:
-        check_id(item, "an item")
+        """Raise an error unless this item could stand in this cluster."""
+        _check_id(item, "an item")
         if (cluster is None) == self.has_clusters:
             raise InputError(f"item {item!r} needs a cluster" if self.has_clusters else "this bandit has no clusters")
         if cluster is not None:
-            check_id(cluster, "a cluster")
+            _check_id(cluster, "a cluster")
         hash((item, cluster))
 
-    def strike(self, item: Hashable) -> None:
+    def put(self, slot: int, item: Hashable, cluster: Hashable, features: Features) -> None:
+        """Fill a slot, which may be the one after the last. With None as the item, the slot is only described."""
+        self.items[slot : slot + 1] = [item]
+        self.clusters[slot : slot + 1] = [cluster]
+        self._features[slot : slot + 1] = [_as_json(features)]
+        if item is not None:
+            self.slots[item] = slot
+            self.removed.pop(item, None)
+
+    def remove(self, item: Hashable) -> int:
+        """Take the item off offer, and return the slot that it had."""
+        slot = self.slot(item)
+        self.items[slot] = None
         del self.slots[item]
         self.removed[item] = None
         if len(self.removed) > 2 * _REMOVALS_KEPT:
             self.removed = dict.fromkeys(list(self.removed)[-_REMOVALS_KEPT:])
-
-
-class Catalogue(Listing):
-    """`items[slot]` is None where a slot is vacant or its item was removed; likewise `clusters[number]`.
-
-    Slots are used once and in turn, which keeps the order of listing and leaves no counts behind. With two levels each
-    cluster has a run of slots, and moves to the spare ones at the end when it outgrows that.
-    """
-
-    def __init__(self, engine: Engine, items: list, clusters: list | None, removed: Iterable[Hashable] = ()) -> None:
-        self.removed, self.has_clusters = dict.fromkeys(removed), clusters is not None
-        self._adopt(engine, items, clusters)
-
-    @classmethod
-    def create(cls, policy: AnyPolicy, listed: list, clusters: Mapping | None) -> "Catalogue":
-        if not listed:
-            raise InputError("a bandit needs at least one item")
-        for item in listed:
-            check_id(item, "an item")
-        if clusters is None:
-            return cls(Engine(policy, len(listed)), listed, None)
-        if not hasattr(clusters, "keys"):
-            raise TypeError("clusters must map each item to its cluster, as a dict does")
-        numbers: dict[Hashable, int] = {}
-        try:
-            labels = np.fromiter((numbers.setdefault(clusters[item], len(numbers)) for item in listed), np.int32)
-        except KeyError as error:
-            raise InputError(f"item {error} has no cluster") from None
-        for name in numbers:
-            check_id(name, "a cluster")
-        order, sizes = sort_by_cluster(labels)
-        return cls(Engine(policy, sizes), [listed[index] for index in order], list(numbers))
-
-    def _adopt(self, engine: Engine, items: list, clusters: list | None) -> None:
-        slots = {item: slot for slot, item in enumerate(items) if item is not None}
-        if len(slots) != len(items) - items.count(None):
-            twice = next(item for item, count in Counter(items).items() if count > 1 and item is not None)
-            raise InputError(f"item {twice!r} is listed twice")
-        self.engine, self.address, self.items, self.clusters, self.slots = (
-            engine,
-            engine.address,
-            items,
-            clusters,
-            slots,
-        )
-        self._numbers = {name: number for number, name in enumerate(clusters or ()) if name is not None}
-        # For each bandit of items: its next vacant slot.
-        used = np.append(NONE, np.flatnonzero(engine.item_statuses != VACANT))
-        first, size = (engine.levels[-1].bandits[name] for name in ("_first_slot", "size"))
-        self._next_slot = np.maximum(used[np.searchsorted(used, first + size) - 1] + 1, first).tolist()
-        self._ends = (first + size).tolist()
-        self._spare_from = max(self._ends)
-
-    def cluster(self, slot: int) -> Hashable:
-        return None if self.clusters is None else self.clusters[self.engine.cluster_of[slot]]
-
-    def add(self, item: Hashable, cluster: Hashable) -> None:
-        self.check(item, cluster)
-        if item in self.slots:
-            raise InputError(f"item {item!r} is already in this bandit")
-        slot = self._take_slot(cluster)
-        self.items[slot], self.slots[item] = item, slot
-        self.removed.pop(item, None)
-        steps.admit(self.engine.address, slot)
-
-    def move(self, item: Hashable, cluster: Hashable) -> None:
-        self.check(item, cluster)
-        if self.cluster(self.slot(item)) != cluster:
-            slot = self._take_slot(cluster)
-            move_counts(self.engine, self.slots[item], slot)
-            self.items[self.slots[item]] = None
-            self.items[slot], self.slots[item] = item, slot
-
-    def _take_slot(self, cluster: Hashable) -> int:
-        if not self._make_room(cluster):
-            self._lay_out()
-            assert self._make_room(cluster)
-        number = 0 if self.clusters is None else self._numbers.setdefault(cluster, len(self._numbers))
-        if self.clusters is not None:
-            self.clusters[number] = cluster
-        bandit = number if len(self.engine.levels) == 2 else 0
-        slot = self._next_slot[bandit]
-        self._next_slot[bandit], self.engine.cluster_of[slot] = slot + 1, number
         return slot
 
-    def _make_room(self, cluster: Hashable) -> bool:
-        engine, number = self.engine, 0 if self.clusters is None else self._numbers.get(cluster, len(self._numbers))
-        if number == len(engine.sizes):
-            return False
-        bandit = number if len(engine.levels) == 2 else 0
-        if self._next_slot[bandit] < self._ends[bandit]:
-            return True
-        size = int(engine.sizes[number])
-        first, end, new_size = self._ends[bandit] - size, self._ends[bandit], size + size // 2 + 4
-        if len(engine.levels) == 1 or self._spare_from + new_size > engine.slots:
-            return False
-        start, self._spare_from = self._spare_from, self._spare_from + new_size
-        relocate(engine, number, start, new_size)
-        self.items[start : start + size], self.items[first:end] = self.items[first:end], [None] * size
-        self.slots.update(
-            (item, slot) for slot, item in enumerate(self.items[start : start + size], start) if item is not None
-        )
-        self._next_slot[bandit], self._ends[bandit] = start + size, start + new_size
-        return True
+    def relocate(self, old: int, new: int) -> None:
+        """Move whatever is in the slot `old` to the vacant slot `new`."""
+        item = self.items[new] = self.items[old]
+        self.clusters[new] = self.clusters[old]
+        self._features[new] = self._features[old]
+        self.items[old] = None
+        if item is not None:
+            self.slots[item] = new
 
-    def remove(self, item: Hashable) -> None:
-        slot = self.slot(item)
-        serve.prepare(self.address, False)
-        steps.set_statuses(self.address, np.array([slot]), ABSENT)
-        self.items[slot] = None
-        self.strike(item)
+    def rearrange(self, sources: Iterable[int]) -> None:
+        """Give each new slot the content of the old slot that `sources` lists for it. A negative one is vacant."""
+        sources = list(sources)
+        self.items = [self.items[source] if source >= 0 else None for source in sources]
+        self.clusters = [self.clusters[source] if source >= 0 else None for source in sources]
+        self._features = [self._features[source] if source >= 0 else "" for source in sources]
+        self.slots = {item: slot for slot, item in enumerate(self.items) if item is not None}
 
-    def shrink(self) -> None:
-        """Once most slots are dead, uniform picks would mostly miss."""
-        if len(self.items) > 8 * len(self.slots) + 12 * len(self.engine.sizes) + 100:
-            self._lay_out()
 
-    def _lay_out(self) -> None:
-        """Drop the dead slots and clusters, and leave spare ones in proportion, so that adding is cheap on average."""
-        old = self.engine
-        serve.prepare(old.address, False)
-        live = np.flatnonzero(old.item_statuses == OPEN)
-        live = live[np.argsort(old.cluster_of[live], kind="stable")]
-        kept, counts = np.unique(old.cluster_of[live], return_counts=True)
-        spare_clusters = len(kept) // 2 + 4 if self.clusters is not None else int(not len(kept))
-        counts = np.append(counts, np.zeros(spare_clusters, int))
-        sizes, spare = counts, len(live) // 4 + 4
-        if len(old.levels) == 2:
-            sizes, spare = counts + counts // 4 + 4, len(live) // 2 + 16
-        sources = np.full(sizes.sum() + spare, NONE)
-        sources[np.arange(len(live)) + np.repeat(np.cumsum(sizes - counts) - (sizes - counts), counts)] = live
-        engine = rearranged(old, sources, sizes, np.append(kept, np.full(spare_clusters, NONE)))
-        clusters = (
-            None if self.clusters is None else [self.clusters[number] for number in kept] + [None] * spare_clusters
-        )
-        self._adopt(engine, [None if source == NONE else self.items[source] for source in sources.tolist()], clusters)
+def _check_id(value: Any, role: str) -> None:
+    if value is None or value != value:
+        raise InputError(f"{value!r} cannot be the ID of {role}")
+
+
+def _clusters_of(items: list, clusters: Mapping | None) -> list | None:
+    """Return the cluster of each item in turn, or None without `clusters`. Raise an error if an item has none."""
+    if clusters is None:
+        return None
+    if not hasattr(clusters, "keys"):
+        raise TypeError("clusters must map each item to its cluster, as a dict does")
+    try:
+        listed = [clusters[item] for item in items]
+    except KeyError as error:
+        raise InputError(f"item {error} has no cluster") from None
+    for cluster in set(listed):
+        _check_id(cluster, "a cluster")
+    return listed
+
+
+def _as_json(features: Features | None) -> str:
+    return json.dumps(features, separators=(",", ":")) if features else ""

@@ -1,13 +1,16 @@
-"""An item's counts by position, whole and as they have faded. Position 0 is a pick that was on no page."""
+"""An item's counts at each position, both in full and as they have faded under a half-life.
+
+A cell is the list [times shown, reward, faded times shown, faded reward, clock]. The clock counts impressions, and
+says up to when the faded counts have faded. The first four numbers are called its *amounts*.
+"""
 
 from collections.abc import Sequence
 
-# Times shown, reward, both again as faded, and the clock (in impressions) up to which they have faded.
-Cells = dict[int, list[float]]
+Cells = dict[int, list[float]]  # by position
 
 
 def add(cells: Cells, position: int, amounts: Sequence[float], clock: float, half_life: float) -> None:
-    """`amounts` are as `read` gives them."""
+    """Add four amounts, as they stand at `clock`, to the cell of this position. A half-life of 0 fades nothing."""
     cell = cells.get(position)
     if cell is None:
         cells[position] = [*amounts, clock]
@@ -18,12 +21,15 @@ def add(cells: Cells, position: int, amounts: Sequence[float], clock: float, hal
 
 
 def read(cell: list[float], clock: float, half_life: float) -> list[float]:
+    """Return a cell's four amounts as they stand at `clock`."""
     kept = 0.5 ** ((clock - cell[4]) / half_life) if half_life else 1.0
     return [cell[0], cell[1], cell[2] * kept, cell[3] * kept]
 
 
 def total(cells: Cells) -> tuple[float, float]:
+    """Return the times shown and the reward, summed over the positions and without fading."""
     shown = reward = 0.0
     for cell in cells.values():
-        shown, reward = shown + cell[0], reward + cell[1]
+        shown += cell[0]
+        reward += cell[1]
     return shown, reward

@@ -1,6 +1,6 @@
-"""Checks on what callers pass to a `Bandit`."""
+"""Checks the arguments that callers pass to a `Bandit`, and returns them in the types that it works with."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable
 from numbers import Integral, Real
 from typing import Any, cast
 
@@ -8,30 +8,39 @@ import numpy as np
 
 from tlbandit.errors import InputError
 
+from .request import Request, Visitor
+
 MOST_AMOUNT = 1e15
+PLAIN_NUMBERS = frozenset({bool, int, float})
 
 
 def as_reward(reward: Any, scale: float | None) -> float:
-    if not isinstance(reward, Real | np.bool_):
+    """Return a reward as a float. It must be from 0 to 1, or any amount from 0 up if there is a reward `scale`."""
+    if type(reward) not in PLAIN_NUMBERS and not isinstance(reward, Real | np.bool_):
         raise TypeError(f"a reward must be a number, not {reward!r}")
-    if scale and not 0 <= cast(float, reward) <= MOST_AMOUNT:
+    number = cast(float, reward)
+    if scale and not 0 <= number <= MOST_AMOUNT:
         raise InputError(f"a reward must be an amount from 0 to {MOST_AMOUNT:g}, not {reward}")
-    if not scale and not 0 <= cast(float, reward) <= 1:
-        hint = "; a Bandit with a reward_scale takes amounts" * bool(cast(float, reward) > 1)
+    if not scale and not 0 <= number <= 1:
+        hint = "; a Bandit with a reward_scale takes amounts" if number > 1 else ""
         raise InputError(f"a reward must be between 0 and 1, not {reward}{hint}")
-    return float(reward)
+    return float(number)
 
 
 def as_scale(scale: Any) -> float | None:
-    if scale is not None and (isinstance(scale, bool) or not isinstance(scale, Real)):
+    """Return a reward scale as a positive float, or None if the rewards are clicks."""
+    if scale is None:
+        return None
+    if isinstance(scale, bool) or not isinstance(scale, Real):
         raise TypeError(f"reward_scale must be a number, not {scale!r}")
-    if scale is not None and not 1 / MOST_AMOUNT <= float(scale) <= MOST_AMOUNT:
+    if not 1 / MOST_AMOUNT <= float(scale) <= MOST_AMOUNT:
         raise InputError(f"reward_scale must be above 0 and at most {MOST_AMOUNT:g}, not {scale}")
-    return None if scale is None else float(scale)
+    return float(scale)
 
 
 def as_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    """Return the argument called `name` as an int, which must be 0 or more."""
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if int(value) < 0:
         raise InputError(f"{name} must be 0 or more, not {value}")
@@ -39,32 +48,43 @@ def as_count(value: Any, name: str) -> int:
 
 
 def as_counts(pairs: list, scale: float | None) -> np.ndarray:
-    """Rows of (times shown, total reward)."""
+    """Return pairs of (times shown, total reward) as floats of shape (pairs, 2), if such counts are possible."""
     counts = np.array(pairs).reshape(len(pairs), 2)
     if counts.dtype.kind not in "iuf":
         raise TypeError("counts must be pairs of numbers: (times shown, total reward)")
-    sound = (
-        (counts[:, 1] >= 0) & (counts[:, 1] <= counts[:, 0] * (MOST_AMOUNT if scale else 1)) & (counts[:, 0] < 2**53)
-    )
-    if not sound.all():
+    shown, reward = counts.T
+    is_possible = (reward >= 0) & (reward <= shown * (MOST_AMOUNT if scale else 1)) & (shown < 2**53)
+    if not is_possible.all():
         rule = "0 or more, and 0 if nothing was shown" if scale else "between 0 and the times shown"
-        raise InputError(f"counts {pairs[sound.argmin()]}: the total reward must be {rule}")
+        raise InputError(f"counts {pairs[is_possible.argmin()]}: the total reward must be {rule}")
     return counts.astype(float)
 
 
-def as_list(items: Any, role: str) -> list:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable) or hasattr(items, "columns"):
-        raise TypeError(f"{role} must be a collection of items, such as a list, not {items!r:.60}")
+def as_list(items: Any, name: str) -> list:
+    """Return the collection of items in the argument called `name` as a new list. Text and tables are refused."""
+    if type(items) is not list and (
+        isinstance(items, str | bytes) or not isinstance(items, Iterable) or hasattr(items, "columns")
+    ):
+        raise TypeError(f"{name} must be a collection of items, such as a list, not {items!r:.60}")
     return list(items)
 
 
 def spelling_hint(item: Hashable, known: Container) -> str:
+    """Return the end of an error message about an unknown item whose text is `known`, or else no text."""
     return f", but the text {str(item)!r} is" if str(item) in known else ""
 
 
-def as_visitor(visitor: Any) -> Mapping[str, Any] | None:
+def as_visitor(visitor: Any) -> Visitor | None:
+    """Return a visitor's attributes as a plain dict, or None if there are none."""
     if visitor is None or type(visitor) is dict:
         return visitor
     if not hasattr(visitor, "items"):
         raise TypeError(f"a visitor is a dict of attributes, not {visitor!r:.60}")
     return dict(visitor.items())
+
+
+def as_request(k: Any, among: Any, exclude: Any, visitor: Any) -> Request:
+    """Return the checked arguments of a pick. Call it outside the bandit's lock, as a generator may use the bandit."""
+    among = None if among is None else as_list(among, "among")
+    exclude = None if exclude is None else as_list(exclude, "exclude")
+    return Request(as_count(k, "k"), among, exclude, as_visitor(visitor))

@@ -13,6 +13,7 @@ _recovery_locks: dict[int, Any] = {}  # by process, since an inherited one may b
 
 
 def watch(bandit: Any) -> None:
+    """Register a bandit, whose `_locks` are then held during a fork and whose `_after_fork` runs in the child."""
     notice()
     with _registry_lock:
         _bandits.add(bandit)
@@ -32,7 +33,7 @@ def notice() -> None:
 
 
 def _release(locks: list[Any]) -> bool:
-    """Whether any was held, by a thread that this process does not have."""
+    """Release those of the locks that are held, and return whether any was."""
     held = [lock for lock in locks if lock.locked()]
     for lock in held:
         lock.release()

@@ -12,10 +12,12 @@ import numpy as np
 from scipy.special import chdtrc
 
 from .bandit import Bandit
+from .learners.kinds import restore_learner
 from .policies.base import is_built_in
 from .policies.compiled import ArmState, CompiledPolicy, State, declared, has_propensities
 from .policies.index import IndexPolicy
 from .policies.registry import parse_policy, spell
+from .request import Request
 
 __all__ = ["check_policy"]
 
@@ -104,11 +106,11 @@ def _propensities(policy: CompiledPolicy, clustered: bool) -> str:
     bandit.select_many(0)  # whatever is due before a pick, such as a refit, is done once for all copies
     state, picks, stated = bandit._learner.state(), Counter[Any](), dict[Any, list[float]]()
     for seed in range(600):
-        learner = bandit._learner.restore(state)
+        learner = restore_learner(state)
         learner.reseed(seed)
-        (pick,) = learner.propose(1, None, [3], None)
-        picks[pick.item] += 1
-        stated.setdefault(pick.item, []).append(pick.propensity)
+        page = learner.decide(Request(exclude=[3]))
+        picks[page.items[0]] += 1
+        stated.setdefault(page.items[0], []).append(page.propensities[0])
     shares = [float(np.mean(stated[item])) for item in picks]
     slack = 1e-9 if policy.exact_propensities else 0.1
     if min(shares) > 0 and sum(shares) <= 1 + slack:

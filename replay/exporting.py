@@ -6,16 +6,23 @@ policy with one clustering). Older folders lack some of its keys, which are ther
 
 import json
 import warnings
+from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bandits import Bandit, Segment, SegmentedBandit
-from bandits.checkpoint import Checkpoint
+from bandits.account import StoredCounts
+from bandits.learners.contextual.learner import ContextualLearner
+from bandits.learners.counting import CountingLearner
+from bandits.migrations.archives import upgrade_exported_cell
+from bandits.migrations.format_1 import UNNAMED_STORE
 from bandits.policies.registry import from_stored
 from bandits.policies.two_level import AnyPolicy
-from bandits.storage.migrations import policy_from_1
+from bandits.storage.checkpoint import Checkpoint
+from bandits.storage.ids import from_key, key_of
 from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
 
@@ -67,13 +74,14 @@ def export_cell(
     cell = _best_matching_cell(
         catalogue["cells"], {"policy": policy, "clusters": clusters, "segments": segments}, folder
     )
+    cell.update(upgrade_exported_cell(record["tlbandit_results_format"], cell))
     if cell["runs"] is None:
         raise InputError(
             f"{cell['policy']} cannot be exported. Plain-Python policies have no saved form, and a recommender "
             "for one person is saved by `tlbandit recommend --save`"
         )
     cluster_of = _cluster_assignment(cell, catalogue, record)
-    running_policy = _load_policy(cell, record, folder)
+    running_policy = _load_policy(cell, folder)
     bandit = _build_bandit(running_policy, cluster_of, cell, catalogue)
     sentences = [
         *_describe_decision(cell, catalogue, record),
@@ -108,7 +116,7 @@ def _best_matching_cell(cells: list[_JsonObject], filters: dict[str, str | None]
     return cells[0]
 
 
-def _cluster_assignment(cell: _JsonObject, catalogue: _JsonObject, record: _JsonObject) -> dict[str, Any] | None:
+def _cluster_assignment(cell: _JsonObject, catalogue: _JsonObject, record: _JsonObject) -> dict[Hashable, Any] | None:
     """Return a dict from each item's ID to its cluster in this cell, or None if the cell uses no clustering."""
     method = parse_clustering(cell["clusters"])
     if method.kind == "none":
@@ -117,33 +125,39 @@ def _cluster_assignment(cell: _JsonObject, catalogue: _JsonObject, record: _Json
     clusters = Clusters(np.array(stored["labels"]), stored["names"])
     if method.shuffled:
         clusters = clusters.shuffled(np.random.default_rng(record["identity"]["seed"]))
-    return dict(zip(catalogue["items"], clusters.assignment, strict=True))
+    return dict(zip(_served_ids(catalogue).values(), clusters.assignment, strict=True))
 
 
-def _load_policy(cell: _JsonObject, record: _JsonObject, folder: Path) -> AnyPolicy:
+def _load_policy(cell: _JsonObject, folder: Path) -> AnyPolicy:
     """Return the policy that the cell ran. Raise `InputError` if it is user-written and its code has since changed."""
-    stored = cell["runs"]
-    if record["tlbandit_results_format"] == 1:
-        stored = policy_from_1(stored)
-    policy = from_stored(stored, import_policy)
+    policy = from_stored(cell["runs"], import_policy)
     if cell.get("source", "") != source_digest(policy):
         raise InputError(f"the code of {cell['policy']} has changed since the run in {folder}; run it again first")
     return policy
 
 
-def _exported_rows(catalogue: _JsonObject) -> dict[str, int]:
+def _served_ids(catalogue: _JsonObject) -> dict[str, Hashable]:
+    """Return a dict from the text of each of the catalogue's items to the ID that the exported bandit gives it.
+
+    That is the text, unless the run was on a decision log whose service had other IDs, such as integers.
+    """
+    keys = catalogue.get("served_keys", {})
+    return {text: from_key(keys[text]) if text in keys else text for text in catalogue["items"]}
+
+
+def _exported_rows(catalogue: _JsonObject) -> dict[Hashable, int]:
     """Return a dict from the ID of each item that the bandit will offer to its index in the catalogue's lists."""
     excluded_rows = set(catalogue.get("off_offer", ()))
-    return {item: row for row, item in enumerate(catalogue["items"]) if row not in excluded_rows}
+    return {item: row for row, item in enumerate(_served_ids(catalogue).values()) if row not in excluded_rows}
 
 
-def _by_item(values: list[Any], row_of: dict[str, int]) -> dict[str, Any]:
+def _by_item(values: list[Any], row_of: dict[Hashable, int]) -> dict[Hashable, Any]:
     """Return a dict from each item in `row_of` to its entry in `values`, which has one for each catalogue item."""
     return {item: values[row] for item, row in row_of.items()}
 
 
 def _build_bandit(
-    policy: AnyPolicy, cluster_of: dict[str, Any] | None, cell: _JsonObject, catalogue: _JsonObject
+    policy: AnyPolicy, cluster_of: dict[Hashable, Any] | None, cell: _JsonObject, catalogue: _JsonObject
 ) -> Bandit:
     """Return the bandit for a cell in its starting state. It is a `SegmentedBandit` if the cell has segments."""
     if cell["segments"] == "none":
@@ -160,16 +174,18 @@ def _build_bandit(
         # Tell the bandit which of the log's counts a shared store also holds, and which clicks came last, so that it
         # counts neither twice.
         exported = _exported_rows(catalogue)
-        store_counts = {}
-        for store, counts in catalogue.get("in_stores", {}).items():
-            store_counts[store] = {item: counts[item] for item in counts if item in exported}
-        bandit._has_counted(store_counts, catalogue.get("clicks", ()))
+        ids = _served_ids(catalogue)
+        in_stores = []
+        for store, totals in catalogue.get("in_stores", {}).items():
+            counts = {key_of(ids[text]): [*totals[text], 0.0, 0.0] for text in totals if ids.get(text) in exported}
+            in_stores.append(StoredCounts(store, counts, is_upper_bound=store == UNNAMED_STORE))
+        bandit._has_counted(in_stores, catalogue.get("clicks", ()))
     return bandit
 
 
 def _build_single_bandit(
     policy: AnyPolicy,
-    cluster_of: dict[str, Any] | None,
+    cluster_of: dict[Hashable, Any] | None,
     cell: _JsonObject,
     catalogue: _JsonObject,
     history: _JsonObject | None,
@@ -189,12 +205,15 @@ def _build_single_bandit(
         features=_by_item(features, row_of) if features else None,
     )
     counts = _by_item(history["counts"], row_of) if history else {}
-    if cell.get("checkpoint"):
-        bandit._learner.adopt(Checkpoint.loads(cell["checkpoint"]), counts)
+    learner = bandit._learner
+    if isinstance(learner, ContextualLearner):
+        checkpoint = Checkpoint.loads(cell["checkpoint"])
+        ids = _served_ids(catalogue)
+        learner.adopt(replace(checkpoint, keys=[key_of(ids[str(from_key(key))]) for key in checkpoint.keys]), counts)
     elif history:
         bandit.warm_start(counts, corrected=_by_item(history["corrected"], row_of))
-    if position_counts := catalogue.get("positions"):
-        bandit._learner.know_positions(position_counts)
+    if catalogue.get("positions") and isinstance(learner, CountingLearner):
+        learner.positions.start_from(catalogue["positions"])
     return bandit
 
 
@@ -215,9 +234,10 @@ def _describe_decision(cell: _JsonObject, catalogue: _JsonObject, record: _JsonO
 def _describe_contents(cell: _JsonObject, catalogue: _JsonObject) -> list[str]:
     """Return sentences on the exported bandit's policy, its items and the impressions that it starts with."""
     row_of = _exported_rows(catalogue)
+    id_types = "as the service that wrote the log had them" if catalogue.get("served_keys") else "text"
     sentences = [
         f"Exported {cell['policy']} with clusters {cell['clusters']}, over {counted(len(row_of), 'item')}. "
-        "Their IDs are text."
+        f"Their IDs are {id_types}."
     ]
     excluded_count = len(set(catalogue.get("off_offer", ())))
     if excluded_count:
@@ -243,8 +263,9 @@ def _describe_usage(bandit: Bandit, cell: _JsonObject, catalogue: _JsonObject) -
     if cell["segments"] != "none":
         segment_names = [segment["name"] for segment in catalogue["segments"]]
         sentences.append(f"Pass each call a `visitor`; the segments are: {'; '.join(segment_names)}.")
-    if attributes := bandit._learner.attributes:
-        sentences.append(f"Pass each call a `visitor` with: {', '.join(attributes)}.")
+    learner = bandit._learner
+    if isinstance(learner, ContextualLearner) and learner.attributes:
+        sentences.append(f"Pass each call a `visitor` with: {', '.join(learner.attributes)}.")
     if catalogue.get("was_restricted"):
         sentences.append("Pass each call `among` or `exclude`, as in the log: the run's figures keep to those items.")
     if bandit.reward_scale:

@@ -1,22 +1,21 @@
-"""The kernels that a live bandit calls. A pick is pending until its feedback comes."""
+"""The kernels that a served bandit calls, each with the address of its engine. A pick is pending until its feedback."""
 
-from collections.abc import Callable
-from functools import cache
+from array import array
 
 import numpy as np
-from numba import types
 
-from ..kernels.jit import entry_point, helper
-from ..kernels.layout import NONE, read_totals
-from ..kernels.memory import float64s
+from ..kernels.jit import direct, entry_point, helper
+from ..kernels.layout import EXCLUDED, NONE, OPEN, read_totals
+from ..kernels.memory import column, float64s, int64_column, int64s
 from ..policies.compiled import likely_propensity
-from . import candidates
+from .candidates import fill_among
 from .engine import Engine
 from .steps import Core, core_at
 
 
 @helper
 def _hold_last_pick(core: Core) -> None:
+    """Count the latest single pick as pending, since something else has come before its feedback."""
     if core.last_pick != NONE:
         slot, core.last_pick = core.last_pick, NONE
         core.hold(slot)
@@ -31,6 +30,7 @@ def _add_to_totals(core: Core, slot: int, shown: float, reward: float) -> None:
 
 @entry_point()
 def select(address: int) -> int:
+    """Pick one of all the items, and return its slot."""
     core = core_at(address)
     _hold_last_pick(core)
     slot = core.choose(0)[1]
@@ -41,6 +41,7 @@ def select(address: int) -> int:
 
 @entry_point()
 def update(address: int, slot: int, shown: float, reward: float) -> None:
+    """Count impressions of the slot and their reward, which settle its pending picks first."""
     core = core_at(address)
     if slot == core.last_pick and shown:
         core.last_pick = NONE
@@ -51,7 +52,7 @@ def update(address: int, slot: int, shown: float, reward: float) -> None:
 
 
 @entry_point()
-def _absorb(
+def _add_counts(
     address: int, slots: np.ndarray, counts: np.ndarray, evidence: np.ndarray, faded: np.ndarray, had: np.ndarray
 ) -> None:
     core = core_at(address)
@@ -65,12 +66,14 @@ def _absorb(
 
 @entry_point()
 def shift(address: int, slots: np.ndarray, shown: np.ndarray) -> None:
+    """Add `shown` to the impressions that the policy uses for these slots, leaving the reported totals alone."""
     for row in range(len(slots)):
         core_at(address).shift(slots[row], shown[row], 0.0)
 
 
 @entry_point()
 def shift_reward(address: int, slot: int, shown: float, reward: float) -> None:
+    """Add to the impressions and reward that the policy uses for one slot, leaving the reported totals alone."""
     core_at(address).shift(slot, shown, reward)
 
 
@@ -82,29 +85,33 @@ def _known_propensities(address: int, slots: np.ndarray, had: np.ndarray) -> Non
         had[row, 0], had[row, 1] = noted if noted[1] else core.propensities_now(slots[row], False)
 
 
-def absorb(
+def merge(
     engine: Engine, slots: np.ndarray, counts: np.ndarray, faded: np.ndarray, had: np.ndarray | None = None
 ) -> None:
-    """Add `counts` of this policy's picks elsewhere. `had` gives their propensities by level, where they are known."""
+    """Add the (times shown, reward) `counts` of picks that this policy made at another worker.
+
+    A level with a half-life learns `faded` in their place. `had` holds the picks' propensities at each level, if known.
+    """
     if had is None:
         had = np.zeros((len(slots), 2))
         if engine.weighs_feedback:
             _known_propensities(engine.address, slots, had)
             had = _likely_propensities(engine, slots, counts[:, 0], had)
-    _absorb(engine.address, slots, counts, counts, faded, had)
+    _add_counts(engine.address, slots, counts, counts, faded, had)
 
 
 def warm_start(engine: Engine, slots: np.ndarray, counts: np.ndarray, evidence: np.ndarray) -> None:
-    """Add `counts` of someone else's picks, all of one age. The policy learns `evidence` in their place."""
+    """Add the `counts` of another policy's picks to the totals, while the policy learns `evidence` in their place."""
     had, sizes = np.zeros((len(slots), 2)), engine.bandits["count"]
     if engine.weighs_feedback:
-        own = sizes[engine.cluster_of[slots] + 1 if len(sizes) > 1 else 0 * slots]
-        had = -_likely_propensities(engine, slots, evidence[:, 0], 1 / np.column_stack([0 * own + sizes[0], own]))
-    _absorb(engine.address, slots, counts, evidence, evidence, had)
+        item_arms = sizes[engine.cluster_of[slots] + 1 if len(sizes) > 1 else 0 * slots]
+        uniform = 1 / np.column_stack([np.full(len(slots), sizes[0]), item_arms])
+        had = -_likely_propensities(engine, slots, evidence[:, 0], uniform)
+    _add_counts(engine.address, slots, counts, evidence, evidence, had)
 
 
 def _likely_propensities(engine: Engine, slots: np.ndarray, shown: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """All are worked out before any is learnt, so the order of the items does not matter."""
+    """Estimate the slots' propensities at both levels from their shares of `shown`, shrunk toward the `known` ones."""
     cluster = engine.cluster_of[slots] if len(engine.levels) == 2 else np.zeros(len(slots), int)
     in_cluster = np.bincount(cluster, shown)[cluster]
     totals = np.column_stack([np.full(len(slots), shown.sum()), in_cluster])
@@ -113,6 +120,7 @@ def _likely_propensities(engine: Engine, slots: np.ndarray, shown: np.ndarray, k
 
 @entry_point()
 def prepare(address: int, to_pick: bool) -> None:
+    """Bring the engine up to date before its layout changes, or with `to_pick` before some items are excluded."""
     core = core_at(address)
     _hold_last_pick(core)
     core.up_to_date(0)
@@ -121,36 +129,74 @@ def prepare(address: int, to_pick: bool) -> None:
 
 
 @entry_point()
-def fill(address: int, slots: np.ndarray, propensities: np.ndarray, with_propensities: bool) -> None:
-    core_at(address).fill(slots, len(slots), propensities, with_propensities)
-
-
-@entry_point()
-def fill_among(
-    address: int, among: np.ndarray, slots: np.ndarray, propensities: np.ndarray, with_propensities: bool
+def pick_page(
+    address: int,
+    candidates: int,
+    candidate_count: int,
+    excluded: int,
+    excluded_count: int,
+    page: int,
+    length: int,
+    propensities: int,
+    with_propensities: int,
 ) -> int:
+    """Fill `page` with up to `length` distinct slots, and return the number of slots that were eligible.
+
+    `candidates`, `excluded`, `page` and `propensities` are addresses of arrays. The candidates may repeat, and are
+    overwritten. Without any, all open slots but the excluded ones are eligible.
+    """
     core = core_at(address)
     _hold_last_pick(core)
-    return candidates.fill_among(core, among, slots, propensities, with_propensities)
+    slots = int64_column(page, length, 8)
+    probabilities = column(propensities, length, 8)
+    if candidate_count:
+        among = int64_column(candidates, candidate_count, 8)
+        return fill_among(core, among, slots, probabilities, with_propensities != 0)
+    core.prepare()
+    for index in range(excluded_count):
+        core.set_status(int64s(excluded, excluded_count)[index], EXCLUDED)
+    eligible = core.eligible_items()
+    core.fill(slots, min(length, eligible), probabilities, with_propensities != 0)
+    for index in range(excluded_count):
+        core.set_status(int64s(excluded, excluded_count)[index], OPEN)
+    return eligible
+
+
+def pick_slot(engine: Engine) -> int:
+    """Return one of the engine's open slots, without counting the pick as pending."""
+    page = array("q", [0])
+    direct(pick_page)(engine.address, 0, 0, 0, 0, *page.buffer_info(), 0, False)
+    return page[0]
 
 
 @entry_point()
-def hold_all(address: int, slots: np.ndarray) -> None:
-    for slot in slots:
-        core_at(address).hold(slot)
+def hold_page(address: int, page: int, length: int) -> None:
+    """Count the slots of a page as pending until their feedback comes."""
+    for position in range(length):
+        core_at(address).hold(int64s(page, length)[position])
+
+
+@entry_point()
+def show_page(address: int, page: int, length: int, factors: int, last_position: int) -> float:
+    """Count an impression without a reward for each slot of a page, and return the engine's clock.
+
+    For the policy, an impression at position p, from 1, counts as `factors[min(p, last_position)]` impressions.
+    """
+    core = core_at(address)
+    for index in range(length):
+        slot = int64s(page, length)[index]
+        core.learn(core.cluster(slot), slot, 1.0, 0.0, 0.0, core.noted(slot))
+        _add_to_totals(core, slot, 1.0, 0.0)
+        factor = float64s(factors, last_position + 1)[min(index + 1, last_position)]
+        if factor != 1.0:
+            core.shift(slot, factor - 1.0, 0.0)
+    return core.clock
 
 
 @entry_point(releases_gil=True)
 def sample_pages(address: int, draws: int, page: np.ndarray, picks: np.ndarray) -> None:
-    """Adds to picks[position, slot]."""
+    """Draw `draws` pages as long as `page` without learning, and add each pick to `picks[position, slot]`."""
     for _ in range(draws):
         core_at(address).fill(page, len(page), float64s(0, 0), False)
         for position in range(len(page)):
             picks[position, page[position]] += 1
-
-
-@cache
-def direct_calls() -> tuple[Callable[[int], int], Callable[[int, int, float, float], None]]:
-    """`select` and `update` without numba's look at the argument types, which takes longer than they do."""
-    whole, number = types.int64, types.float64
-    return select.compile((whole,)), update.compile((whole, whole, number, number))  # type: ignore[attr-defined]

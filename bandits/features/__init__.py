@@ -1,1 +1,1 @@
-"""Visitors' attributes and items' features, from raw values to numbers."""
+"""Turns visitors' attributes and items' features from raw values into the numbers that a model takes."""

@@ -1,4 +1,4 @@
-"""Raw values as they are compared, whether they come as Python objects or as a table's text."""
+"""Reads raw values into names and numbers, whether they come as Python objects or as a table's text."""
 
 import math
 import re
@@ -14,20 +14,28 @@ from tlbandit.names import CODE, IDENTIFIER
 from tlbandit.numbers import parse_number
 
 VISITOR_PREFIX = "visitor."  # in a decision log, for an attribute whose name the log has a use for
-_MOST_PARTS, _LARGEST = 32, 1e150  # of a list; and a number whose square is finite
+LARGEST_NUMBER = 1e150  # Larger numbers are left out, since their squares would not be finite.
+_MOST_PARTS = 32  # of a list
+_PLAIN_SCALARS = frozenset({str, int, bool, type(None)})
 
 Features = dict[str, Any]  # an item's, as JSON can hold them
-# A column's key, with a name's key (an int) or a number (a float). Keys are hashes of 24 bits.
+# A reading is a list of (column, value). The column is a 24-bit hash of its name. The value is an int for the hash of
+# a name, or a float for a number.
 Reading = list[tuple[int, int | float]]
 
 
 def as_word(value: Any) -> str:
-    """An attribute as it is compared: without case, and "" if it is missing."""
+    """Return a value as text without case or surrounding spaces, which is "" if the value is missing."""
     word = "" if value is None else str(value).strip().casefold()
     return "" if word in ("nan", "<na>", "nat") else word
 
 
 def as_json(value: Any) -> Any:
+    """Return a value in the types that JSON has. NaN and infinities become None, and unknown objects their text."""
+    if type(value) in _PLAIN_SCALARS:
+        return value
+    if type(value) is float:
+        return value if math.isfinite(value) else None
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -40,14 +48,14 @@ def as_json(value: Any) -> Any:
 
 
 def as_features(features: Any, item: Any) -> dict[str, Any]:
-    """A copy that JSON can hold."""
+    """Return a copy of one item's features that JSON can hold."""
     if features is not None and not hasattr(features, "items"):
         raise TypeError(f"the features of item {item!r} must be a dict, not {features!r:.60}")
     return {} if features is None else as_json(dict(features.items()))
 
 
-def features_by_item(features: Any, items: list) -> dict[Any, dict[str, Any]]:
-    """From a mapping by item, or a table with the items in its index or its `item` column."""
+def features_by_item(features: Any, items: list) -> Mapping[Any, Any]:
+    """Return features by item, from a mapping or from a table with the items in its index or its `item` column."""
     if hasattr(features, "columns"):
         features = (features.set_index("item") if "item" in features.columns else features).to_dict("index")
     if features is not None and not hasattr(features, "keys"):
@@ -58,27 +66,31 @@ def features_by_item(features: Any, items: list) -> dict[Any, dict[str, Any]]:
         raise InputError(
             f"no item has features: they are for IDs like {next(iter(features.keys()))!r}, not {items[0]!r}"
         )
-    return {item: as_features(features[item], item) for item in items if item in features}
+    return features
 
 
 def plain(name: Any) -> str:
+    """Return a column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
 def hash_of(word: str) -> int:
-    return crc32(word.encode(errors="replace")) % 0xFFFFFF  # the last is left for a note's own use
+    """Return a 24-bit hash of a word. It is never 0xFFFFFF, which marks a number in a context token."""
+    return crc32(word.encode(errors="replace")) % 0xFFFFFF
 
 
 def column_key(name: Any) -> int:
+    """Return the hash that stands for a column, which is the same for every spelling of its name."""
     return hash_of(plain(str(name).removeprefix(VISITOR_PREFIX)) or str(name))
 
 
 def is_identifier(name: Any) -> bool:
+    """Return whether a column's name, such as `user_id` or `email`, says that its values identify someone."""
     return bool(IDENTIFIER.fullmatch(plain(str(name).rpartition(".")[2])))
 
 
 def parts_of(value: Any) -> list:
-    """A table has a list as text with `|` between its parts."""
+    """Return the entries of a list, or of text with `|` between them. Any other value is a list of one entry."""
     if isinstance(value, str):
         return value.split("|")
     if isinstance(value, list | tuple | set | frozenset | np.ndarray) and isinstance(value := as_json(value), list):
@@ -87,40 +99,66 @@ def parts_of(value: Any) -> list:
 
 
 def flattened(attributes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each attribute's name and value, with the fields of a nested record named as in `address.city`."""
     for name, value in attributes.items():
-        if isinstance(value, Mapping):
+        if type(value) not in _PLAIN_SCALARS and type(value) is not float and isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 
 
 def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = None) -> Reading:
-    """What is missing is left out, and so is a column that names someone. `names` gains those of the others."""
+    """Return the names and numbers in a visitor's attributes or an item's features.
+
+    Missing values are left out, and so are columns that identify someone. If `names` is given, it gains the name of
+    each column that had a value, by the column's key.
+    """
     reading: Reading = []
     for name, value in flattened(attributes or {}):
-        key, is_read, has_codes = _about(name)
-        words = [word for part in parts_of(value)[:_MOST_PARTS] if (word := as_word(part))] if is_read else []
-        numbers = [parse_number(word) for word in words]
-        if len(words) > 1 and all(abs(own) < _LARGEST for own in numbers) and not all(map(float.is_integer, numbers)):
-            reading += read({f"{name}#{place}": own for place, own in enumerate(numbers, 1)}, names)  # a vector
+        column, is_readable, has_codes = _about(name)
+        if not is_readable:
             continue
-        for word, number in zip(words, numbers, strict=True):
-            if math.isnan(number):
-                reading.append((key, hash_of(word)))
-            elif has_codes or len(words) > 1:
-                reading.append((key, hash_of(repr(number))))
-            elif abs(number) < _LARGEST:
-                reading.append((key, number))
-        if words and names is not None:
-            names.setdefault(key, name.removeprefix(VISITOR_PREFIX)[:100])
+        if type(value) in (int, float) and not has_codes and abs(value) < LARGEST_NUMBER:
+            reading.append((column, float(value)))
+        else:
+            words = _words_in_text(value) if type(value) is str and len(value) < 100 else _words_in(value)
+            if not words:
+                continue
+            if len(words) > 1 and _is_vector([number for _, number in words]):
+                reading += read({f"{name}#{place}": word[1] for place, word in enumerate(words, 1)}, names)
+                continue
+            for word_hash, number in words:
+                if math.isnan(number):
+                    reading.append((column, word_hash))
+                elif has_codes or len(words) > 1:
+                    reading.append((column, hash_of(repr(number))))
+                elif abs(number) < LARGEST_NUMBER:
+                    reading.append((column, number))
+        if names is not None and column not in names:
+            names[column] = name.removeprefix(VISITOR_PREFIX)[:100]
     return reading
+
+
+def _words_in(value: Any) -> list[tuple[int, float]]:
+    """Return the hash of each of a value's entries that is not missing, with the number that it spells or NaN."""
+    words = map(as_word, parts_of(value)[:_MOST_PARTS])
+    return [(hash_of(word), parse_number(word)) for word in words if word]
+
+
+_words_in_text = lru_cache(2_000)(_words_in)
+
+
+def _is_vector(numbers: list[float]) -> bool:
+    """Return whether a list's entries are coordinates. Whole numbers alone are taken for names."""
+    return all(abs(number) < LARGEST_NUMBER for number in numbers) and not all(map(float.is_integer, numbers))
 
 
 @lru_cache(2_000)
 def _about(name: str) -> tuple[int, bool, bool]:
+    """Return a column's key, whether it may be read at all, and whether its numbers are names."""
     return column_key(name), not is_identifier(name), is_code(name)
 
 
 def is_code(name: str) -> bool:
-    """Its numbers are names."""
+    """Return whether a column's name, such as `store_id` or `zip`, says that its numbers are names."""
     return bool(CODE.search(name) or CODE.search(name.casefold()))

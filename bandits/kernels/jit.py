@@ -1,14 +1,19 @@
 """How Python functions become machine code, and where that code is cached."""
 
 import hashlib
+import inspect
+import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import platformdirs
+from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,10 +25,12 @@ _OURS = {"error_model": "numpy", "_nrt": CHECKS_BOUNDS}
 # Someone else's may use arrays, and should get an IndexError where ours would get a crash.
 _THEIRS = {"error_model": "numpy", "_nrt": True, "boundscheck": True}
 _cache_dir_lock = threading.Lock()
+_logger = logging.getLogger("tlbandit")
+_cache_error: Exception | None = None
 
 
 def options(function: Callable[..., Any]) -> dict[str, Any]:
-    """How to compile a function that kernels call."""
+    """Return numba's options for a function that kernels call. Only a user's own code gets bounds checks."""
     ours = function.__module__.startswith(("bandits.", "replay."))
     return (_OURS if ours else _THEIRS) | {"forceinline": ours and not hasattr(function, "is_outlined")}
 
@@ -45,14 +52,24 @@ def helper(function: Function) -> Function:
 
 
 def outlined(function: Function) -> Function:
-    """A helper or method that is large or seldom reached, and so stays a call."""
+    """Mark a helper or method that is large or seldom reached, so that kernels call it and do not inline it."""
     function.is_outlined = True  # type: ignore[attr-defined]
     return helper(function)
 
 
 def entry_point(*, releases_gil: bool = False) -> Callable[[Function], Function]:
-    """A kernel that Python calls. Giving up the GIL only pays for long calls."""
+    """Return a decorator that compiles a kernel for Python to call. Releasing the GIL only pays for long calls."""
     return lambda function: _dispatcher(function, "", nogil=releases_gil)
+
+
+@cache
+def direct(kernel: Any) -> Callable[..., Any]:
+    """Return an entry point compiled for the `int` and `float` annotations of its parameters.
+
+    Calling the result skips numba's inspection of the arguments' types, which takes longer than a short kernel does.
+    """
+    parameters = inspect.signature(kernel.py_func).parameters.values()
+    return kernel.compile(tuple(types.int64 if each.annotation is int else types.float64 for each in parameters))
 
 
 class Kernel:
@@ -71,32 +88,67 @@ class Kernel:
 
 @cache
 def source_digest(package: Path = Path(__file__).parents[1]) -> str:
-    """A fingerprint of a package's code; by default, of all that can end up in a kernel."""
+    """Return a hash of a package's source code. The default package holds all that can end up in a kernel."""
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 
+def cache_error() -> Exception | None:
+    """Return the last error from writing this process's compiled kernels to their cache, or None if it had none."""
+    return _cache_error
+
+
+def _report(error: Exception) -> None:
+    global _cache_error
+    if _cache_error is None:
+        _logger.warning("Compiled kernels cannot be cached, so each process compiles its own: %s", error)
+    _cache_error = error
+
+
+class _ForgivingCache(FunctionCache):
+    """numba's cache of one function, in which a damaged file or a full disk only costs the time to compile."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the cached code for a signature, or None if it has to be compiled."""
+        try:
+            return super().load_overload(signature, context)
+        except Exception as error:  # Unpickling a damaged file can raise nearly anything.
+            _logger.warning("A cached kernel cannot be read, and is compiled again: %r", error)
+        with suppress(OSError):  # Saving will then fail too, and report it.
+            self.flush()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Write newly compiled code to the cache, if that is possible."""
+        try:
+            super().save_overload(signature, compiled)
+        except Exception as error:
+            _report(error)
+
+
 def _dispatcher(function: Any, cache_name: str | None, **more: bool) -> Any:
-    # numba only watches a kernel's own file, and would serve stale code after a helper changed.
+    """Return numba's dispatcher for a function, cached in the subfolder `cache_name` unless that is None.
+
+    numba only watches a kernel's own file, and would serve stale code after a helper changed. So the cache's folder is
+    named after the source of the whole package.
+    """
+    dispatcher = numba.njit(**_OURS, **more)(function)
+    if cache_name is None:
+        return dispatcher
     with _cache_dir_lock:
         configured = numba.config.CACHE_DIR
         base = Path(configured) if configured else platformdirs.user_cache_path("tlbandit") / "kernels"
-        numba.config.CACHE_DIR = folder = str(
-            base / (source_digest() + "-checked" * CHECKS_BOUNDS) / (cache_name or "")
-        )
+        folder = base / (source_digest() + ("-checked" if CHECKS_BOUNDS else "")) / cache_name
+        numba.config.CACHE_DIR = str(folder)
         try:
-            return numba.njit(cache=cache_name is not None and _writable(folder), **_OURS, **more)(function)
+            # numba would fall back on a folder beside the source, which is not named after the whole package.
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / "writable").touch()
+            dispatcher._cache = _ForgivingCache(function)
+        except (OSError, RuntimeError) as error:  # numba raises the latter if it finds no folder that it can write to.
+            _report(error)
         finally:
             numba.config.CACHE_DIR = configured
-
-
-@cache
-def _writable(folder: str) -> bool:
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        (Path(folder) / "writable").touch()
-    except OSError:
-        return False
-    return True
+    return dispatcher

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import serve, slates, steps
+from ..engine import serve, steps
 from ..engine.engine import Engine
 from ..kernels.layout import ABSENT, OPEN
 from ..kernels.rng import random_streams
@@ -17,7 +17,6 @@ from ..policies.two_level import is_plain_python, label, parts_of
 from .model import Model, Parts, Training, Visitor
 
 _PRIOR_HITS = 3.0  # that the population counts for, in how much a visitor likes a cluster
-_NOTHING = np.empty(0, np.int64)
 
 
 class PerVisitor(Model):
@@ -107,7 +106,7 @@ class _Player(_Turns):
         return np.maximum(self._usual[arms] / rate, self._hits[arms]), self._hits[arms]
 
     def _choose(self) -> int:
-        return int(slates.pick(self._engine, 1, None, _NOTHING, False)[0][0])
+        return serve.pick_slot(self._engine)
 
     def _renew(self, arm: int, has_items: bool) -> None:
         engine = self._engine

@@ -1,5 +1,6 @@
 """What every policy is: immutable settings, with a name."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
@@ -112,7 +113,7 @@ def setting_types(kind: type[Policy]) -> dict[str, type]:
 def _declared(kind: type[Policy]) -> list[tuple[Field, type]]:
     hints, names = get_type_hints(kind), {own.name for own in fields(kind)}
     for parent in kind.__mro__:
-        annotated = vars(parent).get("__annotations__", {})
+        annotated = inspect.get_annotations(parent)
         declared = annotated if "__dataclass_fields__" in vars(parent) else ()
         for name in (*annotated, *vars(parent)):
             meant = name in names or isinstance(vars(parent).get(name), Field) or hints.get(name) in (float, int, bool)

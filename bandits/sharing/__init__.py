@@ -1,1 +1,1 @@
-"""Several workers, one policy: their counts meet in SQLite or Redis."""
+"""Lets several workers run one policy, by pooling their counts and their catalogue in SQLite or Redis."""

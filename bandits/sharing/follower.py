@@ -7,24 +7,39 @@ from .replica import Replica
 from .store import Cursor, Record, Reply
 
 # The log is cut when it has grown to about the size of a snapshot, so that cutting it is cheap on average.
-_LOG_BYTES, _LOG_BYTES_PER_ITEM = 50_000, 100
+_LOG_BYTES = 50_000
+_LOG_BYTES_PER_ITEM = 100
 
 
 class Follower:
+    """Applies a store's records to a replica in order, and notices when the store has lost some.
+
+    Attributes:
+        replica: The store's content up to `cursor`, or None before the first reply.
+        repair: An entry that puts back what the store has lost, and must be sent before any other; or else "".
+    """
+
     def __init__(self) -> None:
         self.replica: Replica | None = None
-        self.cursor, self.repair = Cursor(-1, ""), ""  # an entry that must be in before this worker's own
+        self.cursor = Cursor(-1, "")
+        self.repair = ""
         self._recent: deque[Record] = deque()
-        self._recent_bytes = self._base = 0
-        self._found: tuple[Replica, list[Record]] | None = None  # the store's, until it has all that ours has
+        self._recent_bytes = 0
+        self._snapshot_number = 0
+        # After a snapshot, the store's content and records are kept apart until they have all that `replica` has.
+        self._found: Replica | None = None
+        self._found_records: list[Record] = []
 
     def receive(self, reply: Reply) -> set[str]:
-        """Returns the keys of the items that may have changed in `replica`."""
-        self._base = reply.base.number
+        """Apply a reply, and return the keys of the items that may have changed in `replica`."""
+        self._snapshot_number = reply.base.number
         if reply.snapshot is not None:
-            self._found, self.cursor = (Replica.loads(reply.snapshot, reply.base.mark), []), reply.base
-        replica, touched = self._found[0] if self._found else self.replica, set()
+            self._found = Replica.loads(reply.snapshot, reply.base.mark)
+            self._found_records = []
+            self.cursor = reply.base
+        replica = self._found or self.replica
         assert replica is not None
+        touched = set()
         for record in reply.records:
             if record.number > self.cursor.number:
                 touched |= replica.apply(record)
@@ -32,29 +47,32 @@ class Follower:
         if not self._found:
             self._remember(reply.records, replica)
             return touched
-        records, old = self._found[1], self.replica
-        records += reply.records
-        self.repair = repair_entry(replica, records, old, self._recent) if old else ""
+
+        old = self.replica
+        self._found_records += reply.records
+        self.repair = repair_entry(replica, self._found_records, old, self._recent) if old else ""
         if self.repair:
             return set()
-        self.replica, self._found, self._recent, self._recent_bytes = replica, None, deque(), 0
-        self._remember(records, replica)
+        self.replica = replica
+        self._recent = deque()
+        self._recent_bytes = 0
+        self._remember(self._found_records, replica)
+        self._found = None
+        self._found_records = []
         return {*replica.rows, *(old.rows if old else ())}
 
     def _remember(self, records: list[Record], replica: Replica) -> None:
+        """Keep the latest records, up to about the size of a snapshot, in case a repair needs them."""
         self._recent += records
         self._recent_bytes += sum(len(record.entry) for record in records)
-        most = (
-            _LOG_BYTES
-            + _LOG_BYTES_PER_ITEM * len(replica.rows)
-            + len(replica.checkpoint[0] if replica.checkpoint else "")
-        )
-        while self._recent_bytes > most:
+        checkpoint_bytes = len(replica.checkpoint[0]) if replica.checkpoint else 0
+        most_bytes = _LOG_BYTES + _LOG_BYTES_PER_ITEM * len(replica.rows) + checkpoint_bytes
+        while self._recent_bytes > most_bytes:
             self._recent_bytes -= len(self._recent.popleft().entry)
 
     def compactable_from(self) -> int | None:
-        """The first record to keep, if cutting the log is due."""
+        """Return the number of the first record that the store should keep if its log is due to be cut, or None."""
         keep_from = self._recent[0].number if self._recent else self.cursor.number + 1
-        if self.replica is None or self._found or keep_from <= self._base + 1:
+        if self.replica is None or self._found or keep_from <= self._snapshot_number + 1:
             return None
         return keep_from

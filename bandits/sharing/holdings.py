@@ -1,60 +1,132 @@
-"""How much of each item's shared counts a learner has, and so what it has still to learn."""
+"""How much of each item's shared counts an account has, and so what it has still to learn."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from .. import cells
-from ..learner import Gain
+from ..request import EXCESS, Event
+from ..rewards import ROUNDING
 from .replica import Replica, Row
-
-_ROUNDING = 1e-9
 
 
 @dataclass(slots=True)
 class Holding:
-    """It may be ahead of the store, by counts that are on their way there."""
+    """The part of one item's counts in the store that an account has, with its own counts that are on their way."""
 
     life: float | None = None  # None until the store is known to list the item
     shown: float = 0.0
     reward: float = 0.0
-    by_position: dict[int, tuple[float, float]] = field(default_factory=dict)  # as far as that is known
+    by_position: dict[int, tuple[float, float]] = field(default_factory=dict)  # as far as the positions are known
+    described: float = 0.0  # the store's time of the last features that the account was given
+
+    @property
+    def excess(self) -> float:
+        """The part of the reward that is counted but not learnt from."""
+        return self.by_position.get(EXCESS, (0.0, 0.0))[1]
 
     def add(self, position: int, shown: float, reward: float) -> None:
-        before = self.by_position.get(position, (0.0, 0.0))
-        self.by_position[position] = before[0] + shown, before[1] + reward
-        self.shown, self.reward = self.shown + shown, self.reward + reward
+        """Add counts at one position."""
+        shown_before, reward_before = self.by_position.get(position, (0.0, 0.0))
+        self.by_position[position] = shown_before + shown, reward_before + reward
+        self.shown += shown
+        self.reward += reward
 
-    def catch_up(self, row: Row, replica: Replica) -> tuple["Holding", list[tuple[int, list[float]]]]:
-        """What it holds afterwards, and its gains by position."""
+    def catch_up(self, item: Hashable, row: Row, replica: Replica) -> tuple[Self, list[Event]]:
+        """Return the holding as it will be once it has all of the row's counts, and events for what it now lacks."""
         shown, reward = cells.total(row.cells)
-        after = Holding(row.life, max(shown, self.shown), max(reward, self.reward))
-        more = {}
-        for position, cell in row.cells.items():
-            had = self.by_position.get(position, (0.0, 0.0))
-            more[position] = max(cell[0] - had[0], 0.0), max(cell[1] - had[1], 0.0)
-        after.by_position = self.by_position | {position: (cell[0], cell[1]) for position, cell in row.cells.items()}
-        if shown - self.shown < _ROUNDING and reward - self.reward < _ROUNDING:
+        by_position = self.by_position | {position: (cell[0], cell[1]) for position, cell in row.cells.items()}
+        after = type(self)(row.life, max(shown, self.shown), max(reward, self.reward), by_position, row.described)
+        missing_shown = after.shown - self.shown
+        missing_reward = after.reward - self.reward
+        if missing_shown < ROUNDING and missing_reward < ROUNDING:
             return after, []
-        # Saved counts have no positions, and come off all of them alike.
-        of_shown = (after.shown - self.shown) / (sum(own[0] for own in more.values()) or 1.0)
-        of_reward = (after.reward - self.reward) / (sum(own[1] for own in more.values()) or 1.0)
-        gains = []
-        for position, (more_shown, more_reward) in more.items():
-            gain = [more_shown * of_shown, more_reward * of_reward]
-            if gain[0] or gain[1]:
-                # A gain is the newest part of the counts, and fresh unless it is more than is left of them all.
-                faded = cells.read(row.cells[position], replica.clock, replica.half_life)[2:]
-                gains.append((position, gain + (faded if faded[0] < gain[0] else gain)))
-        return after, gains
+        missing_excess = min(max(row.excess - self.excess, 0.0), missing_reward)
+        events = [Event(item, EXCESS, 0.0, missing_excess)] if missing_excess else []
+
+        growth = {}
+        for position in row.cells.keys() - {EXCESS}:
+            had_shown, had_reward = self.by_position.get(position, (0.0, 0.0))
+            cell = row.cells[position]
+            growth[position] = max(cell[0] - had_shown, 0.0), max(cell[1] - had_reward, 0.0)
+        # The counts that a file has are not known by position, so they come off all positions alike.
+        shown_share = missing_shown / (sum(more[0] for more in growth.values()) or 1.0)
+        reward_share = (missing_reward - missing_excess) / (sum(more[1] for more in growth.values()) or 1.0)
+        for position, (more_shown, more_reward) in sorted(growth.items()):
+            gain = more_shown * shown_share, more_reward * reward_share
+            if any(gain):
+                # A gain is the newest part of the counts, so it is fresh unless it exceeds all that has not faded.
+                faded_shown, faded_reward = cells.read(row.cells[position], replica.clock, replica.half_life)[2:]
+                fresh = (faded_shown, faded_reward) if faded_shown < gain[0] else gain
+                events.append(Event(item, position, *gain, fresh=fresh))
+        return after, events
+
+    def defer(self, events: Sequence[Event], room: float) -> list[Event]:
+        """Return the events with their rewards cut to `room` in all, and leave the rest for a later `catch_up`.
+
+        A click may reach the store before its impression does, and cannot be learnt until that has come.
+        """
+        offered = sum(event.reward for event in events if event.position != EXCESS)
+        if offered <= room + ROUNDING:
+            return list(events)
+        kept = []
+        for event in events:
+            share = 1.0 if event.position == EXCESS else room / offered
+            self.add(event.position, 0.0, (share - 1) * event.reward)
+            kept.append(_scaled(event, 1.0, share))
+        return kept
 
 
-def split_off(gains: list[Gain], covered: dict[Hashable, list[float]]) -> tuple[list[Gain], dict]:
-    """The gains beyond each item's `covered` times shown and reward, and by item the part within them."""
-    rest: list[Gain] = []
+def _scaled(event: Event, shown_share: float, reward_share: float) -> Event:
+    """Return an event with these shares of its impressions and its reward, both in full and as they are fresh."""
+    fresh_shown, fresh_reward = event.fresh or (event.shown, event.reward)
+    fresh = fresh_shown * shown_share, fresh_reward * reward_share
+    return event._replace(shown=event.shown * shown_share, reward=event.reward * reward_share, fresh=fresh)
+
+
+def _without(event: Event, shown: float, reward: float, are_newest: bool) -> Event:
+    """Return a sum of events without a part of its counts, which is either its newest part or its oldest."""
+    left = event.shown - shown, event.reward - reward
+    fresh_shown, fresh_reward = event.fresh or (event.shown, event.reward)
+    if are_newest:
+        fresh = max(fresh_shown - shown, 0.0), max(fresh_reward - reward, 0.0)
+    else:
+        fresh = min(fresh_shown, left[0]), min(fresh_reward, left[1])
+    return event._replace(shown=left[0], reward=left[1], fresh=fresh)
+
+
+def split_off(events: Sequence[Event], covered: Mapping[Hashable, Sequence[float]]) -> tuple[list[Event], dict]:
+    """Return the sums of events beyond each item's `covered` (times shown, reward), and by item the part within."""
+    rest = []
     within: dict[Hashable, tuple[float, float]] = {}
-    for item, position, amounts in gains:
-        so_far, most = within.get(item, (0.0, 0.0)), covered.get(item, [0.0, 0.0])
-        shown, reward = (min(amounts[part], most[part] - so_far[part]) for part in range(2))
-        within[item], left = (so_far[0] + shown, so_far[1] + reward), [amounts[0] - shown, amounts[1] - reward]
-        rest.append((item, position, left + list(map(min, left, amounts[2:]))))
+    for event in events:
+        if event.position == EXCESS or event.item not in covered:
+            rest.append(event)
+            continue
+        shown_so_far, reward_so_far = within.get(event.item, (0.0, 0.0))
+        shown = min(event.shown, covered[event.item][0] - shown_so_far)
+        reward = min(event.reward, covered[event.item][1] - reward_so_far)
+        within[event.item] = shown_so_far + shown, reward_so_far + reward
+        rest.append(_without(event, shown, reward, are_newest=False))
     return rest, within
+
+
+def itemise(sums: Sequence[Event], details: Sequence[Event]) -> list[Event]:
+    """Return one item's sums of events with as much of them as possible replaced by its latest single events.
+
+    The result adds up to the same counts, so nothing is learnt twice. What is left of the sums comes first.
+    """
+    learnable = [event for event in sums if event.position != EXCESS]
+    left_shown = total_shown = sum(event.shown for event in learnable)
+    left_reward = total_reward = sum(event.reward for event in learnable)
+    singles = []
+    for detail in reversed(details):
+        if detail.shown <= left_shown + 1e-6 and detail.reward <= left_reward * (1 + ROUNDING) + ROUNDING:
+            singles.append(detail)
+            left_shown -= detail.shown
+            left_reward -= detail.reward
+    shown_share = 1 - max(left_shown, 0.0) / (total_shown or 1.0)
+    reward_share = 1 - max(left_reward, 0.0) / (total_reward or 1.0)
+    rest = [_without(event, event.shown * shown_share, event.reward * reward_share, True) for event in learnable]
+    excess = [event for event in sums if event.position == EXCESS]
+    return [*excess, *(event for event in rest if event.shown or event.reward), *reversed(singles)]

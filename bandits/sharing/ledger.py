@@ -1,323 +1,323 @@
-"""Stands between a learner and the store: turns its feedback into entries, and the replica's news into feedback.
+"""Stands between an account and its store: it seals feedback into entries, and merges what the store sends back.
 
-`lock` guards all but the outbox, and is taken before the bandit's. Neither is held while the store is asked.
+`Ledger.lock` guards all but the outbox, and is taken before the bandit's lock. Neither is held during an exchange.
 """
 
-import hashlib
 import json
 import math
 import secrets
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tlbandit.errors import InputError
 
 from .. import cells
-from ..checkpoint import Checkpoint
-from ..learner import Gain, Learner
-from ..storage.decisions import FIRST_RELEASE
+from ..account import Account, StoredCounts
+from ..decision_ids import MOST_KEYS, KeyRing
+from ..request import EXCESS, Event
+from ..rewards import ROUNDING, impressions_claimed
 from ..storage.ids import from_key, key_of
-from ..storage.snapshot import Absorbed
+from .clock import StoreClock
+from .entries import Click, Entry, Floor
 from .follower import Follower
-from .holdings import Holding, split_off
-from .outbox import Outbox
-from .replica import Click, Entry, Replica, Row
+from .merging import Merger
+from .outbox import Counted, Outbox
+from .replica import Replica, Row
 from .store import Cursor, Message, Reply
 
-_STORES_REMEMBERED, _MOST_EARLY = 8, 4
-_CHECKPOINT_BYTES, _MUCH = 16e6, 0.01
-_NO_CLUSTER = "(none)"  # for an item from a worker that has no clusters
+_STORES_REMEMBERED = 8
+# A worker syncs early once its unsent impressions are this many, and this share of all that the store has.
+_FEWEST_FOR_EARLY_SYNC = 100
+_SHARE_FOR_EARLY_SYNC = 0.02
 
 
 class Ledger:
-    def __init__(self, learner: Learner, absorbed: list[Absorbed], bandit_lock: Any) -> None:
-        self._learner, self._bandit_lock, self.lock = learner, bandit_lock, threading.Lock()
-        self.follower, self._elsewhere = Follower(), list(absorbed)
-        self._holdings: dict[str, Holding] = defaultdict(Holding)
-        self._own_origin, self._is_named = secrets.token_hex(8), False
-        # The items that it came with, until the store has heard of them.
-        self._brought: list[str] | None = list(map(key_of, learner.items))
-        places = sorted(
-            f"{key} {learner.cluster_of(item)!r}" for key, item in zip(self._brought, learner.items, strict=True)
-        )
-        self._digest = hashlib.blake2b("\n".join(places).encode(errors="replace"), digest_size=8).hexdigest()
-        # An export has as text the IDs that were numbers, and a number's key is that text.
-        self._twins = {item for item in learner.items if isinstance(item, str) and item.isdecimal()}
-        self._twins -= set(self._brought)
-        self._moves_since, self._has_missed = math.inf, False  # records, that a snapshot has in their place
-        self._floors: dict[str, list] = {}
-        self.on_placed: Callable[[Hashable], None] | None = None  # told of others' changes to the catalogue
-        self._due: set[str] = set(self._brought)  # items to compare with the replica
-        self._begin()
+    """One account's side of the exchange with a store.
 
-    def _begin(self) -> None:
-        self._worker, self._number = secrets.token_hex(8), 0
-        self.outbox = Outbox(self._learner.half_life)
+    Attributes:
+        on_new_keys: This is called, under the bandit's lock, when the store brings keys that the ring lacked.
+        has_more_to_send: Whether that call may have credited clicks since the last entry was sealed.
+    """
+
+    def __init__(self, account: Account, keys: KeyRing | None, bandit_lock: Any) -> None:
+        """Start from the account as it is. Only one of a bandit's ledgers is given its `keys` to share."""
+        self.lock = threading.Lock()
+        self._account = account
+        self._keys = keys
+        self._bandit_lock = bandit_lock
+        self.follower = Follower()
+        self.merger = Merger(account)
+        self.on_new_keys: Callable[[], None] = lambda: None
+        self.has_more_to_send = False
+        self._clock = StoreClock()
+        self._in_other_stores = list(account.in_stores)
+        self._provisional_name = secrets.token_hex(8)
+        self._has_used_provisional_name = False
+        self._has_joined = False
+        self._floors: dict[str, Floor] = {}
+        self._due = set(self.merger.brought)  # the items to compare with the replica
+        self._become_new_worker()
+
+    def _become_new_worker(self) -> None:
+        self._worker = secrets.token_hex(8)
+        self._number = 0
+        self.outbox = self._new_outbox()
         self._sending: Entry | None = None
-        self._was_sent = False
+        self._was_retry = False
+
+    def _new_outbox(self) -> Outbox:
+        learner = self._account.learner
+        return Outbox(learner.half_life, learner.reward_scale, learner.uses_context)
 
     def fork(self, is_sound: bool) -> None:
-        """Become another worker. What was ours is the parent's to send."""
+        """Become another worker in a child process, leaving the unsent feedback for the parent to send."""
         self._book(self.outbox)
-        self._begin()
-        if not is_sound:  # the parent was in the middle of an exchange
-            self._due, self.follower = self._due | set(self._holdings), Follower()
+        self._become_new_worker()
+        if not is_sound:  # The parent was in the middle of an exchange.
+            self._due |= self.merger.holdings.keys()
+            self.follower = Follower()
 
     # Under the bandit's lock
 
     @property
-    def origin(self) -> str:
-        """A name by which the store will know that it has these counts."""
+    def store_name(self) -> str:
+        """A name by which the store will know that it has this worker's counts, even if it was never reached yet."""
         if replica := self.follower.replica:
             return replica.origins[0]
-        self._is_named = True
-        return self._own_origin
+        self._has_used_provisional_name = True
+        return self._provisional_name
 
-    def record(self, item: Hashable, position: int, reward: float, note: str) -> None:
-        self.outbox.count(item, position, reward, note)
+    def record(self, events: Sequence[Event], by_update: bool) -> None:
+        """Put events that the account has counted in the outbox."""
+        self.outbox.record(events, by_update)
 
-    def claim(self, token: str, item: Hashable, position: int, reward: float, known: float, note: str) -> None:
-        """A reward counts as far as the store says that no worker has had it. This one had the `known` part."""
-        key, (shown, earned) = key_of(item), self._learner.counts(item) if item in self._learner.items else (0, 0)
-        outbox, is_amount = self.outbox, bool(self._learner.reward_scale)
-        backed = shown - earned + outbox.room[item] >= reward - known - 1e-9
-        outbox.room[item] -= (reward - known) * backed  # else it waits for another worker's impression
-        if is_amount:
-            backed = shown > 0 or any(own[0] == key for own in outbox.relayed)
-        known = outbox.clicks[token].known if token in outbox.clicks else known
-        outbox.clicks[token] = Click(token, key, position, reward, time.time(), backed, None, known, is_amount, note)
+    def claim(self, token: str, click: Event, before: float, is_verified: bool) -> bool:
+        """Put a click in the outbox, and return False if it seems to have no impression.
 
-    # Under both
+        Its reward will count as far as the store finds that no worker has had it. This worker has had `before`.
+        """
+        outbox = self.outbox
+        scale = self._account.learner.reward_scale
+        needed = 0.0 if is_verified else impressions_claimed(click.reward, before, bool(scale))
+        is_expected = is_verified or self._may_have_unclaimed(click.item, needed)
+        outbox.claimed[click.item] += needed if is_expected else 0.0
+        if is_verified:
+            self.merger.anticipate(token, click, before)
+        if unsent := outbox.clicks.get(token):
+            before = unsent.before
+        context = _as_text(click.context) if self._account.learner.uses_context else ""
+        key = key_of(click.item)
+        outbox.clicks[token] = Click(
+            token, key, click.position, click.reward, before, time.monotonic(), is_verified, None, scale, context
+        )
+        return is_expected
+
+    def _may_have_unclaimed(self, item: Hashable, needed: float) -> bool:
+        """Return False if the item is known to have impressions, but too few of them from `update(item, 0)`."""
+        key = key_of(item)
+        replica = self.follower.replica
+        sending = self._sending
+        row = (replica.rows.get(key) if replica else None) or Row()
+        reported = row.reported + self.outbox.unclaimed.get(item, 0) + (sending.unclaimed.get(key, 0) if sending else 0)
+        if reported and row.claimed + self.outbox.claimed.get(item, 0.0) + needed <= reported + ROUNDING:
+            return True
+        return item not in self._account.catalogue.slots or not self._account.counts(item)[0]
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the unsent impressions are so many, beside all that the fleet knows, that a sync should not wait."""
+        replica = self.follower.replica
+        known = min(replica.clock, replica.half_life or math.inf) if replica else math.inf
+        return self.outbox.impressions >= max(_FEWEST_FOR_EARLY_SYNC, _SHARE_FOR_EARLY_SYNC * known)
+
+    # Under both locks
 
     def leave(self) -> None:
-        """What came after the last entry stays with this learner."""
+        """Give the account the verified clicks that came after the last entry, as it is no longer shared."""
+        account = self._account
         for click in self.outbox.clicks.values():
-            if (item := from_key(click.key)) in self._learner.items:
-                more = click.reward - click.known
-                gains = self._fitting(item, [(click.position, [0.0, more] * 2)])
-                self._learner.absorb(gains, {item: [(click.position, 0.0, more, click.note)]})
+            item = from_key(click.key)
+            if not click.is_verified or item not in account.catalogue.slots:
+                continue
+            if click.reward - click.before <= account.room_for_rewards(item) + ROUNDING:
+                account.credit(Event(item, click.position, 0.0, click.reward, a2b_base64(click.context)), click.before)
 
     def unsettled(self) -> list[Click]:
-        """The clicks that the learner has yet to get, latest first."""
+        """Return the clicks that the account has yet to count, latest first."""
         return [*self.outbox.clicks.values(), *(self._sending.clicks if self._sending else ())]
 
-    def absorbed(self) -> list[Absorbed]:
+    def in_stores(self) -> list[StoredCounts]:
+        """Return the parts of the account's counts that this store and earlier ones have, or are about to get."""
         changes = self.outbox.changes
         counts: dict[str, list] = {
-            key: [own.shown, own.reward, None if key in changes else own.life]
-            for key, own in self._holdings.items()
+            key: [holding.shown, holding.reward, None if key in changes else holding.life, holding.excess]
+            for key, holding in self.merger.holdings.items()
             if not (key in changes and changes[key].removed)
         }
-        for key, _, _, amounts in self.outbox.rows():
-            own = counts.setdefault(key, [0.0, 0.0, None])
-            own[:2] = own[0] + amounts[0], own[1] + amounts[1]
+        for key, _, position, (shown, reward, _, _) in self.outbox.counts():
+            totals = counts.setdefault(key, [0.0, 0.0, None, 0.0])
+            totals[0] += shown
+            totals[1] += reward
+            totals[3] += reward if position == EXCESS else 0.0
         replica = self.follower.replica
-        return [*self._elsewhere, Absorbed(self.origin, counts, replica.time if replica else 0.0)][-_STORES_REMEMBERED:]
+        here = StoredCounts(self.store_name, counts, replica.time if replica else 0.0)
+        return [*self._in_other_stores, here][-_STORES_REMEMBERED:]
 
     # One exchange at a time
 
     @property
     def is_resending(self) -> bool:
+        """Whether an entry was sealed and the store has not confirmed it."""
         return self._sending is not None
 
     def compose(self) -> Message:
+        """Return the next message for the store: a first read, a repair, this worker's entry, or a mere read."""
         with self.lock:
-            follower, mark = self.follower, secrets.token_hex(8)
-            if follower.replica is None or follower.repair:
-                return Message(follower.cursor, mark, follower.repair, "", [])
-            entry = self._sending = self._sending or self._seal(follower.replica)
-            if entry is None:
-                return Message(follower.cursor, mark, "", "", [])
-            text = json.dumps(vars(entry), separators=(",", ":"))
-            self._was_sent, entry.again = entry.again, True
-            return Message(
-                follower.cursor,
-                mark,
-                text,
-                f"{entry.worker}.{entry.number}",
-                [(own.token, own.reward) for own in entry.clicks],
-            )
+            follower = self.follower
+            message = Message(follower.cursor, secrets.token_hex(8), follower.repair, "", [])
+            if follower.replica is not None and not follower.repair:
+                self._sending = self._sending or self._seal(follower.replica)
+                if entry := self._sending:
+                    text = json.dumps(vars(entry), separators=(",", ":"))
+                    claims = [(click.token, click.reward) for click in entry.clicks]
+                    message = Message(follower.cursor, message.mark, text, f"{entry.worker}.{entry.number}", claims)
+                    self._was_retry = entry.is_retry
+                    entry.is_retry = True
+            self._clock.sending()
+            return message
 
     def _seal(self, replica: Replica) -> Entry | None:
+        """Turn the outbox into the next entry, or return None if there is nothing to tell the store."""
         with self._bandit_lock:
-            outbox, self.outbox = self.outbox, Outbox(self._learner.half_life)
-        if not outbox and not self._floors and self._brought is None:
+            outbox = self.outbox
+            self.outbox = self._new_outbox()
+            keys = self._keys_to_share(replica)
+        self.has_more_to_send = False
+        if not (outbox or keys or self._floors) and self._has_joined:
             return None
         self._number += 1
-        counts = self._book(outbox) + outbox.relayed
-        entry = Entry(self._worker, self._number, time.time(), outbox.changes, counts, [], floors=self._floors)
-        entry.clicks = [
-            own._replace(life=self._holdings.get(own.key, Holding()).life) for own in outbox.clicks.values()
-        ]
-        entry.details, self._floors = [(key_of(own[0]), *own[1:]) for own in outbox.details], {}
-        if self._brought is not None:
-            entry.digest, entry.half_life = self._digest, self._learner.half_life
-            entry.in_amounts = bool(self._learner.reward_scale)
-            entry.origin = self._own_origin if self._is_named else ""
-            if self._digest not in replica.digests:  # an item that the store once listed and now lacks was removed
-                gone = {key_of(key) for key in self._twins if key in replica.retired}
-                new = (key for key in self._brought if key not in replica.rows and key not in gone)
-                entry.listed = [key for key in new if key not in self._holdings or self._holdings[key].life is None]
+        entry = Entry(self._worker, self._number, self._clock.latest(time.monotonic()), outbox.changes)
+        for key, first_shown, position, amounts in self._book(outbox) + outbox.relayed:
+            entry.counts.append((key, self._clock.earliest(first_shown), position, amounts))
+        for item, position, _, reward, context, _ in outbox.details:
+            entry.details.append((key_of(item), position, reward, _as_text(context)))
+        entry.unclaimed = {key_of(item): count for item, count in outbox.unclaimed.items()}
+        entry.largest = {key_of(item): amount for item, amount in outbox.largest.items()}
+        for click in outbox.clicks.values():
+            holding = self.merger.holdings.get(click.key)
+            life = holding.life if holding else None
+            entry.clicks.append(click._replace(time=self._clock.latest(click.time), life=life))
+        entry.keys = keys
+        entry.floors = self._floors
+        self._floors = {}
+        if not self._has_joined:
+            self._introduce(entry, replica)
         return entry
 
-    def _book(self, outbox: Outbox) -> list:
+    def _keys_to_share(self, replica: Replica) -> list[str]:
+        """Return the keys that the store lacks and has room for: the current one if it has none, and all used ones."""
+        if self._keys is None:
+            return []
+        wanted = self._keys.used[-MOST_KEYS // 2 :] if replica.keys else [self._keys.current, *self._keys.used]
+        if len(replica.keys) >= MOST_KEYS:  # Old keys would otherwise push each other out at every sync.
+            wanted = [key for key in wanted if key == self._keys.current]
+        return [key for key in dict.fromkeys(wanted) if key not in replica.keys]
+
+    def _introduce(self, entry: Entry, replica: Replica) -> None:
+        """Add to a worker's first entry what the store must know of its catalogue and its settings."""
+        entry.digest = self.merger.digest
+        entry.half_life = self._account.learner.half_life
+        entry.in_amounts = bool(self._account.learner.reward_scale)
+        entry.origin = self._provisional_name if self._has_used_provisional_name else ""
+        if entry.digest not in replica.digests:  # Else an item that the store lacks was removed from it.
+            entry.listed = self.merger.unlisted(replica)
+
+    def _book(self, outbox: Outbox) -> list[Counted]:
+        """Add an outbox's counts to the holdings, since the account has them already, and return those counts."""
         for key, change in outbox.changes.items():
             if change.removed:
-                self._holdings.pop(key, None)
-        rows = outbox.rows()
-        for key, _, position, amounts in rows:
-            self._holdings[key].add(position, *amounts[:2])
-        return rows
+                self.merger.holdings.pop(key, None)
+        counts = outbox.counts()
+        for key, _, position, amounts in counts:
+            self.merger.holdings[key].add(position, amounts[0], amounts[1])
+        return counts
 
     def receive(self, message: Message, reply: Reply) -> bool:
-        """True once all that was composed is in."""
+        """Take in the store's reply to a message, and return whether the exchange is complete."""
         with self.lock:
+            self._clock.received(reply.time)
             self._due |= self.follower.receive(reply)
-            self._has_missed |= reply.snapshot is not None
+            self.merger.missed_records |= reply.snapshot is not None
             replica = self.follower.replica
             if replica is None or self.follower.repair:
                 return False
-            if replica.in_amounts not in (None, bool(self._learner.reward_scale)):
-                theirs, ours = ("amounts", "clicks")[:: 1 if replica.in_amounts else -1]
-                raise InputError(f"the store counts {theirs}, and this bandit {ours}; share it under another name=")
+            self._check_units(replica)
             self._recognise(replica)
-            if reply.snapshot is not None or (message.entry and not message.claimant):
-                if self._sending and message.claimant:  # the store did not take it
-                    self._sending.again = self._was_sent
+            was_repair = bool(message.entry) and not message.claimant
+            if reply.snapshot is not None or was_repair:
+                if self._sending and message.claimant:  # The store did not take the entry.
+                    self._sending.is_retry = self._was_retry
                 return False
             if self._sending:
                 self._due |= self._sending.changes.keys()
-            is_first, self._sending, self._brought = self._brought is not None, None, None
-            self._moves_since = min(self._moves_since, replica.digests.get(self._digest, math.inf))
-            self._teach(replica, self._due)
-            self._due = set()
-            if is_first and self.on_placed:
-                with self._bandit_lock:
-                    for key in replica.retired:
-                        self.on_placed(from_key(key))
+            self._sending = None
+            self._merge(replica)
             return True
 
+    def _check_units(self, replica: Replica) -> None:
+        if replica.in_amounts not in (None, bool(self._account.learner.reward_scale)):
+            theirs, ours = ("amounts", "clicks") if replica.in_amounts else ("clicks", "amounts")
+            raise InputError(f"the store counts {theirs}, and this bandit {ours}; share it under another name=")
+
     def _recognise(self, replica: Replica) -> None:
-        """Counts that the learner came with may be in this store already."""
-        here = [own for own in self._elsewhere if own.store in replica.origins]
-        floors: dict[str, list] = {}
-        for own in sorted(here, key=lambda own: own.store == FIRST_RELEASE):
-            self._elsewhere.remove(own)
-            self._moves_since = min(self._moves_since, own.time or math.inf)
-            for key, (shown, reward, life) in own.counts.items():
-                holding = self._holdings[key]
-                if own.store == FIRST_RELEASE:  # such a log does not say whether it was shared at all
-                    most = cells.total(replica.rows.get(key, Row()).cells)
-                    shown = min(shown, max(most[0] - holding.shown, 0.0))
-                    reward, life = min(reward, max(most[1] - holding.reward, 0.0)), None
-                elif key not in replica.rows and key not in replica.retired and replica.retired_since <= own.time:
-                    life = None  # it was not removed: the store has lost it
-                holding.shown, holding.reward = holding.shown + shown, holding.reward + reward
-                floor = floors.setdefault(key, [0.0, 0.0, life])
-                floor[:2] = floor[0] + shown, floor[1] + reward
-                holding.life = life if holding.life is None else holding.life
-            self._due |= own.counts.keys()
-        for key, floor in floors.items():
-            has = cells.total(replica.rows.get(key, Row()).cells)
-            if floor[0] > has[0] + 1e-9 or floor[1] > has[1] + 1e-9:
-                self._floors[key] = floor
+        """Move the counts that the account came with, and that this store turns out to have too, into the holdings."""
+        here = [part for part in self._in_other_stores if part.store in replica.origins]
+        self._in_other_stores = [part for part in self._in_other_stores if part.store not in replica.origins]
+        self._floors |= self.merger.recognise(here, replica)
+        for part in here:
+            self._due |= part.counts.keys()
 
-    def _teach(self, replica: Replica, keys: Iterable[str]) -> None:
-        """The sums are done first, so that serving waits only for the learning itself."""
-        learner = self._learner
-        plan: list[tuple[str, Hashable, Row | None, bool, Holding, list]] = []
-        for key in sorted(keys):
-            item, row, holding = from_key(key), replica.rows.get(key), self._holdings.get(key) or Holding()
-            if row and (item in learner.items or (row.added and key not in self._twins)):
-                is_new = item not in learner.items or (holding.life is not None and holding.life < row.life)
-                plan.append((key, item, row, is_new, *(Holding() if is_new else holding).catch_up(row, replica)))
-            elif item in learner.items or key in self._holdings:
-                plan.append((key, item, None, False, holding, []))
-        heard, replica.details = replica.details, {}
-        details = {
-            from_key(key): [detail for worker, detail in own if worker != self._worker] for key, own in heard.items()
-        }
-        checkpoint, covered = self._worth_adopting(replica)
-        if not plan:
-            return
+    def _merge(self, replica: Replica) -> None:
+        """Give the account the replica's news. The sums are done first, so that serving waits only for the learning."""
+        merger = self.merger
+        merger.follows_since = min(merger.follows_since, replica.digests.get(merger.digest, math.inf))
+        plan = merger.plan(replica, self._due)
         with self._bandit_lock:
-            gains: list[Gain] = []
-            for key, item, row, is_new, holding, own in plan:
-                if key in self.outbox.changes:  # its turn comes again when the change is in
-                    continue
-                self._place(item, row, is_new)
-                if row is None:
-                    self._holdings.pop(key, None)
-                else:
-                    self._holdings[key] = holding
-                    gains += (fitting := self._fitting(item, own) if own else [])
-                    for (position, offered), (_, _, taken) in zip(own, fitting, strict=True):
-                        # Two workers may each have a click for the one impression that they know of.
-                        if 0 < offered[1] - taken[1] <= _MOST_EARLY:
-                            holding.add(position, 0.0, taken[1] - offered[1])
-            if checkpoint:
-                gains, adopted = split_off(gains, covered)
-                learner.adopt(checkpoint, adopted)
-            if gains:
-                learner.absorb(gains, details)
-
-    def _worth_adopting(self, replica: Replica) -> tuple[Checkpoint | None, dict[Hashable, list[float]]]:
-        """The store's checkpoint if this worker has missed much, and by item the counts that it would bring."""
-        if not self._has_missed or not replica.checkpoint:
-            self._has_missed = False
-            return None, {}
-        (text, totals), self._has_missed = replica.checkpoint, False
-        checkpoint, missed = Checkpoint.loads(text), {}
-        for key in totals.keys() & replica.rows.keys() & set(checkpoint.keys):
-            holding = self._holdings.get(key, Holding())
-            missed[from_key(key)] = [
-                max(totals[key][0] - holding.shown, 0.0),
-                max(totals[key][1] - holding.reward, 0.0),
-            ]
-        is_much = sum(own[0] for own in missed.values()) > _MUCH * checkpoint.impressions
-        return (checkpoint, missed) if is_much and self._learner.could_adopt(checkpoint) else (None, {})
+            merger.carry_out(plan, self._worker, self.outbox.changes, self.outbox.forget)
+            if not self._has_joined and merger.on_changed:
+                for key in replica.retired:
+                    merger.on_changed(from_key(key))
+            if self._keys and self._keys.add(replica.keys):
+                self.on_new_keys()
+                self.has_more_to_send = True
+            if self._keys and replica.keys and not self._has_joined:
+                self._keys.issue_under(replica.keys[0])
+        self._due = set()
+        self._has_joined = True
 
     def compaction(self) -> tuple[Cursor, str, int] | None:
-        """The arguments of `Store.compact`, if it is due."""
+        """Return the arguments of `Store.compact` if the store's log is due to be cut, or else None."""
         with self.lock:
-            keep_from, replica = self.follower.compactable_from(), self.follower.replica
+            keep_from = self.follower.compactable_from()
+            replica = self.follower.replica
             if keep_from is None or replica is None:
                 return None
             with self._bandit_lock:
-                checkpoint = self._learner.checkpoint(_CHECKPOINT_BYTES)
+                checkpoint = self.merger.take_checkpoint()
             if checkpoint:
-                totals = {
-                    key: list(cells.total(replica.rows[key].cells)) for key in checkpoint.keys if key in replica.rows
-                }
-                replica.checkpoint = checkpoint.dumps(), totals
+                rows = {key: replica.rows[key] for key in checkpoint.keys if key in replica.rows}
+                replica.checkpoint = checkpoint.dumps(), {key: _learnable(row) for key, row in rows.items()}
             return self.follower.cursor, replica.dumps(), keep_from
 
-    def _place(self, item: Hashable, row: Row | None, is_new: bool) -> None:
-        learner, cluster = self._learner, None
-        if row and learner.has_clusters:
-            is_placed = row.cluster is not None and (is_new or row.placed > self._moves_since)
-            known = learner.cluster_of(item) if item in learner.items else _NO_CLUSTER
-            cluster = from_key(row.cluster or "") if is_placed else known
-        if (row is None or is_new) and item in learner.items:
-            learner.remove(item)
-            self.outbox.forget(item)
-        if is_new:
-            learner.add(item, cluster, row.features if row else {})
-        elif cluster is not None and cluster != known:
-            learner.move(item, cluster)
-        elif row:
-            return
-        if self.on_placed:
-            self.on_placed(item)
 
-    def _fitting(self, item: Hashable, gains: list[tuple[int, list[float]]]) -> list[Gain]:
-        """A click on an impression that only another worker's file has is of no use here."""
-        shown, reward = self._learner.counts(item)
-        room, more = shown - reward + sum(own[0] for _, own in gains), sum(own[1] for _, own in gains)
-        if self._learner.reward_scale:
-            room = math.inf if shown or any(own[0] for _, own in gains) else 0.0
-        kept = max(room, 0.0) / more if more > max(room, 0.0) + 1e-9 else 1.0
-        return [(item, position, [own[0], own[1] * kept, own[2], own[3] * kept]) for position, own in gains]
+def _learnable(row: Row) -> list[float]:
+    """Return an item's times shown, and its reward without the excess."""
+    shown, reward = cells.total(row.cells)
+    return [shown, reward - row.excess]
+
+
+def _as_text(context: bytes) -> str:
+    return b2a_base64(context, newline=False).decode()

@@ -18,9 +18,11 @@ from .store import Store
 
 _logger = logging.getLogger("tlbandit")
 _MOST_EXCHANGES = 20  # for one entry; a store that must be read anew or repaired takes a few
+_CHECKS_PER_INTERVAL = 20  # of whether the worker is so far behind that it should sync early
 
 
 def open_store(where: str | os.PathLike[str], name: str) -> Store:
+    """Return the store called `name` in a SQLite file or at a Redis URL, without contacting it yet."""
     if isinstance(where, str) and "://" in where:
         if where.partition("://")[0] not in ("redis", "rediss", "unix"):
             raise InputError("a store is the path of a SQLite file, or a redis://, rediss:// or unix:// URL")
@@ -51,11 +53,17 @@ class SyncStatus(NamedTuple):
 
 
 class Link:
+    """Runs the exchanges between one ledger and its store, and remembers how the last one went."""
+
     def __init__(self, store: Store, ledger: Ledger, bandit_lock: Any, every: float | None) -> None:
         if every is not None and not every > 0:
             raise InputError(f"every must be a number of seconds above 0, or None, not {every}")
-        self.store, self.ledger, self._bandit_lock, self._every = store, ledger, bandit_lock, every
-        self.exchanging, self._closed = threading.Lock(), threading.Event()
+        self.store = store
+        self.ledger = ledger
+        self.exchanging = threading.Lock()
+        self._bandit_lock = bandit_lock
+        self._every = every
+        self._closed = threading.Event()
         self._synced_at = -math.inf
         self._error: Exception | None = None
 
@@ -64,12 +72,13 @@ class Link:
         return SyncStatus(time.monotonic() - self._synced_at, self._error)
 
     def start(self) -> None:
-        """A store that is merely down does not keep a worker from starting."""
+        """Sync a first time and start the background thread. A store that is merely down does not prevent that."""
         self._try_sync(ConnectionError)
         atexit.register(self._try_sync, Exception)
         self._start_thread()
 
     def after_fork(self, is_sound: bool) -> None:
+        """Go on as another worker in a child process, with a background thread of its own."""
         self.ledger.fork(is_sound)
         self._closed = threading.Event()
         self._start_thread()
@@ -79,10 +88,16 @@ class Link:
             threading.Thread(target=self._keep_syncing, name="tlbandit-sync", daemon=True).start()
 
     def _keep_syncing(self) -> None:
-        while not self._closed.wait(self._every):
-            self._try_sync(Exception)
+        """Sync at every interval until the link is closed, and sooner while a young bandit has much to tell."""
+        assert self._every is not None
+        due_at = time.monotonic() + self._every
+        while not self._closed.wait(self._every / _CHECKS_PER_INTERVAL):
+            if time.monotonic() >= due_at or (self._error is None and self.ledger.is_behind):
+                self._try_sync(Exception)
+                due_at = time.monotonic() + self._every
 
     def _try_sync(self, tolerated: type[Exception]) -> None:
+        """Sync, and log an error of the `tolerated` kind instead of raising it, unless the last sync had the same."""
         before = self._error
         try:
             self.sync()
@@ -92,19 +107,21 @@ class Link:
                 _logger.log(level, "Serving goes on, and feedback is kept until a sync succeeds: %s", error)
 
     def sync(self) -> None:
+        """Send all feedback so far and merge the store's news, or raise the error that prevented it."""
         forks.notice()  # `atexit` comes here directly
         with self.exchanging:
             if not self._closed.is_set():
                 self._exchange()
 
     def close(self, detach: Callable[[], None]) -> None:
-        """`detach` runs under the ledger's and the bandit's locks, once all earlier feedback is in."""
+        """Sync a last time, and then end the link as `stop` does."""
         with self.exchanging:
             if not self._closed.is_set():
                 self._exchange()
         self.stop(detach)
 
     def stop(self, detach: Callable[[], None]) -> None:
+        """End the link without syncing, and call `detach` under the ledger's and the bandit's locks."""
         with self.exchanging, self.ledger.lock, self._bandit_lock:
             if not self._closed.is_set():
                 self._closed.set()
@@ -117,12 +134,16 @@ class Link:
             if self.ledger.is_resending:
                 self._send()
             self._send()
+            if self.ledger.has_more_to_send:
+                self._send()
         except Exception as error:
             self._error = error
             raise
-        self._synced_at, self._error = time.monotonic(), None
+        self._synced_at = time.monotonic()
+        self._error = None
 
     def _send(self) -> None:
+        """Exchange messages until the store has one entry, and then cut its log if that is due."""
         for _ in range(_MOST_EXCHANGES):
             message = self.ledger.compose()
             if self.ledger.receive(message, self.store.exchange(message)):

@@ -1,6 +1,7 @@
 """A store in Redis, for workers on several machines. The log and its snapshot are one key, so eviction takes both."""
 
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -11,27 +12,22 @@ from redis.retry import Retry
 
 from tlbandit.errors import InputError
 
+from ..migrations.stores import upgrade_redis
 from .store import CLICK_MEMORY_SECONDS, FORMAT, TIMEOUT_SECONDS, Cursor, Message, Record, Reply, Store, check_format
 
 # The hash has `first` and `last` record numbers, `base`, `base_mark`, `snapshot`, and for record N `mN` and `rN`.
 _EXCHANGE = """
-local state, meta, totals, changes, clicks = unpack(KEYS)
+local state, meta, clicks = unpack(KEYS)
 local format, memory, after, known_mark, mark, entry, claimant = unpack(ARGV, 1, 7)
 local function get(field) return redis.call('HGET', state, field) end
 
 local found = tonumber(redis.call('HGET', meta, 'format') or 0)
-if found > tonumber(format) then return {found} end
+if found ~= 0 and found ~= tonumber(format) then return {found} end
 if not get('base') then
-  local snapshot = ''
-  if found == 1 then
-    local listed, counts = redis.call('HGETALL', totals), {}
-    for place = 1, #listed, 2 do counts[listed[place]] = listed[place + 1] end
-    snapshot = cjson.encode({identity = redis.call('HGET', meta, 'identity'), totals = counts})
-  end
-  redis.call('HSET', state, 'first', 1, 'last', 0, 'base', 0, 'base_mark', mark, 'snapshot', snapshot)
-  redis.call('HSET', meta, 'format', format)  -- format 1 reads this, and stays out
-  redis.call('DEL', totals, changes)
+  redis.call('HSET', state, 'first', 1, 'last', 0, 'base', 0, 'base_mark', mark, 'snapshot', '')
 end
+-- Every release reads the format here, and stays out of a store that is newer than itself.
+if found == 0 then redis.call('HSET', meta, 'format', format) end
 local snapshot = false
 if get('m' .. after) ~= known_mark and (get('base') ~= after or get('base_mark') ~= known_mark) then
   snapshot, after = get('snapshot'), get('first') - 1
@@ -55,7 +51,7 @@ local records = {}
 for number = after + 1, tonumber(get('last')) do
   table.insert(records, {number, get('m' .. number), get('r' .. number)})
 end
-return {found, tonumber(get('base')), get('base_mark'), records, snapshot}
+return {found, tonumber(get('base')), get('base_mark'), records, redis.call('TIME'), snapshot}
 """
 _COMPACT = """
 local state, number, mark, snapshot, keep_from = KEYS[1], unpack(ARGV)
@@ -83,6 +79,8 @@ _BAD_URL = (
 
 
 class RedisStore(Store):
+    """The store called `name` on a single Redis primary."""
+
     def __init__(self, url: str, name: str) -> None:
         self._prefix = f"tlbandit:{{{name}}}:"
         timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
@@ -103,7 +101,7 @@ class RedisStore(Store):
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
-        # The messages leave the URL out, as it may hold a password.
+        """Turn the client's errors into ours. The messages leave the URL out, since it may hold a password."""
         try:
             yield
         except redis.AuthenticationError as error:
@@ -111,26 +109,43 @@ class RedisStore(Store):
         except redis.exceptions.AskError as error:
             raise InputError("this Redis is a cluster, which is not supported; use a single primary") from error
         except redis.RedisError as error:
+            if _is_tls_fault(error):
+                raise InputError(f"the TLS connection to Redis is refused: {error}") from error
             if isinstance(error, _PASSING_KINDS) or _PASSING.search(str(error)):
+                # After a failover the open socket leads to a replica, and only a new one finds the primary.
+                self._client.connection_pool.disconnect()
                 raise ConnectionError(f"Redis is not available: {error}") from error
             raise InputError(f"Redis refuses to be a store: {error}") from error
 
     def exchange(self, message: Message) -> Reply:
-        keys = [self._prefix + key for key in ("state", "meta", "totals", "changes", "click:")]
+        keys = [self._prefix + key for key in ("state", "meta", "click:")]
         values: list = [FORMAT, CLICK_MEMORY_SECONDS, *message.cursor, message.mark, message.entry, message.claimant]
+        values += [part for claim in message.clicks for part in claim]
         with self._reaching():
-            found, *reply = self._exchange(keys, [*values, *(part for claim in message.clicks for part in claim)])
-            if found == 1:
-                for key in self._client.scan_iter(re.sub(r"[][*?\\]", r"\\\g<0>", self._prefix) + "worker:*", 1_000):
-                    self._client.delete(key)
-        check_format(found, "the Redis store")
-        number, mark, records, snapshot = reply
+            found, *reply = self._exchange(keys, values)
+            while not reply:
+                check_format(found, "the Redis store")
+                upgrade_redis(self._client, self._prefix, FORMAT, message.mark)
+                found, *reply = self._exchange(keys, values)
+        base_number, base_mark, records, (seconds, microseconds), snapshot = reply
         return Reply(
-            Cursor(number, mark),
+            Cursor(base_number, base_mark),
             snapshot if isinstance(snapshot, str) else None,
-            [Record(own, own_mark, *text.split(" ", 1)) for own, own_mark, text in records],
+            [Record(number, mark, *text.split(" ", 1)) for number, mark, text in records],
+            int(seconds) + int(microseconds) / 1e6,
         )
 
     def compact(self, cursor: Cursor, snapshot: str, keep_from: int) -> None:
         with self._reaching():
             self._compact([self._prefix + "state"], [*cursor, snapshot, keep_from])
+
+
+def _is_tls_fault(error: BaseException | None) -> bool:
+    """Return whether an error came from a certificate that one side rejects. redis-py reports that as an outage."""
+    while error is not None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return True
+        if isinstance(error, ssl.SSLError) and re.search("CERTIFICATE|UNKNOWN_CA", str(error)):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

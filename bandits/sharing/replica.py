@@ -1,325 +1,373 @@
-"""What a store holds: the fleet's catalogue and counts, as they follow from its log."""
+"""A worker's copy of what a store holds: the fleet's catalogue, counts and keys, as they follow from its log."""
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
 from .. import cells
-from ..clicks import read_claim
-from ..learner import Detail, Features
-from ..storage.decisions import FIRST_RELEASE
+from ..decision_ids import MOST_KEYS
+from ..features.values import Features
+from ..request import EXCESS, NO_PAGE
+from ..rewards import ROUNDING, bound_amount, impressions_claimed, read_claim
+from .entries import ADD, MOVE, Change, Click, Entry, Floor
 from .store import Record
 
-MOST_WORKERS, _MOST_NAMES, _FEWEST_RETIRED, _MOST_HELD, _MOST_CREDITED = 500, 200, 1_000, 10_000, 200
-HOLD_SECONDS = 3_600.0
-ADD, MOVE = "add", "move"
-
-
-class Change(NamedTuple):
-    """All that one worker did to one item between two entries."""
-
-    removed: bool
-    then: str  # ADD, MOVE or ""
-    cluster: str | None  # its key
-    features: Features
-
-
-class Click(NamedTuple):
-    token: str
-    key: str
-    position: int
-    reward: float
-    time: float
-    backed: bool  # by an impression that its worker knew of
-    life: float | None = None  # of the item, as far as its worker knew
-    known: float = 0.0  # of its reward, what that worker had reported before
-    is_amount: bool = False  # so that one impression is room for any reward
-    note: str = ""  # on its visitor
-
-
-@dataclass
-class Entry:
-    """One worker's news. It counts once however often it is sent, since a worker numbers its entries."""
-
-    worker: str
-    number: int
-    time: float
-    changes: dict[str, Change]
-    counts: list[tuple[str, float, int, list[float]]]  # item key, when first shown, position, amounts
-    clicks: list[Click]
-    # A worker's first entry has a digest of the catalogue that it came with, and those of its items that are new here.
-    digest: str = ""
-    listed: list[str] = field(default_factory=list)
-    half_life: float = 0.0
-    in_amounts: bool = False
-    origin: str = ""  # the name that it gave the store before it had reached it
-    # By key, what a file that it was loaded from says the store was to be told: times shown, reward and life.
-    floors: dict[str, list] = field(default_factory=dict)
-    details: list[tuple[str, int, float, str]] = field(default_factory=list)  # item key, position, reward, note
-    again: bool = False
+MOST_WORKERS = 500
+HOLD_SECONDS = 3_600.0  # A click waits this long for its item or its impression.
+_MOST_NAMES = 200  # of catalogues, and of the store itself
+_FEWEST_RETIRED = 1_000
+_MOST_HELD = 10_000
 
 
 @dataclass(slots=True)
 class Row:
-    life: float = 0.0  # when the item was last removed before it came back
+    """What the store knows of one item on offer."""
+
+    life: float = 0.0  # when it was last removed before it came back, which tells its counts from earlier ones
     cluster: str | None = None
     placed: float = 0.0  # when a worker added or moved it
-    added: bool = False  # by a call, and so for every worker
-    first_shown: float = 0.0
+    added: bool = False  # whether a call of `add` brought it, so that every worker is to have it
+    features: Features = field(default_factory=dict)
+    described: float = 0.0  # when a worker gave it those
+    reported: float = 0.0  # its impressions by `update(item, 0)`, which clicks under the caller's own IDs may claim
+    first_reported: float = 0.0  # when the first of those was made
+    claimed: float = 0.0
+    largest: float = 0.0  # the largest amount that was learnt from one impression
     cells: dict[int, list[float]] = field(default_factory=dict)
-    features: Features = field(default_factory=dict)  # that it was added with
+
+    @property
+    def excess(self) -> float:
+        """The part of its reward that is counted but not learnt from."""
+        return self.cells[EXCESS][1] if EXCESS in self.cells else 0.0
+
+    def without_cells(self) -> list:
+        """Return the values of all its fields but `cells`, in order."""
+        return [getattr(self, name) for name in _ROW_FIELDS]
 
     def to_list(self) -> list:
-        counts = [[at, *own] for at, own in self.cells.items()]
-        return [self.life, self.cluster, self.placed, self.added, self.first_shown, counts, self.features]
+        """Return the row in a compact form that JSON can hold."""
+        return [*self.without_cells(), [[position, *cell] for position, cell in self.cells.items()]]
 
     @classmethod
     def from_list(cls, stored: list) -> Self:
-        return cls(
-            stored[0], stored[1], stored[2], stored[3], stored[4], {at: own for at, *own in stored[5]}, stored[6]
-        )
+        """Return the row that `to_list` described."""
+        row = cls(*stored[:-1])
+        row.cells = {position: cell for position, *cell in stored[-1]}
+        return row
+
+
+_ROW_FIELDS = [row_field.name for row_field in fields(Row)][:-1]
+
+
+class Detail(NamedTuple):
+    """One impression or click behind an item's latest counts, with its context, for a contextual learner."""
+
+    worker: str  # that made the impression, or "" for a click
+    position: int
+    shown: float
+    reward: float
+    context: str  # in Base64
+    token: str = ""  # of a click
+    earned: float = 0.0  # all that the click's decision has earned
+
+
+class Advance(NamedTuple):
+    """Counts that a store took from a worker's file, and that may yet come from the worker that made them."""
+
+    shown: float
+    reward: float
+    time: float
+    worker: str  # that brought the file
 
 
 @dataclass
 class Replica:
-    """All but `rows` has a fixed limit, or one in proportion to `rows`."""
+    """The result of applying a store's log in order. Apart from `rows`, its size is fixed or in proportion to them.
 
-    origins: list[str]  # the names of this store, and of lost ones whose counts were put back into it
-    rows: dict[str, Row] = field(default_factory=dict)  # the living items, by key
-    retired: dict[str, float] = field(default_factory=dict)  # the last to be removed, and when
-    retired_since: float = 0.0  # no later removal is forgotten
-    digests: dict[str, float] = field(default_factory=dict)  # of the catalogues that workers came with, and when first
-    seen: dict[str, list] = field(default_factory=dict)  # the number and time of the latest workers' last entries
-    forgotten: float = 0.0  # the time of the last entry of any worker that is no longer there
-    held: dict[str, list] = field(default_factory=dict)  # by token: clicks that await their impression, with worker
-    credited: list[list] = field(default_factory=list)  # the key, time and worker of the last clicks to be counted
-    # By key: counts that came from a file and may yet come from their worker, then when, and from whom.
-    advances: dict[str, list] = field(default_factory=dict)
-    time: float = 0.0  # never goes back, whatever the workers' clocks say
-    clock: float = 0.0  # impressions, by which counts fade
+    Attributes:
+        origins: The names of this store, and of lost ones whose counts were put back into it.
+        rows: The items on offer, by key.
+        retired: When each of the latest items to be removed was removed.
+        retired_since: No removal after this time has been forgotten.
+        digests: When a worker first came with each of the latest catalogues.
+        seen: The number and time of the last entry of each of the latest workers.
+        forgotten: The time of the last entry of any worker that is no longer in `seen`.
+        held: The clicks that await their item or their impression, each with its worker.
+        advances: An `Advance` for some of the items.
+        keys: The keys of the fleet's decision IDs. A worker that joins issues its IDs under the first.
+        time: The time of the last entry, which rises with each one even if the store's clock goes back.
+        clock: The number of impressions, by which counts fade.
+        in_amounts: Whether rewards are amounts, as they were for the first worker to join.
+        repairs: How often a worker has put back what the store had lost.
+        checkpoint: One worker's `Checkpoint` as text, with each item's (times shown, reward) in the store by then.
+        details: By item, the latest impressions and clicks until a learner takes them. They are not stored.
+    """
+
+    origins: list[str]
+    rows: dict[str, Row] = field(default_factory=dict)
+    retired: dict[str, float] = field(default_factory=dict)
+    retired_since: float = 0.0
+    digests: dict[str, float] = field(default_factory=dict)
+    seen: dict[str, list] = field(default_factory=dict)
+    forgotten: float = 0.0
+    held: dict[str, list] = field(default_factory=dict)
+    advances: dict[str, Advance] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+    time: float = 0.0
+    clock: float = 0.0
     half_life: float = 0.0
-    in_amounts: bool | None = None  # or else in clicks, as the first worker to join was
+    in_amounts: bool | None = None
     repairs: int = 0
-    # A worker's `Checkpoint` as text, and by key the times shown and reward of the store's that it had by then.
     checkpoint: tuple[str, dict[str, list[float]]] | None = None
-    # Not stored: by key, what is known of the visitors behind the latest counts, until a learner takes it.
-    details: dict[str, list[tuple[str, Detail]]] = field(default_factory=dict)
+    details: dict[str, list[Detail]] = field(default_factory=lambda: defaultdict(list))
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"rows": {key: row.to_list() for key, row in self.rows.items()}, "details": {}}
+        """Return the replica without its details, in a form that JSON can hold."""
+        stored = vars(self) | {"rows": {key: row.to_list() for key, row in self.rows.items()}}
+        del stored["details"]
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Return the replica that `to_dict` described."""
         replica = cls(**stored)
         replica.rows = {key: Row.from_list(row) for key, row in stored["rows"].items()}
+        replica.advances = {key: Advance(*advance) for key, advance in replica.advances.items()}
         return replica
 
     def dumps(self) -> str:
+        """Return the replica as the text of a snapshot."""
         return json.dumps(self.to_dict(), separators=(",", ":"))
 
     @classmethod
     def loads(cls, snapshot: str, mark: str = "") -> Self:
-        """A store that began empty is named by the `mark` of its start."""
-        stored: dict = json.loads(snapshot) if snapshot else {"origins": [mark], "rows": {}}
-        if "identity" not in stored:
-            return cls.from_dict(stored)
-        replica = cls([stored["identity"], FIRST_RELEASE], in_amounts=False)
-        for key, text in (stored["totals"] or {}).items():
-            counts = list(map(float, text.split()))
-            replica.rows[key] = Row(first_shown=1.0, cells={0: [*counts, *counts, 0.0]})
-            replica.clock += counts[0]
-        return replica
+        """Return the replica in a snapshot. That of a new store is empty, and the `mark` of its start is its name."""
+        return cls.from_dict(json.loads(snapshot)) if snapshot else cls([mark])
 
     def has(self, worker: str, number: int, time: float) -> bool:
-        """Of a worker that is forgotten, it is safer to think so."""
+        """Return whether the worker's entry of this number and time is in. If that is forgotten, assume that it is."""
         return self.seen[worker][0] >= number if worker in self.seen else time <= self.forgotten
 
     def apply(self, record: Record, without_gaps: bool = False) -> set[str]:
-        """Returns the keys of the items that it concerns."""
+        """Apply one record of the log unless it is a repeat, and return the keys of the items that it concerns.
+
+        With `without_gaps`, also skip an entry unless its worker's previous one is in.
+        """
         stored = json.loads(record.entry)
         if "repairs" in stored:
             return self._repair(stored)
         entry = Entry(**stored)
-        if (entry.again or without_gaps or entry.worker in self.seen) and self.has(
-            entry.worker, entry.number, entry.time
-        ):
+        may_be_repeat = entry.is_retry or without_gaps or entry.worker in self.seen
+        if may_be_repeat and self.has(entry.worker, entry.number, entry.time):
             return set()
         if without_gaps and entry.number != self.seen.get(entry.worker, [0])[0] + 1:
             return set()
         self.seen.pop(entry.worker, None)
-        self.seen[entry.worker], self.time = [entry.number, entry.time], max(self.time + 1e-6, entry.time)
+        self.seen[entry.worker] = [entry.number, entry.time]
+        self.time = max(math.nextafter(self.time, math.inf), entry.time)
+        self.keys += [key for key in entry.keys if key not in self.keys]
         if entry.digest:
             self._welcome(entry)
         for key, change in entry.changes.items():
             self._change(key, Change(*change))
         for key, floor in entry.floors.items():
-            self._raise(entry, key, *floor)
-        self._count(entry, list(_new_clicks(entry, dict(map(read_claim, record.repeats.split(","))))))
+            self._raise_to_floor(entry, key, Floor(*floor))
+        self._count_impressions(entry)
+        touched = {*entry.listed, *entry.changes, *entry.floors, *(counted[0] for counted in entry.counts)}
+        self._release_held(entry, touched)
+        touched |= self._count_clicks(entry, dict(map(read_claim, record.repeats.split(","))))
         self._trim()
-        counted = [own[0] for own in entry.counts] + [own[1] for own in entry.clicks]
-        return {*entry.listed, *entry.changes, *entry.floors, *counted}
+        return touched
+
+    # The catalogue
 
     def _welcome(self, entry: Entry) -> None:
+        """Take in what a worker's first entry says of its catalogue and its settings."""
         if entry.digest not in self.digests:
             self.rows |= {key: Row() for key in entry.listed if key not in self.rows and key not in self.retired}
         self.digests[entry.digest] = self.digests.pop(entry.digest, self.time)
-        self.origins += [entry.origin] if entry.origin else []
-        self.in_amounts = entry.in_amounts if self.in_amounts is None else self.in_amounts
+        if entry.origin:
+            self.origins.append(entry.origin)
+        if self.in_amounts is None:
+            self.in_amounts = entry.in_amounts
         if entry.half_life and entry.half_life != self.half_life:
-            self.fade_by(entry.half_life)
-        self.time += 1e-6  # the entry's own changes come after
+            self._set_half_life(entry.half_life)
+        self.time = math.nextafter(self.time, math.inf)  # The entry's own changes come after its catalogue.
 
-    def fade_by(self, half_life: float) -> None:
-        """What was counted without fading has no ages, and is taken to be spread evenly over the past."""
-        lives = self.clock / half_life * math.log(2)
-        kept = -math.expm1(-lives) / lives if lives and not self.half_life else 1.0
+    def _set_half_life(self, half_life: float) -> None:
+        """Fade by this half-life from now on. Counts that never faded are taken to be spread evenly over the past."""
+        decay = self.clock / half_life * math.log(2)
+        kept = -math.expm1(-decay) / decay if decay and not self.half_life else 1.0
         for row in self.rows.values():
             for cell in row.cells.values():
-                cell[2:] = *(kept * own for own in cells.read(cell, self.clock, self.half_life)[2:]), self.clock
+                faded_shown, faded_reward = cells.read(cell, self.clock, self.half_life)[2:]
+                cell[2:] = kept * faded_shown, kept * faded_reward, self.clock
         self.half_life = half_life
 
     def _change(self, key: str, change: Change) -> None:
         if change.removed:
-            for by_key in (self.rows, self.advances):
-                by_key.pop(key, None)
+            self.rows.pop(key, None)
+            self.advances.pop(key, None)
             self.retired.setdefault(key, self.time)
         if change.then == ADD and key not in self.rows:
             self.rows[key] = Row(life=self.retired.pop(key, 0.0))
         row = self.rows.get(key)
-        if row and (change.then == MOVE or (change.then == ADD and not row.placed)):
-            row.cluster, row.placed = change.cluster, self.time
-        if row and change.then == ADD:
-            row.added, row.features = True, row.features or change.features
-
-    def _raise(self, entry: Entry, key: str, shown: float, reward: float, life: float | None) -> None:
-        """A file may know of counts that never got here, as from the log of a worker that crashed."""
-        row = self.rows.get(key)
-        if row is None or (life is not None and life < row.life):
+        if row is None:
             return
-        has = cells.total(row.cells)
-        more = [max(shown - has[0], 0.0), max(reward - has[1], 0.0)]
-        if any(more):
-            cells.add(row.cells, 0, more * 2, self.clock, self.half_life)
-            before, row.first_shown = self.advances.pop(key, [0.0, 0.0]), row.first_shown or entry.time
-            self.advances[key] = [before[0] + more[0], before[1] + more[1], entry.time, entry.worker]
+        if change.then == MOVE or (change.then == ADD and not row.placed):
+            row.cluster = change.cluster
+            row.placed = self.time
+        if change.then == ADD:
+            row.added = True
+        if change.features is not None:
+            row.features = change.features
+            row.described = self.time
 
-    def _beyond_advance(self, key: str, amounts: list[float], time: float, worker: str) -> list[float]:
-        advance = self.advances.get(key)
-        if advance is None or time > advance[2] or worker == advance[3]:
-            return amounts
-        paid = [min(advance[0], amounts[0]), min(advance[1], amounts[1])]
-        advance[:2] = advance[0] - paid[0], advance[1] - paid[1]
-        return [max(own - part, 0.0) for own, part in zip(amounts, paid * 2, strict=True)]
+    # Counts
 
-    def _count(self, entry: Entry, clicks: list[Click]) -> None:
-        """A click can only belong to an impression that was made before it."""
-        clicks = [
-            own._replace(reward=self._beyond_advance(own.key, [0.0, own.reward] * 2, own.time, entry.worker)[1])
-            for own in clicks
-            if own.key not in self.retired
-            and (own.life is None or own.key not in self.rows or own.life >= self.rows[own.key].life)
-        ]
-        for click in (own for own in clicks if not own.backed):
-            token, row = f"{click.token}={click.reward}", self.rows.get(click.key)
-            self.held[token] = [*click, entry.worker]
-            if row and 0 < row.first_shown <= click.time:
-                self._pay(token)
-        self.clock += sum(amounts[0] for _, _, _, amounts in entry.counts)
-        shown_since: dict[str, float] = {}
-        for key, first_shown, position, amounts in entry.counts:
-            if row := self.rows.get(key):
-                amounts = self._beyond_advance(key, amounts, first_shown, entry.worker)
-                cells.add(row.cells, position, amounts, self.clock, self.half_life)
-                row.first_shown, shown_since[key] = min(row.first_shown or math.inf, first_shown), first_shown
-        for key, position, reward, note in entry.details:
-            self.details.setdefault(key, []).append((entry.worker, (position, 1.0, reward, note)))
-        for click in clicks:
-            if click.backed and (row := self.rows.get(click.key)):
-                self._credit(row, click, entry.worker)
-        for token, (*own, worker) in list(self.held.items()):
-            click = Click(*own)
-            if click.time < self.time - HOLD_SECONDS:
-                del self.held[token]
-            elif worker != entry.worker and shown_since.get(click.key, math.inf) <= click.time:
-                self._pay(token)
+    def _add(self, row: Row, position: int, shown: float, reward: float) -> None:
+        if shown or reward:
+            cells.add(row.cells, position, (shown, reward, shown, reward), self.clock, self.half_life)
 
-    def _pay(self, token: str) -> None:
-        """Count a held click if its item has room. If not, a later click may have taken its impression.
-
-        That one's own impression is then still to come, so the two trade places: this one waits as the later one would.
-        """
-        *own, worker = self.held[token]
-        click = Click(*own)
-        row = self.rows[click.key]
+    def _raise_to_floor(self, entry: Entry, key: str, floor: Floor) -> None:
+        """Add the counts that a worker's file has and the store never got, as from a worker that crashed."""
+        row = self.rows.get(key)
+        if row is None or (floor.life is not None and floor.life < row.life):
+            return
         shown, reward = cells.total(row.cells)
-        if shown > 0 if click.is_amount else reward + click.reward <= shown + 1e-9:
-            del self.held[token]
-            self._credit(row, click, worker)
-        elif later := max((own for own in self.credited if own[0] == click.key and own[1] > click.time), default=None):
-            self.held[token] = [*click._replace(time=later[1]), later[2]]
-            later[1:] = click.time, worker
+        more_shown = max(floor.shown - shown, 0.0)
+        more_reward = max(floor.reward - reward, 0.0)
+        if more_shown or more_reward:
+            excess = min(max(floor.excess - row.excess, 0.0), more_reward)
+            self._add(row, NO_PAGE, more_shown, more_reward - excess)
+            self._add(row, EXCESS, 0.0, excess)
+            earlier = self.advances.pop(key, Advance(0.0, 0.0, 0.0, ""))
+            total_shown = earlier.shown + more_shown
+            self.advances[key] = Advance(total_shown, earlier.reward + more_reward, entry.time, entry.worker)
 
-    def _credit(self, row: Row, click: Click, worker: str) -> None:
-        self.credited.append([click.key, click.time, worker])
-        cells.add(row.cells, click.position, [0.0, click.reward] * 2, self.clock, self.half_life)
-        if click.note:
-            self.details.setdefault(click.key, []).append(("", (click.position, 0.0, click.reward, click.note)))
+    def _settle_advance(self, key: str, shown: float, reward: float, time: float, worker: str) -> tuple[float, float]:
+        """Return how much of these counts, made by `worker` at `time`, the store has already had from a file."""
+        advance = self.advances.get(key)
+        if advance is None or time > advance.time or worker == advance.worker:
+            return 0.0, 0.0
+        shown = min(advance.shown, shown)
+        reward = min(advance.reward, reward)
+        self.advances[key] = advance._replace(shown=advance.shown - shown, reward=advance.reward - reward)
+        return shown, reward
+
+    def _count_impressions(self, entry: Entry) -> None:
+        self.clock += sum(amounts[0] for _, _, _, amounts in entry.counts)
+        for key, first_shown, position, amounts in entry.counts:
+            if (row := self.rows.get(key)) is None:
+                continue
+            if key in self.advances:
+                advanced = self._settle_advance(key, amounts[0], amounts[1], first_shown, entry.worker)
+                amounts = [max(amount - part, 0.0) for amount, part in zip(amounts, advanced * 2, strict=True)]
+            cells.add(row.cells, position, amounts, self.clock, self.half_life)
+            if key in entry.unclaimed:
+                row.first_reported = min(row.first_reported or math.inf, first_shown)
+        for key in entry.unclaimed.keys() & self.rows.keys():
+            self.rows[key].reported += entry.unclaimed[key]
+        for key in entry.largest.keys() & self.rows.keys():
+            self.rows[key].largest = max(self.rows[key].largest, entry.largest[key])
+        for key, position, reward, context in entry.details:
+            self.details[key].append(Detail(entry.worker, position, 1.0, reward, context))
+
+    def _count_clicks(self, entry: Entry, claimed: dict[str, float]) -> set[str]:
+        """Credit or hold an entry's clicks, and return their items. `claimed` has earlier entries' rewards by token."""
+        touched = set()
+        for stored in entry.clicks:
+            click = Click(*stored)
+            click = click._replace(before=max(click.before, claimed.get(click.token, 0.0)))
+            touched.add(click.key)
+            if click.reward > click.before and not self._settle(click, entry.worker):
+                self.held[f"{click.token}={click.reward}"] = [click, entry.worker]
+        return touched
+
+    def _release_held(self, entry: Entry, touched: set[str]) -> None:
+        """Credit the held clicks for which the `touched` items now have an impression, and drop those that expired."""
+        for name, (stored, worker) in list(self.held.items()):
+            click = Click(*stored)
+            if click.time < entry.time - HOLD_SECONDS or (click.key in touched and self._settle(click, worker)):
+                del self.held[name]
+
+    def _settle(self, click: Click, worker: str) -> bool:
+        """Credit a click, or drop it if its item was removed, and return True. Return False if it has to wait."""
+        row = self.rows.get(click.key)
+        if row is None:
+            return click.key in self.retired
+        if click.life is not None and click.life < row.life:
+            return True
+        if not click.is_verified:
+            needed = impressions_claimed(click.reward, click.before, bool(click.scale))
+            if not 0 < row.first_reported <= click.time or row.claimed + needed > row.reported + ROUNDING:
+                return False
+            row.claimed += needed
+        rise = learnt = click.reward - click.before
+        if click.scale:
+            learnt, row.largest = bound_amount(click.reward, click.before, click.scale, row.largest)
+        rise -= self._settle_advance(click.key, 0.0, rise, click.time, worker)[1]
+        learnt = min(learnt, rise)
+        self._add(row, click.position, 0.0, learnt)
+        self._add(row, EXCESS, 0.0, rise - learnt)
+        if click.context and learnt:
+            detail = Detail("", click.position, 0.0, learnt, click.context, click.token, click.reward)
+            self.details[click.key].append(detail)
+        return True
+
+    # Upkeep
 
     def _repair(self, repair: dict[str, Any]) -> set[str]:
         """Take back what the store had lost, unless another worker has brought some of it in the meantime."""
-        if repair["repairs"] != self.repairs or any(
-            self.seen.get(worker, [0])[0] != number for worker, number in repair["expects"].items()
-        ):
+        is_outdated = any(self.seen.get(worker, [0])[0] != number for worker, number in repair["expects"].items())
+        if is_outdated or repair["repairs"] != self.repairs:
             return set()
         lost = Replica.from_dict(repair["lost"])
         if lost.half_life and not self.half_life:
-            self.fade_by(lost.half_life)
-        self.repairs, self.clock, self.time = self.repairs + 1, self.clock + lost.clock, max(self.time, lost.time)
+            self._set_half_life(lost.half_life)
+        self.repairs += 1
+        self.clock += lost.clock
+        self.time = max(self.time, lost.time)
         for key in repair["dropped"]:
             self.rows.pop(key, None)
-        for key, found in lost.rows.items():
-            row = self.rows.setdefault(key, Row())
-            row.life, row.cluster, row.placed, row.added, row.first_shown = found.to_list()[:5]
-            row.features = found.features
-            for position, cell in found.cells.items():
+        for key, lost_row in lost.rows.items():
+            row = Row(*lost_row.without_cells())
+            row.cells = self.rows[key].cells if key in self.rows else {}
+            self.rows[key] = row
+            for position, cell in lost_row.cells.items():
                 cells.add(row.cells, position, cell[:4], self.clock, self.half_life)
         self.origins += [origin for origin in lost.origins if origin not in self.origins]
+        self.keys = list(dict.fromkeys(lost.keys + self.keys))
         self.retired = {key: time for key, time in (lost.retired | self.retired).items() if key not in self.rows}
-        self.seen = dict(sorted((self.seen | lost.seen).items(), key=lambda own: own[1][1]))
-        self.digests, self.held, self.advances = self.digests | lost.digests, lost.held, lost.advances
         self.retired_since = max(self.retired_since, lost.retired_since)
-        self.checkpoint, self.in_amounts = lost.checkpoint or self.checkpoint, lost.in_amounts
+        self.seen = dict(sorted((self.seen | lost.seen).items(), key=lambda pair: pair[1][1]))
         self.forgotten = max(self.forgotten, lost.forgotten)
+        self.digests |= lost.digests
+        self.held = lost.held
+        self.advances = lost.advances
+        self.checkpoint = lost.checkpoint or self.checkpoint
+        self.in_amounts = lost.in_amounts
         self._trim()
         return {*repair["dropped"], *lost.rows}
 
     def _trim(self) -> None:
-        self.forgotten = max([self.forgotten, *(time for _, time in _drop_oldest(self.seen, MOST_WORKERS))])
-        self.retired_since = max(
-            [self.retired_since, *_drop_oldest(self.retired, max(len(self.rows), _FEWEST_RETIRED))]
-        )
-        if self.advances and next(iter(self.advances.values()))[2] < self.time - HOLD_SECONDS:
-            self.advances = {key: own for key, own in self.advances.items() if own[2] >= self.time - HOLD_SECONDS}
+        """Drop the oldest part of everything that has outgrown its limit."""
+        for _, time in _drop_oldest(self.seen, MOST_WORKERS):
+            self.forgotten = max(self.forgotten, time)
+        for time in _drop_oldest(self.retired, max(len(self.rows), _FEWEST_RETIRED)):
+            self.retired_since = max(self.retired_since, time)
+        expiry = self.time - HOLD_SECONDS
+        if self.advances and next(iter(self.advances.values())).time < expiry:
+            self.advances = {key: advance for key, advance in self.advances.items() if advance.time >= expiry}
         _drop_oldest(self.digests, _MOST_NAMES)
         _drop_oldest(self.held, _MOST_HELD)
-        del self.origins[2:-_MOST_NAMES], self.credited[:-_MOST_CREDITED]
+        del self.origins[2:-_MOST_NAMES]
+        del self.keys[1 : -MOST_KEYS + 1]
 
 
 def _drop_oldest(ordered: dict, most: int) -> list:
+    """Remove a dict's first entries until it has at most `most`, and return their values."""
     return [ordered.pop(key) for key in list(islice(ordered, max(len(ordered) - most, 0)))]
-
-
-def _new_clicks(entry: Entry, claimed: dict[str, float]) -> Iterator[Click]:
-    """Less what was counted before. The impression that a worker kept for a repeat backs a later click of its own."""
-    freed: dict[str, float] = {}
-    for click in (Click(*own) for own in entry.clicks):
-        reward, room = max(click.reward - max(click.known, claimed.get(click.token, 0.0)), 0.0), freed.get(click.key, 0)
-        if click.backed:
-            freed[click.key] = room + click.reward - click.known - reward
-        elif 0 < reward <= room:
-            click, freed[click.key] = click._replace(backed=True), room - reward
-        if reward:
-            yield click._replace(reward=reward)

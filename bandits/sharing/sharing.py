@@ -1,145 +1,229 @@
-"""The part of a `Bandit` that pools its feedback and its catalogue with other workers'."""
+"""The part of a `Bandit` that keeps its accounts, its catalogue and its keys in step with other workers'."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tlbandit.errors import InputError
 
-from ..learner import Features, Learner, start_learner
+from ..account import Account, AccountState
+from ..decision_ids import KeyRing
+from ..features.values import Features
+from ..learners.kinds import precompile, start_learner
 from ..policies.random import Random
+from ..request import NO_PAGE, Request, Visitor
 from ..storage.archive import FilePath
-from ..storage.ids import key_of
-from ..storage.snapshot import Absorbed
+from ..storage.ids import key_of, other_spellings
+from .entries import ADD, MOVE, Change
 from .ledger import Ledger
 from .link import Link, SyncStatus, open_store
-from .replica import ADD, MOVE, Change
 
 
 class Sharing:
-    """A link for each of a learner's accounts, while it is shared."""
+    """Holds a link to the store for each of a bandit's accounts while it is shared, and routes catalogue changes.
 
-    def __init__(self, lock: Any, learner: Learner, absorbed: Sequence[list[Absorbed]]) -> None:
-        accounts = learner.accounts().values()
-        self._lock, self._whole = lock, learner
-        self._absorbed = dict(zip(accounts, map(_copied, absorbed or [[]] * len(accounts)), strict=True))
-        self.links: dict[Learner, Link] = {}
-        # Segments count under names of their own. This keeps their catalogue under the bare one, for other segments.
-        self._listing: Learner | None = None
+    Segments count under names of their own in a store. A segmented bandit therefore has one more account, which only
+    keeps the catalogue and the keys under the bare name, where bandits with other segments or none will find them.
+    """
 
-    def start(self, learner: Learner, store: FilePath, name: str, every: float | None) -> None:
-        accounts = dict(learner.accounts())
-        if any(account in self.links for account in accounts.values()):
+    def __init__(self, lock: Any, accounts: Sequence[Account], keys: KeyRing) -> None:
+        self._lock = lock
+        self._accounts = accounts
+        self._keys = keys
+        self._catalogue_account: Account | None = None
+        self.links: dict[Account, Link] = {}
+
+    def start(
+        self,
+        accounts: Sequence[Account],
+        has_segments: bool,
+        store: FilePath,
+        name: str,
+        every: float | None,
+        on_new_keys: Callable[[], None],
+    ) -> None:
+        """Link these accounts to a store. `on_new_keys` is called when it brings keys that the bandit lacked."""
+        if any(account in self.links for account in accounts):
             raise InputError("this bandit is already shared; close it first")
-        learner.require_late_feedback()
-        if "" not in accounts:
+        for account in accounts:
+            account.require_late_rewards()
+        names = {account: name + account.store_suffix if has_segments else name for account in accounts}
+        if has_segments:
             with self._lock:
-                clusters = {item: learner.cluster_of(item) for item in learner.items} if learner.has_clusters else None
-                accounts[""] = self._listing = start_learner(Random(), list(learner.items), clusters, 0, {})
-                self._listing.reward_scale = learner.reward_scale
+                learner = accounts[-1].learner
+                listing = start_learner(Random(), learner.catalogue.on_offer(), 0, learner.reward_scale)
+                self._catalogue_account = Account(listing)
+            names[self._catalogue_account] = name
         with ExitStack() as undo:
-            for suffix, account in accounts.items():
-                opened = open_store(store, name + suffix)
-                account.rehearse()
+            for account, account_name in names.items():
+                opened = open_store(store, account_name)
+                precompile(account.learner)
                 with self._lock:
-                    ledger = Ledger(account, self._absorbed.get(account, []), self._lock)
-                    link = Link(opened, ledger, self._lock, every)
-                    account.observer, self.links[account] = ledger.record, link
-                    if account is self._listing:
-                        ledger.on_placed = self._pass_on
+                    ledger = Ledger(account, self._keys if account_name == name else None, self._lock)
+                    ledger.on_new_keys = on_new_keys
+                    if account is self._catalogue_account:
+                        ledger.merger.on_changed = self._pass_to_segments
+                    self.links[account] = link = Link(opened, ledger, self._lock, every)
+                    account.report = ledger.record
                 undo.callback(link.stop, partial(self._detach, account))
                 link.start()
             undo.pop_all()
 
-    def note(self, stores: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
-        """Each account learns of all, since a store's name for itself says which account it serves."""
-        absorbed = [
-            Absorbed(store, {key_of(item): [*own, 0.0] for item, own in counts.items()})
-            for store, counts in stores.items()
-        ]
-        self._absorbed = {account: _copied(absorbed) for account in self._absorbed}
+    # Items that this worker lacks. These and the changes below are called under the bandit's lock.
 
-    # Under the bandit's lock
+    def is_elsewhere(self, account: Account, item: Hashable) -> bool:
+        """Return whether the account lacks an item that was removed lately, or that only other workers may have yet.
 
-    def change(self, learner: Learner, item: Hashable, cluster: Hashable, then: str, features: Features) -> None:
-        """`then` is ADD, MOVE, or "" to remove. Another worker may have done it first, or alone have the item."""
-        key_of(item), key_of(cluster)
-        listing = [self._listing] if learner is self._whole and self._listing in self.links else []
-        for account in (*learner.accounts().values(), *listing):
-            assert account is not None
-            self._change(account, item, cluster, then, features)
+        Mixing up 7 and "7" is still a mistake, so that does not count.
+        """
+        catalogue = account.catalogue
+        if item in catalogue.slots:
+            return False
+        if item in catalogue.removed:
+            return True
+        if account not in self.links:
+            return False
+        key_of(item)  # This raises for an ID that no worker could have.
+        return not any(spelling in catalogue.slots for spelling in other_spellings(item))
 
-    def _change(self, account: Learner, item: Hashable, cluster: Hashable, then: str, features: Features) -> None:
-        if item not in account.items:
-            if then == ADD:
-                account.add(item, cluster, features)
-        elif then == MOVE:
-            account.move(item, cluster)
-        elif then == ADD:
-            cluster = account.cluster_of(item)
+    def narrowed(self, account: Account, request: Request) -> Request:
+        """Return the request without those of its candidates and exclusions that are elsewhere."""
+        on_offer = account.catalogue.slots
+        if all(map(on_offer.__contains__, chain(request.among or (), request.exclude or ()))):
+            return request
+        among, exclude = (
+            items and [item for item in items if not self.is_elsewhere(account, item)]
+            for items in (request.among, request.exclude)
+        )
+        return request._replace(among=among, exclude=exclude)
+
+    def relay(self, account: Account, item: Hashable, reward: float, visitor: Visitor | None) -> None:
+        """Pass the store, if there is one, an impression of an item that is elsewhere."""
+        if link := self.links.get(account):
+            learnt = account.learnable(item, reward, 0.0)
+            link.ledger.outbox.relay(account.impression_events(item, NO_PAGE, reward, learnt, visitor))
+
+    # Changes to the catalogue. While it is shared, another worker may have made the same change first.
+
+    def add(self, accounts: Sequence[Account], item: Hashable, cluster: Hashable, features: Features | None) -> None:
+        """Add an item to those of the accounts that lack it, and give it any new features in those that have it."""
+        if all(item in account.catalogue.slots for account in accounts):
+            if not self.links and (features is None or cluster not in (None, accounts[-1].catalogue.cluster_of(item))):
+                raise InputError(f"item {item!r} is already in this bandit")
+        else:
+            accounts[-1].catalogue.check(item, cluster)
+        self._apply(accounts, item, ADD, cluster, features)
+
+    def move(self, accounts: Sequence[Account], item: Hashable, cluster: Hashable) -> None:
+        """Put an item in another cluster."""
+        accounts[-1].catalogue.check(item, cluster)
+        self._require(accounts, item)
+        self._apply(accounts, item, MOVE, cluster, None)
+
+    def remove(self, accounts: Sequence[Account], item: Hashable) -> None:
+        """Take an item off offer."""
+        self._require(accounts, item)
+        self._apply(accounts, item, "", None, None)
+
+    def _require(self, accounts: Sequence[Account], item: Hashable) -> None:
+        """Raise a `KeyError` unless one of the accounts has the item, or another worker may have it."""
+        is_here = any(item in account.catalogue.slots for account in accounts)
+        if not is_here and not (self.links and self.is_elsewhere(accounts[-1], item)):
+            accounts[-1].catalogue.slot(item)
+
+    def _apply(
+        self, accounts: Sequence[Account], item: Hashable, action: str, cluster: Hashable, features: Features | None
+    ) -> None:
+        """Make a change in each account, and in its store. `action` is ADD, MOVE, or "" for a removal."""
+        if self.links:
+            key_of(item), key_of(cluster)  # These raise for an ID that cannot be stored.
+        if accounts is self._accounts and self._catalogue_account in self.links:
+            accounts = [*accounts, self._catalogue_account]
+        for account in accounts:
+            self._apply_to(account, item, action, cluster, features)
+
+    def _apply_to(
+        self, account: Account, item: Hashable, action: str, cluster: Hashable, features: Features | None
+    ) -> None:
+        catalogue = account.catalogue
+        if item not in catalogue.slots:
+            if action == ADD:
+                account.learner.put(item, cluster, features or {})
+        elif action:
+            cluster = cluster if action == MOVE else catalogue.cluster_of(item)
+            if action == MOVE or features is not None:
+                account.learner.put(item, cluster, catalogue.features_of(item) if features is None else features)
         else:
             account.remove(item)
+        if link := self.links.get(account):
+            cluster_key = None if cluster is None else key_of(cluster)
+            link.ledger.outbox.change(item, Change(not action, action, cluster_key, features))
+        elif not action:
+            for part in account.in_stores:
+                with suppress(TypeError):  # No store can have had an item with such an ID.
+                    part.counts.pop(key_of(item), None)
+
+    def _pass_to_segments(self, item: Hashable) -> None:
+        """Repeat a change that came under the bare name in those segments that have not had it from their stores."""
+        assert self._catalogue_account is not None
+        listing = self._catalogue_account.catalogue
+        for account in self._accounts:
+            catalogue = account.catalogue
+            if item not in listing.slots:
+                if item in catalogue.slots:
+                    self._apply_to(account, item, "", None, None)
+                continue
+            cluster = listing.cluster_of(item)
+            features = listing.features_of(item)
+            if item not in catalogue.slots or catalogue.features_of(item) != features:
+                self._apply_to(account, item, ADD, cluster, features)
+            if catalogue.cluster_of(item) != cluster:
+                self._apply_to(account, item, MOVE, cluster, None)
+
+    # For the log and for snapshots
+
+    def store_name(self, account: Account) -> str | None:
+        """Return the name of the store that is told of the account's impressions, or None if it is not shared."""
+        return self.links[account].ledger.store_name if account in self.links else None
+
+    def state_of(self, account: Account) -> AccountState:
+        """Return the account's state with the counts that its present store has. Hold the `ledger_locks` too."""
+        state = account.state()
         if account in self.links:
-            change = Change(not then, then, None if cluster is None else key_of(cluster), features)
-            self.links[account].ledger.outbox.change(item, change)
-
-    def _pass_on(self, item: Hashable) -> None:
-        """To the segments that have not heard of it from their own stores."""
-        assert self._listing is not None
-        is_listed = item in self._listing.items
-        cluster = self._listing.cluster_of(item) if is_listed else None
-        for account in self._whole.accounts().values():
-            if is_listed != (item in account.items):
-                self._change(account, item, cluster, ADD if is_listed else "", self._listing.features_of(item))
-            elif is_listed and account.cluster_of(item) != cluster:
-                self._change(account, item, cluster, MOVE, {})
-
-    def forget(self, learner: Learner, item: Hashable) -> None:
-        """Of an item that was removed while the learner is not shared."""
-        for own in (own for account in learner.accounts().values() for own in self._absorbed[account]):
-            with suppress(TypeError):  # no store could have had it
-                own.counts.pop(key_of(item), None)
-
-    def origin(self, account: Learner) -> str | None:
-        return self.links[account].ledger.origin if account in self.links else None
-
-    def absorbed(self, account: Learner) -> list[Absorbed]:
-        """Under `ledger_locks` too."""
-        return self.links[account].ledger.absorbed() if account in self.links else _copied(self._absorbed[account])
+            state.in_stores = [part.copy() for part in self.links[account].ledger.in_stores()]
+        return state
 
     def unsettled(self) -> dict[str, float]:
-        """By token, what such a click had earned before. Under `ledger_locks` too."""
-        return {click.token: click.known for link in self.links.values() for click in link.ledger.unsettled()}
+        """Return by token what each click that awaits the store had earned before. Hold the `ledger_locks` too."""
+        return {click.token: click.before for link in self.links.values() for click in link.ledger.unsettled()}
 
-    # Under none
+    # These are called without any lock.
 
     def ledger_locks(self) -> list[Any]:
+        """Return the ledgers' locks, which must be taken before the bandit's."""
         return [link.ledger.lock for link in list(self.links.values())]
 
     @property
     def status(self) -> SyncStatus | None:
-        """The worst of the links'."""
+        """The worst of the links' statuses, or None if the bandit is not shared."""
         statuses = [link.status for link in list(self.links.values())]
         return max(statuses, key=lambda status: (status.error is not None, status.age), default=None)
 
     def sync(self) -> None:
+        """Make one exchange on every link."""
         if not self.links:
             raise InputError("this bandit is not shared")
         for link in list(self.links.values()):
             link.sync()
 
     def close(self) -> None:
+        """Make a last exchange on every link, and end those on which it succeeds."""
         with ExitStack() as stack:
             for account, link in list(self.links.items()):
                 stack.callback(link.close, partial(self._detach, account))
 
-    def _detach(self, account: Learner) -> None:
-        account.observer, ledger = None, self.links.pop(account).ledger
-        if account is not self._listing:
-            self._absorbed[account] = ledger.absorbed()
-
-
-def _copied(absorbed: list[Absorbed]) -> list[Absorbed]:
-    return [replace(own, counts=dict(own.counts)) for own in absorbed]
+    def _detach(self, account: Account) -> None:
+        account.report = None
+        account.in_stores = self.links.pop(account).ledger.in_stores()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tlbandit.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 CLICK_MEMORY_SECONDS = 7 * 24 * 3600
 TIMEOUT_SECONDS = 5.0
 
@@ -22,6 +22,8 @@ class Cursor(NamedTuple):
 
 
 class Record(NamedTuple):
+    """One entry at its place in the log."""
+
     number: int
     mark: str
     repeats: str  # what other entries had claimed of its clicks, as for `read_claim`, with commas between
@@ -30,6 +32,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
+    """What a worker sends in one exchange: how far it has read, and perhaps an entry to append."""
+
     cursor: Cursor
     mark: str  # for the entry, or for the start of a store that is empty
     entry: str  # "" to only read
@@ -39,31 +43,37 @@ class Message:
 
 @dataclass(frozen=True)
 class Reply:
-    """If the store does not know the cursor, it appends nothing, and gives its snapshot and all its records."""
+    """A store's answer to a message: the records after its cursor.
+
+    If the store does not know the cursor, it appends nothing, and gives its snapshot and all its records.
+    """
 
     base: Cursor  # of the snapshot
     snapshot: str | None  # "" if the store began empty
     records: list[Record]
+    time: float  # the store's clock, in seconds since 1970
 
 
 class Store(ABC):
-    """Raises `ConnectionError` while it is down, and `InputError` if it can never work. Each call is a transaction.
+    """A place where workers' entries meet. Each call is one transaction.
+
+    A call raises `ConnectionError` while the store is down, and `InputError` if it can never work. A store of an
+    earlier format is converted by the first call.
 
     It keeps a token's highest claim as "claimant reward before", where `before` is what others had claimed until then.
-    Format 1 kept only the claimant, and such a click can earn no more.
-
-    A store of format 1 gets a snapshot of `{"identity": ..., "totals": {item key: "shown reward"}}`.
+    A claim with only a claimant can earn no more.
     """
 
     @abstractmethod
     def exchange(self, message: Message) -> Reply:
-        """Append the entry, and give the records after the cursor."""
+        """Append the message's entry if it has one, and return the records after its cursor."""
 
     @abstractmethod
     def compact(self, cursor: Cursor, snapshot: str, keep_from: int) -> None:
-        """Take a snapshot and drop the records before `keep_from`, if the cursor is known and past the last one's."""
+        """Store a snapshot of the log up to `cursor` and drop the records before `keep_from`, unless it is outdated."""
 
 
 def check_format(found: int, where: str) -> None:
+    """Raise `InputError` if a store has a newer format than this release reads."""
     if found > FORMAT:
         raise InputError(f"{where} has format {found}, from a newer tlbandit; this one reads up to {FORMAT}")

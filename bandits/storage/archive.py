@@ -11,10 +11,10 @@ import numpy as np
 
 from tlbandit.errors import InputError
 
+from ..migrations.archives import upgrade_archive
 from .files import replacing
-from .migrations import UPGRADES
 
-FORMAT = 2
+FORMAT = 3
 FilePath = str | os.PathLike[str]
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -22,13 +22,17 @@ Loaded = TypeVar("Loaded")
 
 
 def write(path: FilePath, header: Header, arrays: Arrays) -> None:
+    """Replace the file at `path`, in one step, with an archive of this header and these arrays."""
     text = json.dumps({"tlbandit_format": FORMAT, **header}).encode()
     with replacing(Path(path)) as file:
         np.savez(file, allow_pickle=False, header=np.frombuffer(text, np.uint8), **arrays)
 
 
 def read(path: FilePath, kind: str, build: Callable[[Header, Arrays], Loaded]) -> Loaded:
-    """What `build` makes of a file of that `kind`, in today's format."""
+    """Read a saved "bandit" or "recommender", as `kind` says, and return what `build` makes of its header and arrays.
+
+    A file of an earlier format is converted first. One that is missing, damaged or newer raises an `InputError`.
+    """
     if not Path(path).is_file():
         raise InputError(
             f"{path} is a folder; for a run's results, see `tlbandit export`"
@@ -40,10 +44,8 @@ def read(path: FilePath, kind: str, build: Callable[[Header, Arrays], Loaded]) -
             if any(member.compress_type for member in zipfile.ZipFile(file).infolist()):
                 raise ValueError("it is compressed")  # and could unpack to any size
             header = json.loads(stored["header"].tobytes())
-            version, arrays = (
-                int(header["tlbandit_format"]),
-                {name: stored[name] for name in stored if name != "header"},
-            )
+            version = int(header["tlbandit_format"])
+            arrays = {name: stored[name] for name in stored if name != "header"}
     except (
         zipfile.BadZipFile,
         ValueError,
@@ -61,8 +63,7 @@ def read(path: FilePath, kind: str, build: Callable[[Header, Arrays], Loaded]) -
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer tlbandit; this one reads up to {FORMAT}")
     try:
-        for earlier in range(version, FORMAT):
-            header, arrays = UPGRADES[earlier](header, arrays)
+        header, arrays = upgrade_archive(version, header, arrays)
         if header["kind"] != kind:
             raise InputError(f"it holds a {header['kind']}, not a {kind}")
         return build(header, arrays)

@@ -1,110 +1,185 @@
-"""Decisions, and the log of them that `tlbandit run` and `tlbandit estimate` read."""
+"""Writes the decision log that `tlbandit run` and `tlbandit estimate` read."""
 
 import json
+import logging
 import os
-from collections.abc import Hashable, Iterable, Mapping
+import time
+from collections import deque
+from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tlbandit.errors import InputError
 
 from ..features.values import VISITOR_PREFIX, as_json, plain
+from ..request import Decision, Request, Visitor
+from . import ids
 
-LOG_FORMAT = 2
-FIRST_RELEASE = "format-1"  # stands for any store in a log of format 1, which names none
-PAGE_FIELDS = ("page_id", "eligible", "among", "exclude")  # since format 2
-_RESERVED = {
-    *("decisionid", "time", "item", "position", "propensity", "exact", "reward", "tlbanditlog", "tlbanditstore"),
-    *("pageid", "eligible", "among", "exclude", "click", "rating", "impressions", "event"),
-}
-
-
-class Decision(NamedTuple):
-    """One item that `Bandit.decide` picked, and counted as shown.
-
-    Example:
-        >>> from bandits import Bandit, Random
-        >>> bandit = Bandit(Random(), ["a", "b"])
-        >>> decision = bandit.decide()
-        >>> decision.position, decision.propensity, bandit.click(decision.id, decision.item)
-        (1, 0.5, True)
-    """
-
-    id: str
-    """To give to `Bandit.click`."""
-    time: str
-    """ISO 8601, in UTC."""
-    item: Hashable
-    """What to show."""
-    position: int
-    """On its page, from 1."""
-    propensity: float
-    """The item's probability of being picked, given the items above it."""
-    exact: bool
-    """False if the propensity was estimated by sampling."""
-
-
-class Page(NamedTuple):
-    decisions: list[Decision]
-    visitor: Mapping[str, Any]
-    eligible: int
-    among: list | None
-    exclude: list | None
-    store: str | None  # that is told of its impressions too
+LOG_FORMAT = 3
+PAGE_FIELDS = ("page_id", "eligible", "among", "exclude")
+# A visitor's attribute gets a prefix if its name, without case and punctuation, is one that a reader has a use for.
+_RESERVED = frozenset(
+    {
+        *("decisionid", "time", "item", "position", "propensity", "exact", "reward", "click", "rating", "impressions"),
+        *("event", "pageid", "eligible", "among", "exclude"),
+        *("tlbanditlog", "tlbanditstore", "tlbandititem", "tlbanditsegment"),
+    }
+)
+_MOST_BACKLOG_BYTES = 2**25
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_LINE_END = f'"tlbandit_log": {LOG_FORMAT}}}\n'
+_logger = logging.getLogger("tlbandit")
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    """Return the time in ISO 8601 and UTC, to the millisecond."""
+    second, millisecond = divmod(int(time.time() * 1000), 1000)
+    return f"{_spelt_second(second)}.{millisecond:03}+00:00"
+
+
+@lru_cache(1)
+def _spelt_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
 class DecisionLog:
-    """JSON Lines. Each call is one appending write, so several processes can share a file, and it can be rotated."""
+    """A JSON Lines file to which each call makes one appending write, so that several processes can share it.
 
-    _path: Path | None = None  # until it is opened, nothing is written
+    The file is opened anew for each write, so it may be renamed at any time. Writing never raises. Lines that cannot be
+    written, as on a full disk, wait in a bounded backlog for the next write that succeeds.
+
+    Attributes:
+        error: Why the last write failed, or None if it succeeded.
+        lost_lines: How many lines were dropped because the backlog was full.
+    """
+
+    def __init__(self) -> None:
+        self.path: str | None = None  # Nothing is written until `open` sets it.
+        self.error: OSError | None = None
+        self.lost_lines = 0
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
 
     def open(self, path: str | os.PathLike[str]) -> None:
+        """Send all later lines to this file. Raise an error now if the path can never work."""
         file = Path(path).absolute()
         if file.suffix != ".jsonl":
             raise InputError(f"a decision log is JSON Lines, so its name must end in .jsonl, unlike {path}")
         if not file.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no folder {file.parent}")
-        file.open("ab").close()
-        self._path = file
+        try:
+            os.close(os.open(file, _APPEND, 0o666))
+        except (PermissionError, IsADirectoryError):
+            raise
+        except OSError as error:  # A disk that is full now must not keep a worker from starting.
+            self._fail(error)
+        self.path = str(file)
 
-    @property
-    def is_open(self) -> bool:
-        return self._path is not None
+    def write_page(
+        self, request: Request, decisions: Sequence[Decision], eligible: int, store: str | None, segment: int | None
+    ) -> None:
+        """Append a line for each decision of one page, which was picked from `eligible` items.
 
-    def write_page(self, page: Page) -> None:
-        visitor = {
-            VISITOR_PREFIX + name if plain(name) in _RESERVED else name: as_json(value)
-            for name, value in zip(map(str, page.visitor), page.visitor.values(), strict=True)
-        }
-        narrowing = {"among": page.among, "exclude": page.exclude}
-        lines = []
-        for decision in page.decisions:
-            line = visitor | {"decision_id": decision.id} | dict(zip(Decision._fields[1:], decision[1:], strict=True))
-            line |= {
-                "reward": 0,
-                "page_id": page.decisions[0].id[:32],
-                "eligible": page.eligible + 1 - decision.position,
-            }
-            if decision.position == 1:
-                line |= {name: list(map(str, items)) for name, items in narrowing.items() if items}
-            # The log is read as text, so only then is it the store's item that an export will have.
-            if page.store and isinstance(decision.item, str) and decision.item == decision.item.strip():
-                line["tlbandit_store"] = page.store
-            lines.append(line)
-        self._append(lines)
+        `store` names the store that is told of these impressions too, and `segment` is the number of the segment that
+        answered. Either may be None.
+        """
+        start = "{" + _visitor_fields(request.visitor) if request.visitor else "{"
+        end = (
+            f'"exact": {"true" if decisions[0].exact else "false"}, "reward": 0, "page_id": "{os.urandom(16).hex()}", '
+        )
+        if store:
+            end += f'"tlbandit_store": {quoted(store)}, '
+        if segment is not None:
+            end += f'"tlbandit_segment": {segment}, '
+        lists = ""
+        for name, items in (("among", request.among), ("exclude", request.exclude)):
+            if items:
+                lists += f'"{name}": {json.dumps(list(map(str, items)))}, '
+        text = ""
+        for decision_id, decided_at, item, position, propensity, _ in decisions:
+            text += (
+                f'{start}"decision_id": "{decision_id}", "time": "{decided_at}", {_item_fields(item)}'
+                f'"position": {position}, "propensity": {propensity!r}, "eligible": {eligible + 1 - position}, '
+                f"{lists}{end}{_LINE_END}"
+            )
+            lists = ""  # They stand only on the page's first line.
+        self._append(text.encode())
 
     def write_click(self, decision_id: str, item: Hashable, reward: float) -> None:
-        self._append([{"decision_id": decision_id, "time": now(), "item": item, "reward": reward}])
+        """Append the line that gives a decision its reward."""
+        fields = f'"decision_id": {quoted(decision_id)}, "time": "{now()}", "item": {quoted(str(item))}'
+        self._append(f'{{{fields}, "reward": {reward!r}, {_LINE_END}'.encode())
 
-    def _append(self, records: Iterable[dict[str, Any]]) -> None:
-        if self._path is None:
+    def _append(self, lines: bytes) -> None:
+        """Write these lines after any that are waiting, or else add them to the backlog if it has room."""
+        self._backlog.append(lines)
+        self._backlog_bytes += len(lines)
+        self.flush()
+        if self._backlog_bytes > _MOST_BACKLOG_BYTES:
+            self._backlog_bytes -= len(dropped := self._backlog.pop())
+            self.lost_lines += dropped.count(b"\n")
+
+    def flush(self) -> None:
+        """Write the backlog as far as the disk allows, one page or click to a write."""
+        if not self._backlog or self.path is None:
             return
-        lines = (json.dumps(record | {"item": str(record["item"]), "tlbandit_log": LOG_FORMAT}) for record in records)
-        text = "".join(line + "\n" for line in lines).encode()
-        with self._path.open("ab") as file:
-            file.write(text)
+        try:
+            descriptor = os.open(self.path, _APPEND, 0o666)
+            try:
+                while self._backlog:
+                    self._write_oldest(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            self._fail(error)
+        else:
+            self.error = None
+
+    def _write_oldest(self, descriptor: int) -> None:
+        """Write the backlog's first entry. If that is cut short, keep its lines from the torn one on, and raise."""
+        lines = self._backlog[0]
+        written = os.write(descriptor, lines)
+        if written == len(lines):
+            self._backlog_bytes -= len(self._backlog.popleft())
+            return
+        # Another process may append next, so the torn line cannot be continued. Readers skip it.
+        complete = lines.rfind(b"\n", 0, written) + 1
+        self._backlog[0] = b"\n" + lines[complete:]
+        self._backlog_bytes += 1 - complete
+        raise OSError(f"only {written:,} of {len(lines):,} bytes could be written; the disk may be full")
+
+    def _fail(self, error: OSError) -> None:
+        if self.error is None:
+            _logger.error("The decision log cannot be written. Serving goes on, and lines wait in memory: %s", error)
+        self.error = error
+
+    def after_fork(self) -> None:
+        """Drop the backlog in a child process, since the parent will write it."""
+        self._backlog.clear()
+        self._backlog_bytes = 0
+
+
+def _visitor_fields(visitor: Visitor) -> str:
+    """Return a visitor's attributes as the fields of a JSON object, each followed by a comma."""
+    attributes = {_field_name(name): as_json(value) for name, value in visitor.items()}
+    return json.dumps(attributes)[1:-1] + ", "
+
+
+@lru_cache(2_000, typed=True)
+def _field_name(name: Any) -> str:
+    return f"{VISITOR_PREFIX}{name}" if plain(name) in _RESERVED else str(name)
+
+
+def _item_fields(item: Hashable) -> str:
+    """Return the item's JSON field as text, followed by its key if a reader could not recover it from that text."""
+    text = str(item)
+    fields = f'"item": {quoted(text)}, '
+    if isinstance(item, str) and text and text == text.strip() and text.isprintable():
+        return fields
+    try:
+        return f'{fields}"tlbandit_item": {quoted(ids.key_of(item))}, '
+    except TypeError:  # Such an ID cannot be saved or shared either.
+        return fields

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent."""
+"""Writes files so that a crash never leaves half of one."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ from tlbandit.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete and on disk."""
+    """Yield a new file, which takes the place of `path` only once it is complete and on disk."""
     path = path.resolve()  # write through a link, not over it
     if not path.parent.is_dir() or path.is_dir():
         problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"

@@ -1,15 +1,18 @@
-"""Item IDs as JSON, keeping their types: 7, "7" and (7,) stay three items."""
+"""Writes item IDs as JSON while keeping their types: 7, "7" and (7,) stay three items."""
 
 import json
 import uuid
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import numpy as np
 
 
 def encode(value: Any) -> Any:
+    """Return an ID as a value that JSON can hold. Raise `TypeError` if its type cannot be stored."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if type(value) is tuple:
@@ -26,6 +29,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Hashable:
+    """Return the ID that `encode` turned into this value."""
     if not isinstance(value, dict):
         return value
     [(kind, content)] = value.items()
@@ -37,19 +41,25 @@ def decode(value: Any) -> Hashable:
 
 
 def key_of(item: Any) -> str:
-    """What a store knows the item by."""
+    """Return the text by which stores and logs identify an item. A NumPy scalar has the key of its plain value."""
+    if type(item) is str:
+        return encode_basestring_ascii(item)
+    if type(item) is int:
+        return repr(item)
     return json.dumps(encode(item.item() if isinstance(item, np.generic) else item))
 
 
+@lru_cache(2**14)
 def from_key(key: str) -> Hashable:
+    """Return the item that has this key."""
     return decode(json.loads(key))
 
 
 def other_spellings(item: Hashable) -> list[Hashable]:
-    """What it may have been before it went through a URL or a form, or would be afterwards."""
+    """Return the IDs that this one may have been before it went through a URL or a form, or would be afterwards."""
     if not isinstance(item, str):
         return [str(item)]
     for kind in (int, uuid.UUID):
         with suppress(ValueError):
-            return [own] if str(own := kind(item)) == item else []
+            return [parsed] if str(parsed := kind(item)) == item else []
     return []

@@ -18,7 +18,7 @@ from ..report.findings import versions
 from ..report.spreadsheets import protect_inputs
 from ..simulate.outcome import Outcome
 
-FORMAT = 2  # This is the version of the folder's layout. A folder with a higher version is refused.
+FORMAT = 3  # This is the version of the folder's layout. A folder with a higher version is refused.
 RECORD = "run.json"
 RESULTS = "results.csv"
 SETTINGS = "settings.toml"

@@ -35,6 +35,7 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
         **log_entries,
         "positions": protocol.position_counts().tolist() if isinstance(protocol, Log) else [],
         "in_stores": findings.dataset.in_stores,
+        "served_keys": findings.dataset.served_keys,
         "segments": _describe_segments(protocol),
     }
 

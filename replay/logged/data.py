@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bandits.clicks import token_of
+from bandits.rewards import token_of
 
 from ..arrays import Flags, Floats, Ints, chunks, earlier_sums, first_rows, group_rows, renumber
 from ..io.cells import Column

@@ -93,7 +93,7 @@ class ContextModel:
         self._policy, self._inputs = policy, inputs
         self._data = data = policy.data
         self.rows = visits[: int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_VISITS, _MOST_VISITS))]
-        self._width = len(linear.learner.model.scheme.features)
+        self._width = len(linear.learner.model.encoder.features)
         self._visit_contexts = dense(self._encode(self.rows), self._width).astype(np.float32)
         self._other_items = np.argsort(-data.shown, kind="stable")[:_MOST_OTHER_ITEMS]
         item_features = inputs.item_matrix[0][:, :_TREE_ITEM_FEATURES].toarray()

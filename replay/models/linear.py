@@ -13,11 +13,11 @@ from typing import Self
 import numpy as np
 
 from bandits import Contextual
-from bandits.contextual import calls
-from bandits.contextual.beliefs import expected_rates
-from bandits.contextual.learner import ContextualLearner
-from bandits.contextual.model import Model
-from bandits.contextual.refit import USUAL_SCORE
+from bandits.learners.contextual import calls
+from bandits.learners.contextual.beliefs import expected_rates
+from bandits.learners.contextual.learner import ContextualLearner
+from bandits.learners.contextual.model import Model
+from bandits.learners.contextual.priors import USUAL_SCORE
 
 from ..arrays import Floats, Ints, divide, first_rows, group_rows
 from ..logged.clock import BINS
@@ -112,7 +112,7 @@ class LinearFit:
     def _fit(self, chosen: slice | Ints) -> Model:
         """Rows join a few at a time, since a row's Gaussian factor is only good near the score that it was made at."""
         model = self._blank.copy()
-        model.meet(self._contexts)
+        model.set_visitors(self._contexts)
         impressions, outcomes = self._impressions[chosen], self._outcomes[chosen]
         factors, joined = np.zeros((len(impressions), 2)), 0
         for count in _sweep_sizes(len(impressions)):
@@ -132,7 +132,7 @@ class LinearFit:
     @cached_property
     def _precisions(self) -> tuple[Ints, Floats, Floats]:
         """The items that have rows, the precision that those give their coefficients, and its Cholesky factor."""
-        packed, width = self.learner.model.arrays["precisions"], len(self.learner.model.scheme.features)
+        packed, width = self.learner.model.arrays["precisions"], len(self.learner.model.encoder.features)
         shown = np.flatnonzero(packed[:, 0] > 0)
         lower, upper = np.tril_indices(width)
         precisions = np.zeros((len(shown), width, width))

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from bandits import Bandit
-from bandits.contextual.learner import ContextualLearner
+from bandits.learners.contextual.learner import ContextualLearner
 from tlbandit.errors import InputError
 from tlbandit.names import plain
 
@@ -28,7 +28,7 @@ class ContextualTarget(Target):
 
     def __init__(self, bandit: Bandit, learner: ContextualLearner) -> None:
         self.bandit, self._learner = bandit, learner
-        self.ids = list(map(str, learner.items))
+        self.ids = list(map(str, learner.catalogue.slots))
         # A vector's parts are numbered after its column.
         self.attributes = tuple(dict.fromkeys(re.sub(r"#\d+$", "", name) for name in learner.attributes))
 
@@ -47,9 +47,9 @@ class ContextualTarget(Target):
         # Visits are numbered in order of their offers, so each offer's visits are consecutive.
         visit = group_rows(offers.of_row, *(values.codes[data.source_row] for values in self._context.values()))
         examples = first_rows(visit)
-        model.meet(encode(model.scheme, taken(self._context, data.source_of(examples)), len(examples)))
+        model.set_visitors(encode(model.encoder, taken(self._context, data.source_of(examples)), len(examples)))
         model.reseed(0)
-        slots = np.fromiter(self._learner.items.values(), int)
+        slots = np.fromiter(self._learner.catalogue.slots.values(), int)
         item_of_slot = np.zeros(model.slots, int)
         item_of_slot[slots] = pd.Index(data.item_ids).get_indexer(self.ids)
 

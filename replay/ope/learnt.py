@@ -3,7 +3,7 @@
 import numpy as np
 
 from bandits import Bandit
-from bandits.clicks import read_claim
+from bandits.rewards import read_claim
 
 from ..arrays import Flags, Floats
 from ..logged.data import LoggedData

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from bandits import Bandit, SegmentedBandit
 from bandits.bandit import DRAWS
-from bandits.contextual.learner import ContextualLearner
-from bandits.learner import Learner
+from bandits.learners.base import Learner
+from bandits.learners.contextual.learner import ContextualLearner
+from bandits.learners.kinds import restore_learner
 from tlbandit.errors import InputError, counted
 from tlbandit.names import plain
 
@@ -141,7 +142,9 @@ class Saved(Target):
 
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
         data, positions = policy.data, policy.data.position_count
-        items_of = [pd.Index(data.item_ids).get_indexer(list(map(str, learner.items))) for learner in self._learners]
+        items_of = [
+            pd.Index(data.item_ids).get_indexer(list(map(str, learner.catalogue.slots))) for learner in self._learners
+        ]
         for learner in self._learners:
             learner.reseed(0)
 
@@ -219,7 +222,7 @@ def read_target(target: Source | Bandit, loader: Loader) -> Target:
         loader.files.append(Path(target))
         target = Bandit.load(target, seed=0)
     if isinstance(target, Bandit):
-        learners = list(Learner.restore(target.__getstate__().learner).accounts().values())
+        learners = [restore_learner(account.learner) for account in target.__getstate__().accounts]
         if not any(isinstance(learner, ContextualLearner) for learner in learners):
             return Saved(target, learners)
         if len(learners) > 1 or not isinstance(learners[0], ContextualLearner):

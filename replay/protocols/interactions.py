@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bandits.contextual.model import Model
+from bandits.learners.contextual.model import Model
 from tlbandit.errors import InputError, counted
 
 from ..arrays import Floats, Ints, renumber

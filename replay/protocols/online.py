@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, rel_entr
 
-from bandits.contextual.model import Model
+from bandits.learners.contextual.model import Model
 from tlbandit.errors import counted
 
 from ..arrays import Floats, Ints

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bandits.contextual.beliefs import expected_rates
-from bandits.contextual.model import Model
+from bandits.learners.contextual.beliefs import expected_rates
+from bandits.learners.contextual.model import Model
 
 from ..arrays import Flags, Floats, Ints
 from ..io.cells import as_numbers
@@ -81,7 +81,7 @@ def explain(trial: Trial, model: Model) -> Explanation:
 
 def _contexts(model: Model, attributes: dict[str, Ids]) -> Floats:
     """Return the sampled visitors' `attributes` as the model encodes them, with shape (visitors, context features)."""
-    return dense(encode(model.scheme, attributes, _SAMPLED_VISITORS), len(model.scheme.features))
+    return dense(encode(model.encoder, attributes, _SAMPLED_VISITORS), len(model.encoder.features))
 
 
 def _shortlist(contexts: Floats, coefficients: Floats) -> Ints:
@@ -122,7 +122,7 @@ def _feature_spreads(trial: Trial, model: Model, contexts: Floats, items: Ints) 
 
     `contexts` has shape (visitors, context features).
     """
-    column_names = np.array(trial.learner.description.columns)  # A feature may be encoded in several columns.
+    column_names = np.array(trial.learner.item_encoder.columns)  # A feature may be encoded in several columns.
     sampled_items = items[:: len(items) // _SPREAD_ITEMS + 1]
     item_features = dense(model.arrays["item_features"][sampled_items], len(column_names))
     visitor_weights = (contexts[:_SPREAD_VISITORS] - model.arrays["centre"]) @ model.arrays["weights"]

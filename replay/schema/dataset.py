@@ -51,6 +51,7 @@ class Dataset:
         files: The files that were read.
         in_stores: The totals of a decision log that a shared store has also recorded, as
             `{store: {item: [impressions, reward]}}`.
+        served_keys: For a decision log, the stored key of each item that the service did not know by its text.
         visits: The context of each row of a log. For other kinds of data, it holds each user's attributes.
         availability: The start and end of each item's window in Unix seconds, shape (2, items), if a log's item file
             states them. They are NaN for an item or a bound that the file lacks.
@@ -70,6 +71,7 @@ class Dataset:
     visitors: pd.DataFrame | None
     files: list[Path]
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    served_keys: dict[str, str] = field(default_factory=dict)
     visits: Visits = field(default_factory=Visits)
     availability: np.ndarray | None = None
     lists_items: bool = False
@@ -172,6 +174,7 @@ class Raw:
     context: pd.DataFrame | None = None
     details: pd.DataFrame | None = None
     in_stores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    served_keys: dict[str, str] = field(default_factory=dict)
     visits: Visits = field(default_factory=Visits)
     availability: pd.DataFrame | None = None
     lists_items: bool = False
@@ -272,6 +275,7 @@ def assemble(raw: Raw, files: list[Path], as_table: bool, all_items: bool) -> Da
         visitors=visitors if as_table else None,
         files=files,
         in_stores=raw.in_stores,
+        served_keys=raw.served_keys,
         visits=visits,
         availability=windows,
         lists_items=raw.lists_items,

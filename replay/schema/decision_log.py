@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bandits.storage.decisions import FIRST_RELEASE, LOG_FORMAT, PAGE_FIELDS
+from bandits.migrations.format_1 import UNNAMED_STORE
+from bandits.storage.decisions import LOG_FORMAT, PAGE_FIELDS
 from tlbandit.errors import InputError, counted
 
 from ..arrays import group_rows
@@ -81,14 +82,26 @@ def split_off_page_fields(table: Table) -> tuple[Table, dict[str, Column]]:
     return replace(table, columns=table.columns | attributes), page_fields
 
 
+def served_keys(table: Table, item: Ids) -> dict[str, str]:
+    """Return, by its text, the key of each item whose ID in the service that wrote the log was not simply that text.
+
+    `item` has an entry for each row. An item's last row decides, in case the service has changed its IDs.
+    """
+    if "tlbandit_item" not in table:
+        return {}
+    keys = table.values("tlbandit_item")
+    last_keys = pd.Series(keys.codes).groupby(item.codes).last()
+    return {item.names[code]: keys.names[key] for code, key in last_keys.items() if keys.names[key]}
+
+
 def counts_in_stores(table: Table, item: Ids, clicks: np.ndarray) -> dict[str, dict[str, list[float]]]:
     """Return the log's totals that a shared store has also recorded, as `{store: {item: [impressions, reward]}}`.
 
     `item` and `clicks` have an entry for each row. Rows that name no store are left out, except that rows of log format
-    1, which never names one, are counted under `FIRST_RELEASE`.
+    1, which never names one, are counted under `UNNAMED_STORE`.
     """
     stores = table.text("tlbandit_store") if "tlbandit_store" in table else pd.Series("", range(len(table)))
-    stores = stores.mask(table.numbers("tlbandit_log") == 1, FIRST_RELEASE)
+    stores = stores.mask(table.numbers("tlbandit_log") == 1, UNNAMED_STORE)
     rows = pd.DataFrame({"store": stores, "item": item.codes, "click": clicks.astype(float)})
     totals = rows.groupby(["store", "item"])["click"].agg(["size", "sum"])
     counts: dict[str, dict[str, list[float]]] = {}

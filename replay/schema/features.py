@@ -14,15 +14,14 @@ import pandas as pd
 from scipy import sparse
 
 from bandits import Contextual
-from bandits.contextual.learner import ContextualLearner
-from bandits.contextual.model import bands_of, most_features
-from bandits.contextual.stock import slots_for
-from bandits.contextual.visitors import Watch
-from bandits.features.census import Census
-from bandits.features.items import Description
-from bandits.features.scheme import Scheme
-from bandits.features.values import column_key, is_code, read
-from bandits.learner import Features, start_learner
+from bandits.catalogue import Catalogue
+from bandits.features.encoder import FeatureEncoder
+from bandits.features.items import ItemEncoder
+from bandits.features.statistics import ColumnStatistics
+from bandits.features.values import Features, column_key, is_code, read
+from bandits.learners.contextual.learner import ContextualLearner
+from bandits.learners.contextual.model import bands_of, most_features, slots_for
+from bandits.learners.contextual.sampling import VisitorSampler
 from clustering.art1 import years
 from clustering.categories import categories_of
 from clustering.clusters import column_text
@@ -133,8 +132,8 @@ class _ItemColumns(NamedTuple):
 class _FittedEncoder(NamedTuple):
     """The visitors' feature encoder, the column statistics it was fitted to, and how many visitors those cover."""
 
-    scheme: Scheme
-    statistics: Census
+    encoder: FeatureEncoder
+    statistics: ColumnStatistics
     sample_size: int
 
 
@@ -199,29 +198,29 @@ class Inputs:
     @cached_property
     def feature_names(self) -> list[str]:
         """Return the names of the item columns that yield at least one feature that tells items apart."""
-        encoded_columns = set(Description.fit(self.features).columns)
+        encoded_columns = set(ItemEncoder.fit(self.features).columns)
         return [name for name in self._item_columns.usable if name in encoded_columns]
 
     @cached_property
-    def _encoder(self) -> _FittedEncoder:
+    def _fitted(self) -> _FittedEncoder:
         """Return the feature encoder for the visitors' attributes, fitted to a fixed random sample of visitors."""
         sample_size = min(self.visitors, _MAX_SAMPLED_VISITORS) if self._context else 0
         sample = np.random.default_rng(0).choice(self.visitors, sample_size, replace=False)
         varying = {
             name: values.names[values.codes[sample]] for name, values in self._context.items() if _varies(values)
         }
-        statistics = Census()
+        statistics = ColumnStatistics()
         for cells in zip(*varying.values(), strict=True):
             visitor = dict(zip(varying, cells, strict=True))
             statistics.observe(read(visitor, statistics.names))
         max_features = most_features(slots_for(len(self.ids)))
-        return _FittedEncoder(statistics.scheme(Scheme(), max_features), statistics, sample_size)
+        return _FittedEncoder(statistics.encoder(FeatureEncoder(), max_features), statistics, sample_size)
 
     @cached_property
     def attributes(self) -> dict[str, Ids]:
         """Return the attribute columns that the encoder uses, by name. It does not use IDs or constant columns."""
-        rules = self._encoder.scheme.rules
-        encoded_names = {self._encoder.statistics.names[key] for key in rules}
+        rules = self._fitted.encoder.rules
+        encoded_names = {self._fitted.statistics.names[key] for key in rules}
         # A column of vectors is encoded as one column for each component, named "name#1", "name#2" and so on.
         return {
             name: values
@@ -240,7 +239,7 @@ class Inputs:
 
         A row holds a count followed by that many (feature, value) pairs. `dense` turns the rows into a matrix.
         """
-        return encode(self._encoder.scheme, taken(self.attributes, visitors), len(visitors))
+        return encode(self._fitted.encoder, taken(self.attributes, visitors), len(visitors))
 
     @property
     def says_more_than_a_clustering(self) -> bool:
@@ -289,7 +288,7 @@ class Inputs:
         has_other_columns = any(name != "category" for name in self._item_columns.usable)
         if has_other_columns and item_count <= _MAX_DESCRIBED_ITEMS:
             features = [{name: item[name] for name in item if name != "category"} for item in self.features]
-            item_encoder = Description.fit(features)
+            item_encoder = ItemEncoder.fit(features)
             matrix = dense(item_encoder.rows(features), len(item_encoder.columns))
             blocks.append(sparse.csr_array(matrix[:, 1:]))  # Feature 0 is the intercept.
             source_columns = np.array(item_encoder.columns[1:], object)
@@ -316,13 +315,11 @@ class Inputs:
         """
         clusters = None if labels is None else dict(zip(self.ids, labels.tolist(), strict=True))
         features_by_id = dict(zip(self.ids, self.features, strict=True))
-        learner = start_learner(policy, self.ids, clusters, 0, features_by_id)
-        assert isinstance(learner, ContextualLearner)
-        learner.reward_scale = scale
-        statistics = Census.from_dict(self._encoder.statistics.to_dict())  # The learner updates its own copy.
-        learner.watch = Watch(statistics, self._encoder.sample_size)
-        scheme_with_positions = Scheme(self._encoder.scheme.rules, bands_of(slate))
-        learner.use(learner.model.rearranged(scheme_with_positions))
+        learner = ContextualLearner.start(policy, Catalogue.of(self.ids, clusters, features_by_id), 0, scale)
+        statistics = ColumnStatistics.from_dict(self._fitted.statistics.to_dict())  # The learner updates its own copy.
+        learner.sampler = VisitorSampler(statistics, self._fitted.sample_size)
+        learner.model.stays_dense = True
+        learner.use(learner.model.rearranged(FeatureEncoder(self._fitted.encoder.rules, bands_of(slate))))
         learner.model.refit()
         return learner
 
@@ -332,11 +329,11 @@ def _varies(values: Ids) -> bool:
     return bool(np.ptp(values.codes))
 
 
-def encode(scheme: Scheme, attributes: Mapping[str, Ids], count: int) -> np.ndarray:
+def encode(encoder: FeatureEncoder, attributes: Mapping[str, Ids], count: int) -> np.ndarray:
     """Encode the `attributes` of `count` visitors, and return their sparse rows as float32, shape (count, row length).
 
     A row holds the number of features that are set, then an (index, value) pair for each, then zeros. The first pair is
-    the intercept, (0, 1). Each distinct value goes once through the feature encoder `scheme`, as it would in a service.
+    the intercept, (0, 1). Each distinct value goes once through the feature `encoder`, as it would in a service.
     """
     # Columns whose names differ only in spelling, such as `device_type` and `deviceType`, are one attribute.
     columns_by_attribute = defaultdict[int, dict[str, Ids]](dict)
@@ -345,7 +342,7 @@ def encode(scheme: Scheme, attributes: Mapping[str, Ids], count: int) -> np.ndar
     lookups = []
     for columns in columns_by_attribute.values():
         codes, combinations = _distinct_combinations(columns)
-        lookups.append((_encoded_pairs(scheme, combinations), codes))
+        lookups.append((_encoded_pairs(encoder, combinations), codes))
 
     row_length = _LEADING_CELLS + sum(pairs.shape[1] for pairs, _ in lookups)
     rows = np.zeros((count, row_length), np.float32)
@@ -363,9 +360,9 @@ def encode(scheme: Scheme, attributes: Mapping[str, Ids], count: int) -> np.ndar
     return rows
 
 
-def _encoded_pairs(scheme: Scheme, visitors: Sequence[Mapping[str, str]]) -> np.ndarray:
+def _encoded_pairs(encoder: FeatureEncoder, visitors: Sequence[Mapping[str, str]]) -> np.ndarray:
     """Return each visitor's (feature index, value) pairs end to end and padded with zeros, shape (visitors, cells)."""
-    entries_by_visitor = [scheme.entries(read(visitor)) for visitor in visitors]
+    entries_by_visitor = [encoder.pairs(encoder.rounded(read(visitor))) for visitor in visitors]
     width = max(map(len, entries_by_visitor), default=0)
     pairs = np.zeros((len(visitors), width), np.float32)
     for row, entries in zip(pairs, entries_by_visitor, strict=True):

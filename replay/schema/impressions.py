@@ -16,7 +16,7 @@ from ..io.table import Ids, Table
 from ..io.times import EARLIEST_DATE
 from . import reports, roles, visits
 from .dataset import LOG, Raw
-from .decision_log import counts_in_stores
+from .decision_log import counts_in_stores, served_keys
 from .details import DETAILS, details_by_item, item_details
 from .inquiry import Inquiry, typed
 from .needs import Needs
@@ -131,6 +131,7 @@ def read_log(name: str, rows: Impressions, needs: Needs, inquiry: Inquiry) -> Ra
     if rows.page_fields is None:
         raw.visits = visits.with_candidates(raw.visits, table, raw.item)
     else:
+        raw.served_keys = served_keys(table, raw.item)
         raw.in_stores = counts_in_stores(table, raw.item, rows.clicks)
         raw.visits = visits.with_decisions(raw.visits, table, rows.page_fields)
     raw.details = details_by_item(table, detail_keys, raw.item)

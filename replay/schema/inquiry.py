@@ -12,7 +12,7 @@ from ..io.table import Table
 from .schema import NamedColumns, Role, Schema, Use
 
 # A `Bandit`'s decision log has these roles for its own bookkeeping.
-OWN_LOG = ["decision_id", "exact", "tlbandit_log", "tlbandit_store"]
+OWN_LOG = ["decision_id", "exact", "tlbandit_log", "tlbandit_store", "tlbandit_item", "tlbandit_segment"]
 _NAMED_BY_THE_USER = "you named it"
 
 

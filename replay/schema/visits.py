@@ -13,6 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bandits.migrations.format_2 import BEFORE_SEGMENT_IN_ID
+from bandits.storage.decisions import LOG_FORMAT
 from tlbandit.errors import InputError
 from tlbandit.names import AVAILABILITY, CANDIDATES, CONTROLS, PLACEHOLDER, SESSIONS, VARIANTS, plain
 
@@ -24,7 +26,7 @@ from .sampling import NO_SAMPLING, Sampling
 from .schema import Role
 from .times import with_time
 
-# These name the two attributes that are derived from a decision log: from its IDs, and from its `among` lists.
+# These name the two attributes that are derived from a decision log: from its segments, and from its `among` lists.
 SEGMENT = "the bandit's segment"
 AMONG = "the candidates"
 
@@ -206,9 +208,12 @@ def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> 
     """
     decision_ids = table.cells("decision_id")
     attributes = dict(found.attributes)
-    if pc.any(pc.match_substring(decision_ids, "-")).as_py():
-        # A segmented bandit ends each ID with a hyphen and the segment's number.
-        attributes[SEGMENT] = Ids.of(pc.replace_substring_regex(decision_ids, r"^[^-]*", ""))
+    segments = table.cells("tlbandit_segment") if "tlbandit_segment" in table else ""
+    if (is_earlier_format := table.numbers("tlbandit_log") < LOG_FORMAT).any():
+        in_ids = pc.replace_substring_regex(decision_ids, BEFORE_SEGMENT_IN_ID, "", max_replacements=1)
+        segments = pc.if_else(is_earlier_format, in_ids, segments)
+    if not isinstance(segments, str) and pc.any(pc.not_equal(segments, "")).as_py():
+        attributes[SEGMENT] = Ids.of(segments)
 
     if "position" in table:  # The lines of one page are consecutive, even if several workers write to the log.
         starts_page = table.numbers("position") == 1

@@ -5,12 +5,12 @@ from collections import deque
 import numpy as np
 from scipy import sparse
 
-from bandits.contextual.environments import Choices, Tastes
-from bandits.contextual.model import Model
 from bandits.engine.environments import Item
 from bandits.kernels.layout import EXCLUDED, OPEN
 from bandits.kernels.structs import Record, dtype_of
-from bandits.learner import Visitor
+from bandits.learners.contextual.environments import Choices, LogisticVisitors
+from bandits.learners.contextual.model import Model
+from bandits.request import Visitor
 
 from ..arrays import Floats, Ints
 from ..schema.features import Pool
@@ -38,7 +38,7 @@ class ModelSimulator(Simulator):
         self._initial = initial
         self.pool = pool
         self.model = initial.copy()
-        self.model.meet(pool.rows)
+        self.model.set_visitors(pool.rows)
         self.is_plain_python = cell.is_plain_python
         super().__init__(cell, None, item_count, horizon.stop, horizon.schedule, horizon.factors, environment)
 
@@ -101,14 +101,14 @@ class LinearWorld:
     def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
         """Return this environment's compiled record for `simulator`, given the fields `common` to all environments."""
         return Record(
-            Tastes,
+            LogisticVisitors,
             **common,
             factors=simulator.factors,
             positions=len(simulator.factors),
-            traits=self._rows,
+            contexts=self._rows,
             row_length=self._rows.shape[1],
             visitors=len(self._rows),
-            tastes=self.coefficients,
+            coefficients=self.coefficients,
             width=self.coefficients.shape[1],
         )
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bandits.position_effects import usual_factors
+from bandits.positions import usual_factors
 
 from ..arrays import Floats, Ints, divide
 from ..identify.bots import Bots

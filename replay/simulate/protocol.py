@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bandits.contextual.model import Model
 from bandits.engine.simulate import Schedule
-from bandits.position_effects import usual_factors
+from bandits.learners.contextual.model import Model
+from bandits.positions import usual_factors
 from tlbandit.errors import InputError
 
 from ..arrays import Floats, Ints

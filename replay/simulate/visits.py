@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from bandits.contextual.visits import ContextualVisits, CountingVisits
 from bandits.kernels.layout import NONE
 from bandits.kernels.structs import Record
+from bandits.learners.contextual.visits import ContextualVisits, CountingVisits
 
 from ..arrays import Flags, Floats, Ints, group_rows
 from ..logged.data import LoggedData

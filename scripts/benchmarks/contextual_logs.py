@@ -62,7 +62,7 @@ def evaluate(name: str, seed: int) -> dict:
         }
         table = replay.run(log, items=task.items.reset_index(names="item"), out=folder, **how)
         bandit = replay.export(folder, "contextual")
-    bandit._learner.reseed(seed)
+    bandit._reseed(seed)
     chances, factors, earned = task.chances[-ROUNDS:], 0.7 ** np.arange(slate), []
     for turn, visitor in enumerate(task.visitors[-ROUNDS:].to_dict("records")):
         for decision, factor in zip(bandit.decide_many(slate, visitor=visitor), factors, strict=True):

@@ -65,7 +65,7 @@ def evaluate(seed: int, reward: str | None) -> dict:
         table = replay.run(log, reward=reward, out=folder, assume_unconfounded=True, **settings)
         bandits = [replay.export(folder) for _ in range(RUNS)]
     for number, bandit in enumerate(bandits):
-        bandit._learner.reseed(seed * RUNS + number)
+        bandit._reseed(seed * RUNS + number)
     truth = np.mean([shop.worth(*serve(shop, bandit, slots))[bool(reward)] for bandit in bandits])
     row, launch, lift = table.iloc[0], table.attrs["launch"], truth / today[bool(reward)] - 1
     figures = {"production": production, "decision": launch["decision"], "lift": lift, "error": row["ctr"] / truth - 1}

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from bandits.engine.simulate import Schedule
-from bandits.position_effects import usual_factors
+from bandits.positions import usual_factors
 from replay.simulate.cells import make_cells
 from replay.simulate.simulator import Simulator
 

@@ -33,7 +33,7 @@ def evaluate(name: str, seed: int) -> dict:
     result = {"site": name, "decision": decision, "withheld": lift is None, "false": False}
     if lift is None:
         return result
-    bandit._learner.reseed(seed)
+    bandit._reseed(seed)
     truth = site.served_value(bandit, PAGES)
     true_lift = truth / site.production_value(PAGES) - 1
     return result | {

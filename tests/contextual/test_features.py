@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bandits import Bandit, Contextual, InputError, Thompson, TwoLevel
-from bandits.contextual import notes
-from bandits.features.census import Census
-from bandits.features.scheme import Scheme
+from bandits.features.encoder import FeatureEncoder
+from bandits.features.statistics import ColumnStatistics
 from bandits.features.values import read
+from bandits.learners.contextual import notes
 from replay.io.table import Ids
 from replay.models.linear import dense
 from replay.schema.features import as_served, encode
@@ -29,10 +29,10 @@ VISITORS = st.lists(st.dictionaries(NAMES, VALUES), min_size=1, max_size=12)
 
 
 def scheme_of(visitors):
-    census = Census()
+    census = ColumnStatistics()
     for visitor in visitors:
         census.observe(read(visitor, census.names))
-    return census.scheme(Scheme(), 128)
+    return census.scheme(FeatureEncoder(), 128)
 
 
 @given(VISITORS)
@@ -167,7 +167,7 @@ def test_mistakes_are_named():
 
 
 def test_names_that_have_gone_make_room_for_those_that_follow():
-    rng, census, scheme = np.random.default_rng(0), Census(), Scheme()
+    rng, census, scheme = np.random.default_rng(0), ColumnStatistics(), FeatureEncoder()
     for season in range(8):
         for row, number in enumerate(rng.integers(50, size=2_500)):
             census.observe(read({"campaign": f"{season} c{number}"}))
@@ -176,7 +176,7 @@ def test_names_that_have_gone_make_room_for_those_that_follow():
 
 
 def test_a_name_that_pauses_keeps_its_feature_while_there_is_room():
-    census, scheme = Census(), Scheme()
+    census, scheme = ColumnStatistics(), FeatureEncoder()
     for row in range(7_000):
         census.observe(read({"weekday": "mtwhfsu"[row // 1_000]}))
         scheme = scheme if row % 64 else census.scheme(scheme, 128)

@@ -10,9 +10,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from bandits import Bandit, Contextual
-from bandits.contextual.learning import factor_of
 from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
+from bandits.learners.contextual.learning import factor_of
 from replay.models.linear import dense
 from replay.protocols import make_protocol
 from replay.schema.needs import Needs
@@ -50,7 +50,7 @@ def test_a_refit_is_the_posterior_of_the_whole_model():
     shop = Shop(items=14)
     shop.serve(bandit := shop.bandit(), 3_000)
     model, items = bandit._learner.model, 14
-    arrays, priors, width = model.arrays, model.arrays["priors"].copy(), len(model.scheme.features)
+    arrays, priors, width = model.arrays, model.arrays["priors"].copy(), len(model.encoder.features)
     for _ in range(3):
         arrays["priors"][:] = priors
         model.refit()
@@ -63,7 +63,7 @@ def test_a_refit_is_the_posterior_of_the_whole_model():
     covariance = np.linalg.inv(np.linalg.inv(prior) + precision)
     start = np.tile(-2.0 * np.eye(width)[0], items)
     means = (start + covariance @ (arrays["shifts"][:items].ravel() - precision @ start)).reshape(items, width)
-    visitors = dense(np.array([model.scheme.encode(own) for own in shop.visitors(50)]), width)
+    visitors = dense(np.array([model.encoder.encode(own) for own in shop.visitors(50)]), width)
     for item in range(items):
         block = covariance[item * width :, item * width :][:width, :width]
         exact, ours = (

@@ -31,7 +31,7 @@ def test_it_makes_a_served_bandits_choices(name, clustered, schedule):
         assert sorted(page) == np.flatnonzero(simulator.take_picks()).tolist()
         clicks = [to_unit(np.uint64(world.random_raw())) < rate for rate in rates[page] * factors]
         if schedule != Schedule():
-            serve.prepare(bandit._learner._catalogue.address, False)  # else a single pick is held a little later
+            serve.prepare(bandit._learner.layout.address, False)  # else a single pick is held a little later
         under_way.append(zip(page, clicks, strict=True))
         while len(under_way) > schedule.delay:
             bandit.update_many(under_way.popleft())

@@ -17,9 +17,9 @@ RATES = {"a": 0.10, "b": 0.05, "c": 0.02}
 
 def log_weights(bandit, level=-1):
     bandit.select_many(1)
-    state = bandit._learner._catalogue.engine.levels[level].state
+    state = bandit._learner.layout.engine.levels[level].state
     weights = state["_log_weight"] + state["_warm_gain"]
-    return weights if level == 0 else weights[[bandit._learner.items[item] for item in sorted(bandit.items)]]
+    return weights if level == 0 else weights[[bandit._learner.catalogue.slots[item] for item in sorted(bandit.items)]]
 
 
 @pytest.mark.parametrize("shown", [(3_000, 3_000, 3_000), (1_000, 20_000, 50_000)])

@@ -381,7 +381,7 @@ def test_hierarchical_recovers_planted_priors():
     rates = rng.beta(np.repeat(means, 100) * 15, np.repeat(1 - means, 100) * 15)
     engine = started(Hierarchical(), np.full(300, 100))
     counts = np.column_stack([np.full(len(rates), 30.0), rng.binomial(30, rates)])
-    serve.absorb(engine, np.arange(len(rates)), counts, counts)
+    serve.merge(engine, np.arange(len(rates)), counts, counts)
     pick(engine)
     state = engine.levels[0].state
     fitted = [state[name][0] for name in ("_mean", "_item_strength", "_cluster_strength")]

@@ -110,7 +110,7 @@ def test_a_plain_policy_that_raises_changes_no_counts(place):
     for call in (bandit.select, lambda: bandit.update("a", 1), lambda: bandit.update_many([("b", 0), ("a", 1)])):
         with pytest.raises(ZeroDivisionError):
             call()
-        assert bandit.beliefs() == before and bandit._learner._catalogue.engine.bandits["total"][0] == 1
+        assert bandit.beliefs() == before and bandit._learner.layout.engine.bandits["total"][0] == 1
 
 
 def test_bandits_is_light_and_works_without_a_writable_cache(tmp_path):

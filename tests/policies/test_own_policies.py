@@ -114,8 +114,8 @@ def test_declared_state_follows_its_arm_when_the_catalogue_changes():
     for item in range(3_000, 3_100):
         bandit.add(item, item % 5)
     assert {bandit.select() for _ in range(20)} - set(range(3_000, 3_100)) == {1_501}
-    engine = bandit._learner._catalogue.engine
-    assert np.flatnonzero(engine.levels[1].state["average"] != 0.5).tolist() == [bandit._learner.items[1_501]]
+    engine = bandit._learner.layout.engine
+    assert np.flatnonzero(engine.levels[1].state["average"] != 0.5).tolist() == [bandit._learner.catalogue.slots[1_501]]
 
 
 def test_state_that_select_changes_is_kept_among_few_candidates():

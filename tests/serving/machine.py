@@ -177,7 +177,7 @@ class Machine(RuleBasedStateMachine):
 def test_bounds_are_checked():
     bandit = Bandit(parse_policy("ucb1"), range(3))
     with pytest.raises(IndexError):
-        serve.update(bandit._learner._catalogue.address, 3, 1.0, 1.0)
+        serve.update(bandit._learner.layout.address, 3, 1.0, 1.0)
 
 
 @pytest.mark.parametrize("name", NAMES)

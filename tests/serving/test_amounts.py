@@ -22,15 +22,15 @@ def test_without_a_scale_a_reward_above_1_is_refused():
 
 def test_amounts_count_in_full_and_in_their_own_units_through_every_copy(tmp_path):
     bandit = Bandit(Hierarchical(), ["cheap", "dear"], seed=0, reward_scale=50)
-    bandit.warm_start({"cheap": (10_000, 5_000.0), "dear": (9_999, 5_000.0)})
-    bandit.update("dear", 15_000)
+    bandit.warm_start({"cheap": (10_000, 5_000.0), "dear": (9_996, 5_000.0)})
+    bandit.update_many([("dear", 150), ("dear", 600), ("dear", 2_250), ("dear", 12_000)])
     bandit.save(tmp_path / "b")
     segmented = SegmentedBandit([Segment("all", [])], [bandit])
     for own in (bandit, Bandit.load(tmp_path / "b"), bandit.with_policy(Thompson()), segmented):
         assert (
             own.counts("dear") == (10_000, pytest.approx(20_000)) and own.reward_scale == 50 and own.select() == "dear"
         )
-        assert own.beliefs()[0][4:6] == (pytest.approx(20_000), pytest.approx(2, rel=0.02))
+        assert own.beliefs()[0][4:6] == (pytest.approx(20_000), pytest.approx(1.7, rel=0.02))
 
 
 @pytest.mark.parametrize(("scale", "first", "then"), [(None, 0.1, 1.0), (40, 1.0, 84.5)])
@@ -94,4 +94,4 @@ def test_an_export_knows_what_its_logs_positions_are_worth(tmp_path):
         page = bandit.decide_many(3)
         if turn % 10 == 0:  # so few clicks at the bottom must not turn the order round
             bandit.click(page[2].id, page[2].item)
-    assert bandit._learner._positions._factors[1:4] == pytest.approx([1.3, 0.97, 0.73], rel=0.15)
+    assert bandit._learner.positions.factors[1:4] == pytest.approx([1.3, 0.97, 0.73], rel=0.15)

@@ -110,7 +110,7 @@ def test_pending_requests_are_spread_and_then_counted_once(name, clustered):
     picks = [bandit.select() for _ in range(120)]
     assert len(set(picks)) >= 10
     bandit.update_many((item, 1) for item in reversed(picks))
-    arms = bandit._learner._catalogue.engine.item_arms
+    arms = bandit._learner.layout.engine.item_arms
     assert arms["shown"].sum() == 180 and sum(bandit.counts(item)[0] for item in range(12)) == 180
 
 
@@ -175,7 +175,7 @@ def decide_afresh(bandit, times, **limits):
     snapshot = bandit.__getstate__()
     for seed in range(times):
         bandit.__setstate__(snapshot)
-        bandit._learner.reseed(seed)
+        bandit._reseed(seed)
         yield bandit.decide(**limits)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 import traceback
 import uuid
 from functools import partial
@@ -78,6 +79,7 @@ def test_clicks_without_an_impression_are_not_banked(store, same_worker, synced)
             one.click(str(number), "a")
         if synced:
             sync(one, other)
+        time.sleep(0.5)  # The order of events is only known to within the time that a sync takes.
         (one if same_worker else other).update_many([("a", 0)] * 400)
         sync(other, one)
         with worker(store) as fresh:
@@ -174,7 +176,7 @@ def test_the_catalogue_reaches_every_worker_and_survives_restarts(store):
                 2,
                 1,
             )
-            assert restarted._learner.cluster_of("b") == ("y" if items == "abc" else "x")
+            assert restarted._learner.catalogue.cluster_of("b") == ("y" if items == "abc" else "x")
 
 
 def test_an_item_that_comes_back_starts_afresh_everywhere(store, tmp_path):

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from bandits import Bandit, Hierarchical, Random, Thompson, positions
+from bandits import Bandit, Hierarchical, Random, Thompson
 
 RATES, FACTORS = [0.04, 0.05, 0.06], np.array([1, 0.6, 0.35])
 
@@ -39,7 +39,7 @@ def test_the_best_item_ends_on_top(policy):
 
 
 def test_it_does_not_without_the_correction(monkeypatch):
-    monkeypatch.setattr(positions, "_FIRST_FIT", np.inf)
+    monkeypatch.setattr("bandits.learners.position_model._FIRST_FIT", np.inf)
     assert wins(Hierarchical()) <= 7
 
 

@@ -91,9 +91,9 @@ def test_cut_damaged_and_foreign_files(tmp_path):
 )
 def test_files_that_do_not_add_up(tmp_path, header, arrays, message):
     own_header, own_arrays = make("thompson", True).__getstate__().to_archive()
-    archive.write(
-        tmp_path / "b", own_header | header | {"learner": own_header["learner"] | header}, own_arrays | arrays
-    )
+    accounts = [own_header["accounts"][0] | header]
+    arrays = {f"0/learner/{name}": array for name, array in arrays.items()}
+    archive.write(tmp_path / "b", own_header | header | {"accounts": accounts}, own_arrays | arrays)
     with pytest.raises(InputError, match=message):
         Bandit.load(tmp_path / "b")
 

@@ -18,7 +18,7 @@ def worker(store, every=None, items=ITEMS):
 
 
 def link_of(bandit):
-    return bandit._sharing.links[bandit._learner]
+    return bandit._sharing.links[bandit._account]
 
 
 def all_counts(bandit):

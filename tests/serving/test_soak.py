@@ -48,7 +48,7 @@ class Fleet:
         worker = self.any_worker()
         self.sync(worker)
         self.serve(worker)
-        store = worker._links[worker._learner].store
+        store = worker._links[worker._account].store
 
         def exchange(message):
             type(store).exchange(store, message)
@@ -175,7 +175,7 @@ class Fleet:
             self.sync(worker)
         for worker in self.unsent:
             assert {item: pytest.approx(list(worker.counts(item))) for item in worker.items} == self.ledger
-            assert {item: worker._learner.cluster_of(item) for item in worker.items} == self.clusters
+            assert {item: worker._learner.catalogue.cluster_of(item) for item in worker.items} == self.clusters
 
 
 WEIGHTS = {"serve": 30, "sync": 20, "click": 15, "churn": 8, "join": 2, "die": 3, "close": 2, "save": 1}
@@ -212,6 +212,6 @@ def test_the_store_forgets_retired_items_and_dead_workers(store, monkeypatch):
                 change(item)
             worker.update("kept", 1)
             worker.sync()
-    assert stored_bytes(store) < 200_000 and len(worker._links[worker._learner].ledger.follower.replica.seen) == 10
+    assert stored_bytes(store) < 200_000 and len(worker._links[worker._account].ledger.follower.replica.seen) == 10
     with Bandit(EpsilonGreedy(), ["kept"]).share(store) as fresh:
         assert (fresh.items, fresh.counts("kept")) == (["kept"], (120, 120))

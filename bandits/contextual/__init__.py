@@ -1,1 +1,0 @@
-"""The model behind the `Contextual` policy. docs/contextual.md has the reasoning."""

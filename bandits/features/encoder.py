@@ -1,0 +1,263 @@
+"""The feature encoder, which says what each feature stands for and turns a visitor or an item into a sparse row.
+
+A row is an array of float32: the number of features that are set, and then the index and the value of each.
+"""
+
+import operator
+from array import array
+from bisect import bisect
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from . import tokens
+from .values import LARGEST_NUMBER, Reading, column_key, is_code, is_identifier, read
+
+# The kinds of feature.
+NAME = "name"  # 1 if the column has this name
+NUMBER = "number"  # the standard score of the column's number
+BEND = "bend"  # that score's distance from 0, less its usual distance
+PRESENT = "present"  # 1 if the column has a number
+CODE = "code"  # 1 if the column has this whole number
+POSITION = "position"  # 1 if the item stands in this band of positions
+
+Feature = tuple[int, str, Any]  # its column's key, its kind, and its name's hash, its code, its band or 0
+
+# A visitor's numbers are rounded to this many steps for each standard deviation. Nothing that a model or a store keeps
+# can then reveal more of them than that.
+STEPS = 16
+_USUAL_DISTANCE = 0.8  # of a standard normal variable from 0
+_MOST_REMEMBERED = 1_000  # sets of columns, and values of one column
+_ROW_START = array("f", [0, 0, 1]).tobytes()  # a place for the count, and the intercept
+_FLOATS = (float, np.floating)
+_HASHABLE_SCALARS = (str, int, type(None), np.integer, np.bool_)
+
+
+@dataclass
+class ColumnRule:
+    """The features that one column has."""
+
+    names: list[int] = field(default_factory=list)  # hashes
+    knots: list[list[float]] = field(default_factory=list)  # numbers and their scores, between which it interpolates
+    bends: bool = False
+    marks_presence: bool = False
+    codes: list[float] = field(default_factory=list)
+
+    def features(self) -> list[tuple[str, Any]]:
+        """Return the kind and the value of each of the column's features, in order."""
+        features: list[tuple[str, Any]] = [(NAME, name) for name in self.names]
+        if self.knots:
+            flags = {NUMBER: True, BEND: self.bends, PRESENT: self.marks_presence}
+            features += [(kind, 0) for kind, is_set in flags.items() if is_set]
+            features += [(CODE, code) for code in self.codes]
+        return features
+
+    def drop(self, kind: str, value: Any) -> None:
+        """Take one feature away. The other features of numbers go with that of kind NUMBER."""
+        if kind == NAME:
+            self.names = [name for name in self.names if name != value]
+        elif kind == CODE:
+            self.codes = [code for code in self.codes if code != value]
+        elif kind == NUMBER:
+            self.knots = []
+        elif kind == BEND:
+            self.bends = False
+        else:
+            self.marks_presence = False
+
+    def score(self, number: float) -> float:
+        """Return a number's standard score."""
+        return _interpolate(number, *self.knots)
+
+    def number_at(self, step: int) -> float:
+        """Return the number that stands for all those whose scores round to this step."""
+        numbers, scores = self.knots
+        return _interpolate(step / STEPS, scores, numbers)
+
+    def rounded(self, number: float) -> float:
+        """Return a code as it is, and any other number rounded to the nearest step of its score."""
+        return number if number in self.codes else self.number_at(round(self.score(number) * STEPS))
+
+
+def _interpolate(point: float, points: list[float], values: list[float]) -> float:
+    """Return the value at a point of the line through these ascending `points`, which is level beyond its ends."""
+    right = bisect(points, point)
+    if right == 0 or right == len(points):
+        return values[0] if right == 0 else values[-1]
+    share = (point - points[right - 1]) / (points[right] - points[right - 1])
+    return values[right - 1] + share * (values[right] - values[right - 1])
+
+
+class FeatureEncoder:
+    """Encodes readings by a rule for each column. Feature 0 is always 1, and the last are those of position bands.
+
+    Attributes:
+        features: What each feature stands for.
+        index_of: The index of each of those.
+        groups: For each feature, the first of the features that share its prior variance, or -1 for a position's.
+    """
+
+    def __init__(self, rules: dict[int, ColumnRule] | None = None, position_bands: int = 0) -> None:
+        self.rules = rules or {}
+        self.position_bands = position_bands
+        self.features: list[Feature] = [(0, "", 0)]
+        self.features += [(key, *feature) for key, rule in self.rules.items() for feature in rule.features()]
+        self._longest_row = 1 + 2 * len(self.features)
+        self.features += [(0, POSITION, band) for band in range(position_bands)]
+        self.index_of = {feature: index for index, feature in enumerate(self.features)}
+        first_of_group: dict[tuple[int, str], int] = {}
+        self.groups = [
+            -1 if kind == POSITION else first_of_group.setdefault((key, kind), index)
+            for index, (key, kind, _) in enumerate(self.features)
+        ]
+        self._row_bytes = _CellByCell(self, lambda reading: array("f", self.pairs(reading)).tobytes())
+        self._packed_bytes = _CellByCell(self, tokens.pack)
+
+    def __reduce__(self) -> tuple:
+        return FeatureEncoder, (self.rules, self.position_bands)
+
+    def joined(self, other: "FeatureEncoder") -> "FeatureEncoder":
+        """Return an encoder that has the other one's columns, names and position bands too."""
+        rules = other.rules | self.rules
+        for key in self.rules.keys() & other.rules.keys():
+            rules[key] = replace(rules[key], names=sorted({*rules[key].names, *other.rules[key].names}))
+        return FeatureEncoder(dict(sorted(rules.items())), max(self.position_bands, other.position_bands))
+
+    def used(self, reading: Reading) -> Reading:
+        """Return the part of a reading that has features, with each name once and one number for each column."""
+        kept: dict[Feature, tuple[int, int | float]] = {}
+        for key, value in reading:
+            feature = (key, NUMBER, 0) if type(value) is float else (key, NAME, value)
+            if feature in self.index_of:
+                kept.setdefault(feature, (key, value))
+        return list(kept.values())
+
+    def rounded(self, reading: Reading) -> Reading:
+        """Return the part of a reading that has features, with its numbers rounded. It is all that a model learns."""
+        used = self.used(reading)
+        return [(key, self.rules[key].rounded(value) if type(value) is float else value) for key, value in used]
+
+    def pairs(self, reading: Reading) -> list[float]:
+        """Return the index and the value of each feature that a reading sets, apart from the intercept, end to end."""
+        index_of = self.index_of
+        pairs: list[float] = []
+        for key, value in self.used(reading):
+            if type(value) is int:
+                pairs += (index_of[key, NAME, value], 1.0)
+                continue
+            rule = self.rules[key]
+            score = rule.score(value)
+            pairs += (index_of[key, NUMBER, 0], score)
+            if rule.bends:
+                pairs += (index_of[key, BEND, 0], abs(score) - _USUAL_DISTANCE)
+            if rule.marks_presence:
+                pairs += (index_of[key, PRESENT, 0], 1.0)
+            if value in rule.codes:
+                pairs += (index_of[key, CODE, value], 1.0)
+        return pairs
+
+    def row(self, reading: Reading) -> array:
+        """Return the sparse row of a reading, whose numbers are taken as they are."""
+        pairs = self.pairs(reading)
+        return array("f", (len(pairs) // 2 + 1, 0, 1, *pairs))
+
+    def encode(self, visitor: Mapping[Any, Any] | None) -> array:
+        """Return the sparse row of a visitor. It equals `row(rounded(read(visitor)))`, and is much faster."""
+        row = array("f", _ROW_START + self._row_bytes.render(visitor))
+        if len(row) > self._longest_row:  # A vector's part was also a column, and the kernels have no room for both.
+            return self.row(self.rounded(read(visitor)))
+        row[0] = len(row) // 2
+        return row
+
+    def pack(self, visitor: Mapping[Any, Any] | None) -> bytes:
+        """Return the rounded reading of a visitor as bytes for a context token."""
+        return self._packed_bytes.render(visitor)[: tokens.MOST_PACKED_BYTES]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the encoder in a form that JSON can hold."""
+        rules = [[key, asdict(rule)] for key, rule in self.rules.items()]
+        return {"rules": rules, "position_bands": self.position_bands}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Return the encoder that `to_dict` described."""
+        return cls({key: ColumnRule(**rule) for key, rule in stored["rules"]}, stored["position_bands"])
+
+
+class _Memo(dict[Any, bytes]):
+    """The results of a function of one argument. It remembers those that are not empty, up to a limit."""
+
+    def __init__(self, function: Callable[[Any], bytes]) -> None:
+        self._function = function
+
+    def __missing__(self, argument: Any) -> bytes:
+        result = self._function(argument)
+        if (result or not argument) and len(self) < _MOST_REMEMBERED:  # A value without a feature may name someone.
+            self[argument] = result
+        return result
+
+
+class _CellByCell:
+    """Turns a visitor's rounded reading into bytes, by joining the remembered bytes of each attribute's value."""
+
+    def __init__(self, encoder: FeatureEncoder, to_bytes: Callable[[Reading], bytes]) -> None:
+        self._encoder = encoder
+        self._to_bytes = to_bytes
+        self._functions: dict[tuple[Any, type], Callable[[Any], bytes]] = {}  # by a column's name and a value's type
+        self._layouts: dict[tuple, list[Callable[[Any], bytes]] | None] = {}  # by all a visitor's names and types
+
+    def render(self, visitor: Mapping[Any, Any] | None) -> bytes:
+        """Return the bytes of a visitor's rounded reading."""
+        if not visitor:
+            return b""
+        values = visitor.values()
+        layout = (*visitor, *map(type, values))
+        functions = self._layouts.get(layout) or self._plan(layout)
+        return b"".join(map(operator.call, functions, values)) if functions else self._render_whole(visitor)
+
+    def _render_whole(self, attributes: Mapping[Any, Any]) -> bytes:
+        return self._to_bytes(self._encoder.rounded(read(attributes)))
+
+    def _plan(self, layout: tuple) -> list[Callable[[Any], bytes]] | None:
+        """Return a function for each of a visitor's values, or None if they cannot be taken one at a time.
+
+        They cannot if a value is a list or a record, or if two of the names are spellings of one column.
+        """
+        if layout not in self._layouts:
+            if len(self._layouts) >= _MOST_REMEMBERED or len(self._functions) >= _MOST_REMEMBERED:
+                self._layouts.clear()
+                self._functions.clear()
+            names, kinds = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+            are_scalars = all(issubclass(kind, _FLOATS + _HASHABLE_SCALARS) for kind in kinds)
+            is_plain = are_scalars and len(set(map(column_key, names))) == len(names)
+            self._layouts[layout] = list(map(self._function_for, names, kinds)) if is_plain else None
+        return self._layouts[layout]
+
+    def _function_for(self, name: Any, kind: type) -> Callable[[Any], bytes]:
+        """Return the function that gives the bytes for a value of this type in this column."""
+        if (name, kind) not in self._functions:
+            self._functions[name, kind] = self._new_function(name, kind)
+        return self._functions[name, kind]
+
+    def _new_function(self, name: Any, kind: type) -> Callable[[Any], bytes]:
+        key = column_key(name)
+        rule = self._encoder.rules.get(key)
+        by_value = _Memo(lambda value: self._render_whole({name: value}))
+        is_number = issubclass(kind, (*_FLOATS, int, np.integer)) and kind is not bool
+        if is_identifier(name) or (is_number and rule is None):
+            return lambda value: b""
+        if not is_number or rule is None or not rule.knots or is_code(str(name)):
+            return by_value.__getitem__
+        by_step = _Memo(lambda step: self._to_bytes([(key, rule.number_at(step))]))
+        numbers, scores = rule.knots
+        codes = frozenset(rule.codes)
+
+        def number_bytes(value: Any) -> bytes:
+            if value in codes or not -LARGEST_NUMBER < value < LARGEST_NUMBER:
+                return by_value[value]
+            return by_step[round(_interpolate(float(value), numbers, scores) * STEPS)]
+
+        # Whole numbers repeat, so each is worked out only once.
+        return number_bytes if issubclass(kind, _FLOATS) else _Memo(number_bytes).__getitem__

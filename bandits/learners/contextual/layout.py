@@ -1,0 +1,243 @@
+"""The record that the contextual kernels work on.
+
+For a visitor with features x and an item a with features z[a],
+
+    score(x, a) = x . coefficients[a],    coefficients[a] = weights @ z[a] + deviation[a]
+
+The score is the log odds of a click, or the log of the mean amount. The weights are shared by all items, and each item
+has a deviation of its own. The first feature of every visitor and of every item is 1.
+
+An item has a *slot*. An item that was shown also has a *row*, which holds what its impressions say about its
+coefficients, and its posterior. The posterior of an item without a row follows from its features and the weights. In a
+dense model every slot has the row of the same number, which is faster while the catalogue is small.
+
+Features are sparse, as `features.encoder` lays them out. A symmetric matrix is stored as its lower triangle, by rows.
+"""
+
+from typing import Any
+
+from numba import types
+
+from ...kernels.jit import helper
+from ...kernels.layout import OPEN
+from ...kernels.memory import caller, float32s, float64s, int32s, int64s, uint8s
+from ...kernels.structs import Address, reader, struct_of
+from ...positions import LAST_POSITION
+
+# The parameters of the four large kernels, after the record. They are called by address, so that each is compiled once
+# and not again in every loop that uses it.
+RANK = [types.int64] * 3
+FILL = [types.int64] * 3
+LEARN = [types.int64] * 3 + [types.float64] * 4
+REFIT = [types.int64, types.float64]
+
+# These are the columns of a row's tallies. The last is the reward that its Gaussian factors were made to expect.
+SHOWN, REWARD, EXPECTED = range(3)
+
+
+class Core:
+    """The sizes of a contextual model and the addresses of its arrays. It is also a learner for `engine.simulate`."""
+
+    listens: int  # always 1, since feedback matters to it
+    slots: int
+    used: int  # the slots up to the last one that has held an item
+    on_offer: int
+    row_capacity: int
+    rows_used: int
+    is_dense: int
+    width: int  # the number of a visitor's features, with those of positions
+    item_width: int
+    most_item_features: int  # that one item can have set
+    amounts: int  # whether rewards are amounts
+    half_life: float
+    rank_kernel: int
+    fill_kernel: int
+    learn_kernel: int
+    refit_kernel: int
+    rngs: Address
+
+    # By slot
+    is_open: Address  # 1.0 or 0.0
+    item_features: Address
+    row_of_slot: Address  # or NONE
+    intercept_variances: Address  # the variance that the weights give to the item's first coefficient
+
+    # By row
+    slot_of_row: Address
+    precisions: Address  # with the next, the natural parameters of the Gaussian factor that its impressions make
+    shifts: Address
+    tallies: Address
+    faded_at: Address
+    is_stale: Address  # whether it has had an impression since its margins were worked out
+    margins: Address  # with the next, those parameters for `weights @ z`, with the item's deviation integrated out
+    margin_shifts: Address
+    means: Address  # its posterior, in shapes (features, rows) and (pairs, rows), so that one pass scores all items
+    covariances: Address
+
+    # Shared by the items
+    weights: Address  # shape (visitor's features, item's features)
+    weight_variances: Address
+    intercept_covariance: Address  # of the first row of the weights
+    priors: Address  # the weights' prior variances, with a further column for the items' deviations
+    groups: Address  # as `FeatureEncoder.groups`
+    item_groups: Address
+    position_features: Address  # by position from 0, the index of its feature, or 0 if it has none
+    feature_sums: Address  # over the impressions, as they have faded; the first is the number of impressions
+    centre: Address  # the features' means, about which the priors are independent
+    clock: float  # the impressions so far
+    earned: float  # the reward so far, as it has faded
+    summed_at: float  # the clock up to which that and `feature_sums` have faded
+    usual_deviation: float  # the posterior standard deviation of the scores of the latest picks
+
+    # The refit that is under way
+    due_at: float
+    stage: int
+    cursor: int
+    iteration: int
+    decrement: float
+    blocks: Address  # shape (item pairs, visitor's features): a precision, later a covariance, for each row of weights
+    residual: Address  # with the next two, the vectors of conjugate gradients, shaped like the weights
+    direction: Address
+    product: Address
+    prior_squares: Address  # with the next, the evidence for each prior variance, shaped like the priors
+    prior_freedom: Address
+
+    # Scratch space
+    indexes: Address  # with the next, the features of the visitor at hand
+    values: Address
+    term_addresses: Address
+    term_factors: Address
+    scores: Address  # with the next three, by slot or by candidate
+    variances: Address
+    chances: Address
+    candidate_rows: Address
+    row_scores: Address  # with the next, by row
+    row_variances: Address
+    matrix: Address  # a symmetric matrix over the visitor's or the item's features
+    vectors: Address  # four vectors over either
+    page: Address  # with the next, by position
+    propensities: Address
+    uniform_share: float
+
+    # In a simulation, visitors are known by their numbers.
+    visitors: Address
+    visitor_length: int
+
+    # Views of the arrays
+
+    @property
+    def pairs(self) -> int:
+        """The length of a symmetric matrix over the visitor's features."""
+        return pair(self.width, 0)
+
+    @property
+    def impressions(self) -> float:
+        """The number of impressions, as it has faded."""
+        return float64s(self.feature_sums, self.width)[0]
+
+    def row_of(self, slot: int) -> int:
+        return int32s(self.row_of_slot, self.slots)[slot] + 0  # The sum has 64 bits, as other indexes do.
+
+    def slot_of(self, row: int) -> int:
+        return int32s(self.slot_of_row, self.row_capacity)[row] + 0
+
+    def features_of(self, slot: int) -> Any:
+        length = 1 + 2 * self.most_item_features
+        return float32s(self.item_features + 4 * slot * length, length)
+
+    def precision_of(self, row: int) -> Any:
+        return float64s(self.precisions + 8 * row * self.pairs, self.pairs)
+
+    def shift_of(self, row: int) -> Any:
+        return float64s(self.shifts + 8 * row * self.width, self.width)
+
+    def margin_of(self, row: int) -> Any:
+        return float32s(self.margins + 4 * row * self.pairs, self.pairs)
+
+    def margin_shift_of(self, row: int) -> Any:
+        return float64s(self.margin_shifts + 8 * row * self.width, self.width)
+
+    def tallies_of(self, row: int) -> Any:
+        return float64s(self.tallies + 8 * row * 3, 3)
+
+    def stale_flags(self) -> Any:
+        return uint8s(self.is_stale, self.row_capacity)
+
+    def all_means(self) -> Any:
+        return float32s(self.means, self.width * self.row_capacity)
+
+    def all_covariances(self) -> Any:
+        return float32s(self.covariances, self.pairs * self.row_capacity)
+
+    def like_weights(self, address: int) -> Any:
+        return float64s(address, self.width * self.item_width)
+
+    def like_priors(self, address: int) -> Any:
+        return float64s(address, self.width * (self.item_width + 1))
+
+    def prior(self, feature: int, item_feature: int) -> float:
+        """Return a weight's prior variance, or with `item_width` as the item's feature, that of a deviation."""
+        return self.like_priors(self.priors)[feature * (self.item_width + 1) + item_feature]
+
+    def vector(self, number: int) -> Any:
+        """Return scratch vector 0, 1, 2 or 3, which is as long as a visitor's or an item's features."""
+        length = max(self.width, self.item_width + 1)
+        return float64s(self.vectors + 8 * number * length, length)
+
+    def position_feature(self, position: int) -> int:
+        return int64s(self.position_features, LAST_POSITION)[min(position, LAST_POSITION - 1)]
+
+    # What `engine.simulate` asks of a learner
+
+    @property
+    def takes_sums(self) -> bool:
+        return False
+
+    def context_of(self, visitor: int) -> int:
+        """Return the address of a simulated visitor's sparse features."""
+        return self.visitors + 4 * self.visitor_length * visitor
+
+    def pick_for(self, visitor: int, count: int) -> None:
+        """Put `count` distinct slots for a simulated visitor in `page`."""
+        call_rank(self.rank_kernel, (self, self.context_of(visitor), 0, self.used))
+        call_fill(self.fill_kernel, (self, self.used, self.on_offer, count))
+
+    def choose(self, visitor: int) -> tuple[int, int]:
+        self.pick_for(visitor, 1)
+        return 0, int64s(self.page, self.slots)[0]
+
+    def choose_slate(self, page: list[int], count: int, visitor: int) -> None:
+        self.pick_for(visitor, count)
+        for position in range(count):
+            page[position] = int64s(self.page, self.slots)[position]
+
+    def learn_at_once(self, pick: tuple[int, int], reward: float, visitor: int) -> None:
+        self.take(pick[1], 1, 1.0, reward, visitor, 0)
+
+    def place(self, slot: int, worth: float, reward: float, is_heard: bool, visitor: int, position: int) -> None:
+        if is_heard:
+            self.take(slot, 1, worth, reward, visitor, position)
+
+    def take(self, slot: int, picks: int, worth: float, reward: float, visitor: int, position: int) -> None:
+        call_learn(self.learn_kernel, (self, self.context_of(visitor), slot, position, 1.0, reward, 0.0, 0.0))
+
+    def offers(self, slot: int) -> bool:
+        return float32s(self.is_open, self.slots)[slot] > 0
+
+    def restock(self, slot: int, status: int) -> None:
+        is_open = float32s(self.is_open, self.slots)
+        self.on_offer += (status == OPEN) - (is_open[slot] > 0)
+        is_open[slot] = status == OPEN
+
+
+read_core = reader(Core)
+call_rank, call_fill, call_learn, call_refit = (
+    caller(types.void, struct_of(Core), *parameters) for parameters in (RANK, FILL, LEARN, REFIT)
+)
+
+
+@helper
+def pair(one: int, other: int) -> int:
+    """Return the index of an entry in a symmetric matrix that is stored as its lower triangle."""
+    high = max(one, other)
+    return high * (high + 1) // 2 + min(one, other)

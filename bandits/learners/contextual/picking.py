@@ -1,0 +1,216 @@
+"""Scores the items for a visitor, and fills a page with those that have the highest upper bounds.
+
+    bound = mean + f * sqrt(2 * variance / (f + 10)),    f = ln(1 + information to come * variance)
+
+As for `hierarchical`, the optimism grows with the rounds to come, which are taken to be like those so far.
+"""
+
+import math
+
+import numpy as np
+
+from ...kernels.jit import helper, outlined
+from ...kernels.layout import NONE
+from ...kernels.memory import float32s, float64s, int32s, int64s
+from ...kernels.rng import read_rng
+from .layout import Core, pair
+from .learning import unpack
+
+_FUTURE_SHARE = 0.55  # The rounds to come are this share of those so far plus `_HEAD_START`.
+_HEAD_START = 8_000.0
+_OPTIMISM = 2.0
+_WINDOW = 0.25  # Items within this many deviations of the best share its picks, so that a batch does not all go to one.
+_MOST_UNIFORM = 0.01  # A share of the picks is uniform, so that every propensity is above 0.
+_UNIFORM_RATE = 0.2
+_OFFSET = 64.0  # This makes every eligible bound positive, and positive floats are in the order of their bits.
+_LOG_PER_BIT = math.log(2) / 2**23
+_BITS_OF_1 = 127 * 2**23
+
+
+def rank(core: Core, context: int, candidates: int, count: int) -> None:
+    """Put the upper bounds of `count` items, plus an offset, in `scores`. An item that is not on offer gets 0.
+
+    `context` is the address of the visitor's features, and `candidates` that of slots, or 0 for the first slots.
+    """
+    predict(core, context, candidates, count)
+    rate = (core.earned + 1.0) / (core.impressions + 10.0)
+    information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
+    to_come = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
+    scores = float32s(core.scores, count)
+    variances = float32s(core.variances, count)
+    for place in range(count):
+        variance = max(variances[place], np.float32(0.0))
+        # A float's bits are its logarithm to within 0.06, and unlike `log` they cost nothing.
+        bits = np.float32(np.float32(1.0) + to_come * variance).view(np.int32)
+        future = np.float32(np.int32(bits - _BITS_OF_1)) * np.float32(_LOG_PER_BIT)
+        bonus = future * np.sqrt(np.float32(_OPTIMISM) * variance / (future + np.float32(10.0)))
+        scores[place] = max(np.float32(1.0), scores[place] + bonus + np.float32(_OFFSET))
+    is_open = float32s(core.is_open, core.slots)
+    for place in range(0 if candidates else count):
+        scores[place] *= is_open[place]
+
+
+@outlined
+def predict(core: Core, context: int, candidates: int, count: int) -> None:
+    """Put the posterior means of `count` items' scores at the top position in `scores`, and likewise `variances`."""
+    features = unpack(core, context, 0)
+    if candidates:
+        rows = int32s(core.candidate_rows, count)
+        for place in range(count):
+            rows[place] = max(core.row_of(int64s(candidates, count)[place]), 0)
+        _predict_rows(core, features, core.scores, core.variances, core.candidate_rows, count)
+    elif core.is_dense:
+        _predict_rows(core, features, core.scores, core.variances, 0, count)
+    else:
+        _predict_rows(core, features, core.row_scores, core.row_variances, 0, core.rows_used)
+        for row in range(core.rows_used):
+            slot = core.slot_of(row)
+            float32s(core.scores, count)[slot] = float32s(core.row_scores, core.rows_used)[row]
+            float32s(core.variances, count)[slot] = float32s(core.row_variances, core.rows_used)[row]
+    if not core.is_dense:
+        _predict_without_rows(core, features, candidates, count)
+
+
+@outlined
+def _predict_rows(core: Core, features: int, means: int, variances: int, rows: int, count: int) -> None:
+    """Write x . mean and x' covariance x for `count` rows to the addresses `means` and `variances`.
+
+    `rows` is the address of their numbers, or 0 for the first rows, and x is the `features` that are unpacked.
+    """
+    indexes = int64s(core.indexes, core.width)
+    values = float64s(core.values, core.width)
+    addresses = int64s(core.term_addresses, core.pairs + 4)
+    factors = float32s(core.term_factors, core.pairs + 4)
+    stride = 4 * core.row_capacity
+    for one in range(features):
+        addresses[one] = core.means + stride * indexes[one]
+        factors[one] = values[one]
+    _sum_terms(core, features, means, rows, count)
+    terms = 0
+    for one in range(features):
+        for other in range(one + 1):
+            addresses[terms] = core.covariances + stride * pair(indexes[one], indexes[other])
+            factors[terms] = values[one] * values[other] * (1.0 if one == other else 2.0)
+            terms += 1
+    _sum_terms(core, terms, variances, rows, count)
+
+
+@outlined
+def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> None:
+    """Write to `result` the sum of the arrays at `term_addresses` times their `term_factors`, taking four at a time."""
+    addresses = int64s(core.term_addresses, core.pairs + 4)
+    factors = float32s(core.term_factors, core.pairs + 4)
+    sums = float32s(result, count)
+    capacity = core.row_capacity
+    for spare in range(terms, terms + 3):
+        addresses[spare] = addresses[0]
+        factors[spare] = 0.0
+    for place in range(count):
+        sums[place] = 0.0
+    for at in range(0, terms, 4):
+        a, b = float32s(addresses[at], capacity), float32s(addresses[at + 1], capacity)
+        c, d = float32s(addresses[at + 2], capacity), float32s(addresses[at + 3], capacity)
+        of_a, of_b, of_c, of_d = factors[at], factors[at + 1], factors[at + 2], factors[at + 3]
+        if rows:
+            for place in range(count):
+                row = int32s(rows, count)[place]
+                sums[place] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
+        else:
+            for row in range(count):
+                sums[row] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
+
+
+@outlined
+def _predict_without_rows(core: Core, features: int, candidates: int, count: int) -> None:
+    """Fill in `scores` and `variances` for those of the items that have no row, from their features z alone.
+
+    With x as the visitor's centred features, and f and j running over the visitor's and the item's features,
+
+        mean = sum of x[f] * weights[f, j] * z[j]
+        variance = intercept variance + sum of x[f]**2 * (deviation's prior[f] + weight_variances[f, j] * z[j]**2)
+    """
+    centred, slopes, slope_variances = core.vector(0), core.vector(1), core.vector(2)
+    weights = core.like_weights(core.weights)
+    weight_variances = core.like_weights(core.weight_variances)
+    columns = core.item_width
+    for feature in range(core.width):
+        centred[feature] = -float64s(core.centre, core.width)[feature]
+    for entry in range(features):
+        centred[int64s(core.indexes, core.width)[entry]] += float64s(core.values, core.width)[entry]
+    for column in range(columns):
+        slopes[column] = slope_variances[column] = 0.0
+    deviation_variance = 0.0
+    for feature in range(core.width):
+        square = centred[feature] ** 2
+        deviation_variance += square * core.prior(feature, columns)
+        for column in range(columns):
+            slopes[column] += centred[feature] * weights[feature * columns + column]
+            slope_variances[column] += square * weight_variances[feature * columns + column] * (feature > 0)
+    for place in range(count):
+        slot = int64s(candidates, count)[place] if candidates else place
+        if core.row_of(slot) != NONE:
+            continue
+        item_features = core.features_of(slot)
+        mean = 0.0
+        variance = deviation_variance + float32s(core.intercept_variances, core.slots)[slot]
+        for entry in range(int(item_features[0])):
+            column = int(item_features[1 + 2 * entry])
+            value = item_features[2 + 2 * entry]
+            mean += value * slopes[column]
+            variance += value * value * slope_variances[column]
+        float32s(core.scores, count)[place] = mean
+        float32s(core.variances, count)[place] = variance
+
+
+def fill(core: Core, count: int, eligible: int, length: int) -> None:
+    """Draw `length` distinct indexes of the first `count` scores, of which `eligible` are positive, into `page`.
+
+    Each one's probability, given those before it, goes to `propensities`.
+    """
+    scores = float32s(core.scores, count)
+    chances = int32s(core.chances, count)
+    page = int64s(core.page, core.slots)
+    rng = read_rng(core.rngs, 0, 2)
+    uniform_share = min(_MOST_UNIFORM, _UNIFORM_RATE * math.sqrt(core.on_offer / max(core.impressions, 1.0)))
+    core.uniform_share = uniform_share
+    for position in range(length):
+        total = _weigh(core, count)
+        place = -1
+        if rng.uniform() < uniform_share:
+            left = rng.below(eligible - position)
+            while left >= 0:
+                place += 1
+                left -= scores[place] > 0
+        else:
+            left = rng.below(total)
+            while left >= 0:
+                place += 1
+                left -= chances[place]
+        page[position] = place
+        propensity = (1.0 - uniform_share) * chances[place] / total + uniform_share / (eligible - position)
+        float64s(core.propensities, core.slots)[position] = propensity
+        scores[place] = -scores[place]  # This makes it ineligible for the rest of the page.
+    for position in range(length):
+        scores[page[position]] = -scores[page[position]]
+
+
+@helper
+def _weigh(core: Core, count: int) -> int:
+    """Give each item a weight in `chances`, from 1,024 for the best to 0 at the window's edge, and return their sum.
+
+    The weights are whole numbers, so that they add up exactly in any order.
+    """
+    bits = int32s(core.scores, count)
+    scores = float32s(core.scores, count)
+    chances = int32s(core.chances, count)
+    highest = np.int32(0)
+    for place in range(count):
+        highest = max(highest, bits[place])
+    best = np.int32(highest).view(np.float32)
+    slope = np.float32(32.0 / min(_WINDOW * core.usual_deviation + 1e-4, 0.9))
+    total = 0
+    for place in range(count):
+        nearness = max(np.float32(32.0) - (best - scores[place]) * slope, np.float32(0.0))
+        chances[place] = chance = np.int32(nearness * nearness)
+        total += int(chance)
+    return total

@@ -1,0 +1,106 @@
+"""Learns the prior variances of the shared weights and the items' deviations, which say how much each column matters.
+
+Each refit takes one step of MacKay's (1992) update, variance = sum of squared coefficients / their degrees of freedom.
+A variance is the product of three factors, each estimated from a pool of coefficients and shrunk toward its guess: one
+for its kind, one for the visitor's column and one for the item's column.
+"""
+
+import math
+
+import numpy as np
+
+from ...kernels.jit import helper, outlined
+from ...kernels.memory import float64s, int64s
+from .layout import Core
+
+USUAL_SCORE = -2.0  # This is the prior mean of the first weight, the score of a usual item for a usual visitor.
+_USUAL_SCORE_VARIANCE = 4.0
+_POSITION_VARIANCE = 2.0
+_NO_VARIANCE = 1e-10
+
+# A coefficient is common to all items, goes with an item's feature, or is one item's deviation.
+_COMMON, _BY_ITEM_FEATURE, _DEVIATION = range(3)
+# These are the variances of those three before any data: first for the intercept, then for a visitor's other features.
+_GUESSES = (_USUAL_SCORE_VARIANCE, 0.2, 1.0, 0.05, 0.03, 0.03)
+_KIND_STRENGTH = 5.0  # A guess counts as this many coefficients for a kind, and as the next for a column within it.
+_COLUMN_STRENGTH = 3.0
+_LEAST_VARIANCE = 1e-5
+_MOST_VARIANCE = 30.0
+# A deviation's variance is at least this share of the common effect's. While one item gets nearly all the picks, its
+# own response looks common, and the variance would otherwise collapse and keep the others from being tried again.
+_LEAST_DEVIATION_SHARE = 0.25
+
+
+def first_priors(groups: np.ndarray, item_width: int) -> np.ndarray:
+    """Return the prior variances before any data, shaped as `Core.priors`, for visitors' features in these groups."""
+    priors = np.reshape(_GUESSES, (2, 3)).repeat([1, len(groups) - 1], axis=0)
+    priors[groups < 0] = _POSITION_VARIANCE, _NO_VARIANCE, _NO_VARIANCE
+    return priors.repeat([1, item_width - 1, 1], axis=1)
+
+
+@helper
+def _part_of(core: Core, column: int) -> int:
+    return _COMMON if column == 0 else _DEVIATION if column == core.item_width else _BY_ITEM_FEATURE
+
+
+@outlined
+def update_priors(core: Core) -> None:
+    """Set the priors from the evidence in `prior_squares` and `prior_freedom`, to which it adds that of the weights."""
+    priors = core.like_priors(core.priors)
+    groups = int64s(core.groups, core.width)
+    columns = core.item_width + 1
+    for feature in range(core.width):
+        for column in range(columns):
+            at = feature * columns + column
+            part = _part_of(core, column)
+            if part != _DEVIATION:
+                weight = core.like_weights(core.weights)[feature * core.item_width + column]
+                variance = core.like_weights(core.weight_variances)[feature * core.item_width + column]
+                core.like_priors(core.prior_squares)[at] = weight**2
+                core.like_priors(core.prior_freedom)[at] = max(1.0 - variance / priors[at], 0.0)
+            if groups[feature] < 0:
+                priors[at] = _POSITION_VARIANCE if part == _COMMON else _NO_VARIANCE
+            else:
+                priors[at] = _GUESSES[3 * (feature > 0) + part]
+    for stage in range(3):
+        _rescale_pools(core, stage)
+    for feature in range(1, core.width):
+        if groups[feature] >= 0:
+            deviation = feature * columns + core.item_width
+            priors[deviation] = max(priors[deviation], _LEAST_DEVIATION_SHARE * priors[feature * columns])
+
+
+@helper
+def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
+    """Return the number of a coefficient's pool by kind (stage 0), visitor's column (1) or item's column (2), or -1."""
+    group = int64s(core.groups, core.width)[feature]
+    part = _part_of(core, column)
+    if group < 0 or (feature == 0 and column == 0):
+        return -1
+    if stage == 0:
+        return 3 * (feature > 0) + part
+    if stage == 1:
+        return 3 * group + part if feature else -1
+    item_group = int64s(core.item_groups, core.item_width + 1)[column]
+    return 2 * item_group + (feature > 0) if part == _BY_ITEM_FEATURE else -1
+
+
+@outlined
+def _rescale_pools(core: Core, stage: int) -> None:
+    """Multiply the priors of each pool of this stage by the factor that its coefficients' evidence calls for."""
+    priors = core.like_priors(core.priors)
+    columns = core.item_width + 1
+    pools = 3 * max(core.width, columns)
+    squares = float64s(core.matrix, pools)
+    freedom = float64s(core.matrix + 8 * pools, pools)
+    for pool in range(pools):
+        squares[pool] = freedom[pool] = _KIND_STRENGTH if stage == 0 else _COLUMN_STRENGTH
+    for at in range(core.width * columns):
+        pool = _pool_of(core, stage, at // columns, at % columns)
+        if pool >= 0:
+            squares[pool] += core.like_priors(core.prior_squares)[at] / priors[at]
+            freedom[pool] += core.like_priors(core.prior_freedom)[at]
+    for at in range(core.width * columns):
+        pool = _pool_of(core, stage, at // columns, at % columns)
+        if pool >= 0 and math.isfinite(squares[pool]):
+            priors[at] = min(max(priors[at] * squares[pool] / freedom[pool], _LEAST_VARIANCE), _MOST_VARIANCE)

@@ -1,0 +1,77 @@
+"""The records that serving, learning, logging and sharing pass to each other."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Visitor = Mapping[str, Any]
+
+NO_PAGE = 0  # This is the position of an item that was picked alone.
+EXCESS = -1  # This stands in place of a position for the part of an amount that is counted but not learnt from.
+
+
+class Request(NamedTuple):
+    """A caller's request for one page of items, after its arguments have been checked."""
+
+    k: int = 1
+    """How many distinct items the page should have."""
+    among: list | None = None
+    """The only items that the page may have, or None for the whole catalogue."""
+    exclude: list | None = None
+    """Items that the page must not have."""
+    visitor: Visitor | None = None
+    """The attributes of the visitor who will see the page."""
+
+
+class Page(NamedTuple):
+    """A learner's answer to a request. The three sequences have an entry for each position."""
+
+    items: list
+    propensities: Sequence[float]
+    """Each item's probability of being picked, given the items above it."""
+    contexts: Sequence[bytes]
+    """Each pick's context token, which holds whatever the learner will need to learn from a later reward."""
+    eligible: int
+    """How many items the page was picked from."""
+    exact: bool
+    """False if the propensities were estimated by sampling."""
+
+
+class Event(NamedTuple):
+    """Feedback about one item: an impression, a reward for an earlier impression, or a sum of many of either."""
+
+    item: Hashable
+    position: int
+    """The item's place on its page, from 1, or else `NO_PAGE` or `EXCESS`."""
+    shown: float
+    """The number of impressions, which is 0 for a reward that follows its impression."""
+    reward: float
+    """The total reward, in the caller's units."""
+    context: bytes = b""
+    """The context token of a single impression, if it is known."""
+    fresh: tuple[float, float] | None = None
+    """What is left to learn of `shown` and `reward`, if some of it has faded or has been learnt already."""
+
+
+class Decision(NamedTuple):
+    """One item that `Bandit.decide` picked, and counted as shown.
+
+    Example:
+        >>> from bandits import Bandit, Random
+        >>> bandit = Bandit(Random(), ["a", "b"])
+        >>> decision = bandit.decide()
+        >>> decision.position, decision.propensity, bandit.click(decision.id, decision.item)
+        (1, 0.5, True)
+    """
+
+    id: str
+    """An opaque, URL-safe text to pass to `Bandit.click` together with the item."""
+    time: str
+    """When the decision was made, in ISO 8601 and UTC."""
+    item: Hashable
+    """The item to show."""
+    position: int
+    """The item's place on its page, from 1."""
+    propensity: float
+    """The item's probability of being picked, given the items above it."""
+    exact: bool
+    """False if the propensity was estimated by sampling."""

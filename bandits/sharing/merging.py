@@ -1,0 +1,225 @@
+"""Brings an account up to date with a replica: its catalogue, its counts, and for a contextual learner its model."""
+
+import hashlib
+import math
+from binascii import a2b_base64
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import NamedTuple
+
+from .. import cells
+from ..account import Account, StoredCounts
+from ..learners.contextual.learner import ContextualLearner
+from ..request import EXCESS, Event
+from ..rewards import ROUNDING, ClickMemory
+from ..storage.checkpoint import Checkpoint
+from ..storage.ids import from_key, key_of
+from .entries import Floor
+from .holdings import Holding, itemise, split_off
+from .replica import Detail, Replica, Row
+
+_CHECKPOINT_BYTES = 16e6
+_WORTH_ADOPTING = 0.01  # A checkpoint is adopted by a worker that has missed more than this share of its impressions.
+_NO_CLUSTER = "(none)"  # This is the cluster of an item that a worker without clusters added.
+
+
+class Update(NamedTuple):
+    """What an account has to do to catch up on one item."""
+
+    key: str
+    item: Hashable
+    row: Row | None  # None if the item was removed
+    is_new: bool  # whether the account lacks the item, or has it from before it was removed and added again
+    holding: Holding  # as it will be afterwards
+    events: list[Event]
+
+
+class Plan(NamedTuple):
+    """All that an account has to do to catch up with a replica, worked out without the bandit's lock."""
+
+    updates: list[Update]
+    details: dict[str, list[Detail]]
+    checkpoint: Checkpoint | None
+    covered: dict[Hashable, tuple[float, float]]  # by item, the missed counts that the checkpoint stands for
+
+
+class Merger:
+    """Knows how much of a store's content one account has, and gives it the rest.
+
+    Attributes:
+        holdings: A `Holding` for each item key.
+        digest: A hash of the items and clusters that the account came with.
+        brought: The keys of those items.
+        follows_since: The store's moves and features from before this time give way to the account's own.
+        missed_records: Whether a snapshot has taken the place of records that the account has not learnt from.
+        on_changed: This is told of each item whose place in the catalogue another worker changed.
+    """
+
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        catalogue = account.catalogue
+        self.holdings: dict[str, Holding] = defaultdict(Holding)
+        self.brought = list(map(key_of, catalogue.slots))
+        clusters = map(catalogue.cluster_of, catalogue.slots)
+        places = sorted(f"{key} {cluster!r}" for key, cluster in zip(self.brought, clusters, strict=True))
+        self.digest = hashlib.blake2b("\n".join(places).encode(errors="replace"), digest_size=8).hexdigest()
+        # An export of a table has as text the IDs that a service has as numbers, and a number's key is that text.
+        self._numbers_as_text = {item for item in catalogue.slots if isinstance(item, str) and item.isdecimal()}
+        self._numbers_as_text -= set(self.brought)
+        self.follows_since = math.inf
+        self.missed_records = False
+        self.on_changed: Callable[[Hashable], None] | None = None
+        self._learnt_clicks = ClickMemory()  # the rewards that a contextual model has had, confirmed or not
+
+    def unlisted(self, replica: Replica) -> list[str]:
+        """Return the keys of the items that the account came with, and that the store neither has nor has removed."""
+        removed_as_numbers = {key_of(text) for text in self._numbers_as_text if text in replica.retired}
+        missing = (key for key in self.brought if key not in replica.rows and key not in removed_as_numbers)
+        return [key for key in missing if key not in self.holdings or self.holdings[key].life is None]
+
+    def recognise(self, stored: Iterable[StoredCounts], replica: Replica) -> dict[str, Floor]:
+        """Note which of the store's counts the account came with, and return floors for those that it lacks."""
+        keys = set()
+        floors: dict[str, Floor] = {}
+        for part in sorted(stored, key=lambda part: part.is_upper_bound):
+            self.follows_since = min(self.follows_since, part.time or math.inf)
+            for key, (shown, reward, life, excess) in part.counts.items():
+                holding = self.holdings[key]
+                if part.is_upper_bound:
+                    store_shown, store_reward = cells.total(replica.rows.get(key, Row()).cells)
+                    shown = min(shown, max(store_shown - holding.shown, 0.0))
+                    reward = min(reward, max(store_reward - holding.reward, 0.0))
+                    life = None
+                elif key not in replica.rows and key not in replica.retired and replica.retired_since <= part.time:
+                    life = None  # It was not removed: the store has lost it.
+                holding.shown += shown
+                holding.reward += reward - excess
+                holding.add(EXCESS, 0.0, excess)
+                holding.life = life if holding.life is None else holding.life
+                floor = floors.get(key, Floor(0.0, 0.0, life, 0.0))
+                floors[key] = Floor(floor.shown + shown, floor.reward + reward, floor.life, floor.excess + excess)
+                keys.add(key)
+        for key in keys:
+            store_shown, store_reward = cells.total(replica.rows.get(key, Row()).cells)
+            if floors[key].shown <= store_shown + ROUNDING and floors[key].reward <= store_reward + ROUNDING:
+                del floors[key]
+        return floors
+
+    # Catching up
+
+    def plan(self, replica: Replica, keys: Iterable[str]) -> Plan:
+        """Return what the account has to do to catch up on these items, and take the replica's details."""
+        on_offer = self._account.catalogue.slots
+        updates = []
+        for key in sorted(keys):
+            item = from_key(key)
+            row = replica.rows.get(key)
+            holding = self.holdings.get(key) or Holding()
+            if row and (item in on_offer or (row.added and key not in self._numbers_as_text)):
+                is_new = item not in on_offer or (holding.life is not None and holding.life < row.life)
+                after, events = (Holding() if is_new else holding).catch_up(item, row, replica)
+                updates.append(Update(key, item, row, is_new, after, events))
+            elif item in on_offer or key in self.holdings:
+                updates.append(Update(key, item, None, False, holding, []))
+        details = replica.details
+        replica.details = defaultdict(list)
+        return Plan(updates, details, *self._checkpoint_to_adopt(replica))
+
+    def _checkpoint_to_adopt(self, replica: Replica) -> tuple[Checkpoint | None, dict[Hashable, tuple[float, float]]]:
+        """Return the store's checkpoint if the learner has missed much of it, and by item the counts that it missed."""
+        missed_records, self.missed_records = self.missed_records, False
+        if not (missed_records and replica.checkpoint and self._account.learner.uses_context):
+            return None, {}
+        text, totals = replica.checkpoint
+        checkpoint = Checkpoint.loads(text)
+        missed = {}
+        for key in totals.keys() & replica.rows.keys() & set(checkpoint.keys):
+            holding = self.holdings.get(key, Holding())
+            shown, reward = totals[key]
+            missed[from_key(key)] = max(shown - holding.shown, 0.0), max(reward - holding.reward + holding.excess, 0.0)
+        is_worth_it = sum(shown for shown, _ in missed.values()) > _WORTH_ADOPTING * checkpoint.impressions
+        return (checkpoint, missed) if is_worth_it else (None, {})
+
+    def carry_out(self, plan: Plan, worker: str, changing: Container[str], forget: Callable[[Hashable], None]) -> None:
+        """Change the account as planned, under the bandit's lock.
+
+        `worker` is this worker's name. The items in `changing` have changes on their way to the store, and are left for
+        later. `forget` is called with each item whose counts are dropped.
+        """
+        account = self._account
+        events = []
+        adopted: dict[Hashable, tuple[float, float]] = {}
+        for update in plan.updates:
+            if update.key in changing:
+                continue
+            self._place(update, forget)
+            if update.row is None:
+                self.holdings.pop(update.key, None)
+                continue
+            self.holdings[update.key] = update.holding
+            account.raise_largest(update.item, update.row.largest)
+            if not update.events:
+                continue
+            room = account.room_for_rewards(update.item, sum(event.shown for event in update.events))
+            sums, within = split_off(update.holding.defer(update.events, room), plan.covered)
+            adopted |= within
+            if account.learner.uses_context and update.key in plan.details:
+                details = [detail for detail in plan.details[update.key] if detail.worker != worker]
+                sums = itemise(sums, [self._as_event(update.item, detail) for detail in details])
+            events += sums
+        if plan.checkpoint:
+            assert isinstance(account.learner, ContextualLearner)
+            account.learner.adopt(plan.checkpoint, adopted)
+        account.merge(events)
+
+    def _place(self, update: Update, forget: Callable[[Hashable], None]) -> None:
+        """Add, remove, move or describe one item as the store has it."""
+        account = self._account
+        catalogue = account.catalogue
+        item, row = update.item, update.row
+        is_here = item in catalogue.slots
+        cluster = old_cluster = catalogue.cluster_of(item) if is_here else _NO_CLUSTER
+        if not catalogue.has_clusters:
+            cluster = None
+        elif row and row.cluster is not None and (update.is_new or row.placed > self.follows_since):
+            cluster = from_key(row.cluster)
+        if is_here and (row is None or update.is_new):
+            account.remove(item)
+            forget(item)
+        if row:
+            known_since = max(self.follows_since, self.holdings.get(update.key, Holding()).described)
+            if update.is_new or row.described > known_since:
+                account.learner.put(item, cluster, row.features)
+            elif cluster != old_cluster:
+                account.learner.put(item, cluster, catalogue.features_of(item))
+            else:
+                return
+        if self.on_changed:
+            self.on_changed(item)
+
+    # A contextual model learns from a click at once, since it takes its own pending impressions for failures.
+
+    def anticipate(self, token: str, click: Event, before: float) -> None:
+        """Let a contextual model learn from a verified click that the store has yet to confirm and to count."""
+        learner = self._account.learner
+        if not isinstance(learner, ContextualLearner) or click.item not in learner.catalogue.slots:
+            return
+        before = max(before, self._learnt_clicks.get(token) or 0.0)
+        rise = click.reward - before
+        if rise > 0 and self._account.learnable(click.item, click.reward, before) == rise:
+            learner.learn([click._replace(reward=0.0, fresh=(0.0, rise))])
+            self._learnt_clicks.add(token, click.reward)
+
+    def _as_event(self, item: Hashable, detail: Detail) -> Event:
+        """Return a detail as an event, in which a reward that the model has anticipated is no longer fresh."""
+        fresh = None
+        if detail.token:
+            learnt = self._learnt_clicks.get(detail.token) or 0.0
+            fresh = 0.0, min(detail.reward, max(detail.earned - learnt, 0.0))
+            self._learnt_clicks.add(detail.token, max(learnt, detail.earned))
+        return Event(item, detail.position, detail.shown, detail.reward, a2b_base64(detail.context), fresh)
+
+    def take_checkpoint(self) -> Checkpoint | None:
+        """Return a contextual learner's model for workers that come later, or None for any other learner."""
+        learner = self._account.learner
+        return learner.checkpoint(_CHECKPOINT_BYTES) if isinstance(learner, ContextualLearner) else None
