@@ -1,4 +1,4 @@
-"""Ways to group items, for the upper level of a two-level bandit."""
+"""Groups items into clusters, among which the upper level of a two-level bandit chooses."""
 
 from tlbandit import InputError
 

@@ -1,4 +1,4 @@
-"""The result of any clustering."""
+"""Defines `Clusters`, the result of every clustering method, and two helpers that the methods share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,12 +11,13 @@ from tlbandit.errors import InputError
 
 @dataclass(frozen=True)
 class Clusters:
-    """The result of `fit`.
+    """An assignment of each item to one named cluster, as `fit` returns it.
 
     Args:
-        labels: For the item in each row, its cluster's position in `names`.
-        names: The clusters'.
-        assign: Gives the cluster names of further items.
+        labels: Each item's cluster as an index into `names`, shape (items,).
+        names: The name of each cluster.
+        assign: A function that returns the cluster name for each row of a table of new items, or None if the method
+            cannot place new items.
 
     Example:
         >>> import clustering
@@ -31,36 +32,47 @@ class Clusters:
 
     @classmethod
     def named(cls, names: list[str], assign: Callable[[pd.DataFrame], list[str]] | None = None) -> "Clusters":
-        """From the `names` of each item's cluster. `assign` is as for the class."""
-        labels, distinct = pd.factorize(pd.Series(names, dtype=object))
-        return cls(labels.astype(np.int32), list(distinct), assign)
+        """Return the clusters in which item i belongs to the one called `names[i]`, numbered by first appearance.
+
+        `names` has an entry for each item. `assign`, if given, returns the cluster names for a table of new items.
+        """
+        labels, distinct_names = pd.factorize(pd.Series(names, dtype=object))
+        return cls(labels.astype(np.int32), list(distinct_names), assign)
 
     @property
     def assignment(self) -> list[str]:
-        """Each item's cluster, by name."""
+        """Return the name of each item's cluster, in the order of the items."""
         return [self.names[label] for label in self.labels]
 
     def place(self, **item: object) -> str:
-        """The cluster for a new `item`, given by any of its columns: `place(title=..., text=...)`."""
+        """Return the name of the cluster for a new `item`, given by any of its columns: `place(title="Heat")`."""
         if self.assign is None:
             raise InputError("these clusters were not fitted to anything that could place a new item")
-        return self.assign(pd.DataFrame({column: [value] for column, value in item.items()}, index=[0]))[0]
+        row = pd.DataFrame({column: [value] for column, value in item.items()}, index=[0])
+        return self.assign(row)[0]
 
     def shuffled(self, rng: np.random.Generator) -> "Clusters":
-        """The same sizes, with the items dealt at random by `rng`."""
+        """Return clusters of the same sizes, to which `rng` assigns the items at random. They serve as a control."""
         return Clusters.named([f"shuffled-{label + 1}" for label in rng.permutation(self.labels)])
 
 
 def name_found(method: str, known: np.ndarray, found: np.ndarray, fitted: np.ndarray) -> list[str]:
-    """Names for the labels `found` for the `known` items. The rest stay together, in the smallest `fitted` cluster."""
-    used, sizes = np.unique(fitted, return_counts=True)
-    labels = np.full(len(known), used[sizes.argmin()])
+    """Return a cluster name, such as "kmeans-3", for each item. Items without a label join the smallest cluster.
+
+    Args:
+        method: The prefix of the names.
+        known: Whether each item had the text or vector that the model needs, shape (items,).
+        found: The model's labels for those items, shape (known items,).
+        fitted: The labels of the items that the model was fitted to, which decide which cluster is the smallest.
+    """
+    used_labels, sizes = np.unique(fitted, return_counts=True)
+    labels = np.full(len(known), used_labels[sizes.argmin()])
     labels[known] = found
     return [f"{method}-{label + 1}" for label in labels]
 
 
 def column_text(items: pd.DataFrame, column: str) -> list[str]:
-    """A column as stripped text, empty where it or a value is missing."""
+    """Return a column's values as stripped strings, with "" for a missing value, or for all if it does not exist."""
     if column not in items:
         return [""] * len(items)
     return items[column].astype("string").fillna("").str.strip().tolist()

@@ -1,4 +1,4 @@
-"""Clusterings by name."""
+"""Parses the name of a clustering, such as "kmeans:17", and fits the method that it names."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from .categories import by_category, by_column
 from .clusters import Clusters
 from .own import by_own
 
+# This shows how each kind of clustering is written. K is a number of clusters, and V a vigilance.
 _FORMS = {
     "none": "none",
     "category": "category",
@@ -24,17 +25,17 @@ _FORMS = {
     "own": "own:NAME",
     "shuffled": "shuffled:CLUSTERING",
 }
-MAX_CLUSTERS = 2_000
+MAX_CLUSTERS = 2_000  # A clustering's name may ask for at most this many clusters.
 
 
 @dataclass(frozen=True)
 class Method:
-    """A clustering's name, parsed.
+    """A clustering method and its setting, as parsed from a name such as `lda:17`.
 
     Args:
-        kind: Such as `lda`.
-        setting: What follows it, such as `17`.
-        shuffled: Whether it is the shuffled control of that.
+        kind: The algorithm, such as `lda`.
+        setting: The text after the colon, such as `17`, or empty if there is none.
+        shuffled: Whether this is the control that keeps that clustering's sizes but assigns the items at random.
 
     Example:
         >>> print(Method("lda", "17", shuffled=True))
@@ -47,19 +48,21 @@ class Method:
 
     @property
     def source(self) -> "Method":
-        """The clustering that a shuffled control takes its sizes from."""
+        """Return this method without shuffling, which is the one that a shuffled control takes its sizes from."""
         return replace(self, shuffled=False)
 
     @property
     def count(self) -> int | None:
-        """The number of clusters asked for, where the name has one."""
+        """Return the number of clusters that the name asks for, or None for a method that takes no such number."""
         return int(self.setting) if _FORMS[self.kind].endswith(":K") else None
 
     def __str__(self) -> str:
-        return ":".join(filter(None, ("shuffled" * self.shuffled, self.kind, self.setting)))
+        parts = ["shuffled"] if self.shuffled else []
+        parts += [part for part in (self.kind, self.setting) if part]
+        return ":".join(parts)
 
     def check(self, item_count: int) -> None:
-        """Raise if it asks for too many clusters for the `item_count`."""
+        """Raise an `InputError` if the method asks for more clusters than `item_count`, or than the limit."""
         if self.count and self.count > item_count:
             raise InputError(f"{self} asks for more clusters than there are items ({item_count:,})")
         if self.count and self.count > MAX_CLUSTERS:
@@ -67,7 +70,7 @@ class Method:
 
 
 def parse_clustering(name: str) -> Method:
-    """The clustering that a `name` stands for, as on the command line.
+    """Return the method that a `name` such as `kmeans:17` stands for, or raise an `InputError` if it is invalid.
 
     Example:
         >>> parse_clustering("kmeans:17").count
@@ -85,8 +88,10 @@ def parse_clustering(name: str) -> Method:
         if source.kind == "none":
             raise InputError(f"clustering {name!r} has no clusters to shuffle; try shuffled:category")
         return replace(source, shuffled=True)
-    if kind == "art1" and not (re.fullmatch(r"\d*\.?\d+", setting) and 0 < float(setting) <= 1):
-        raise InputError(f"clustering {name!r}: the vigilance V must be above 0 and at most 1")
+    if kind == "art1":
+        is_number = re.fullmatch(r"\d*\.?\d+", setting)
+        if not (is_number and 0 < float(setting) <= 1):
+            raise InputError(f"clustering {name!r}: the vigilance V must be above 0 and at most 1")
     if form.endswith(":K"):
         if not setting.isdecimal() or int(setting) < 1:
             raise InputError(f"clustering {name!r}: K must be a whole number, 1 or more")
@@ -95,12 +100,14 @@ def parse_clustering(name: str) -> Method:
 
 
 def fit(name: object, items: pd.DataFrame, seed: int = 0) -> Clusters:
-    """Group items.
+    """Return the clusters into which the named method groups the items.
 
     Args:
-        name: Such as `category` or `kmeans:17`; docs/policies.md lists them. Or your own: a mapping from each
-            `item` to its cluster, or a scikit-learn estimator, which gets the items' vectors or else their text.
-        items: A row for each, with any of `title`, `category`, `text`, `tags` and `vector`.
+        name: A method, such as `category` or `kmeans:17`; docs/policies.md lists them. It may also be a mapping from
+            each `item` to its cluster, or a scikit-learn estimator, which gets the items' vectors or else embeddings
+            of their text.
+        items: A table with a row for each item, and any of the columns `title`, `category`, `text`, `tags` and
+            `vector`.
         seed: The same seed gives the same clusters.
 
     Example:
@@ -117,14 +124,14 @@ def fit(name: object, items: pd.DataFrame, seed: int = 0) -> Clusters:
     if method.shuffled:
         return fit(method.source, items, seed).shuffled(np.random.default_rng(seed))
     if method.kind == "none":
-        return Clusters.named(["all"] * len(items), lambda items: ["all"] * len(items))
+        return Clusters.named(["all"] * len(items), lambda new_items: ["all"] * len(new_items))
     if method.kind == "category":
         return by_category(items)
     if method.kind == "art1":
         return by_art1(items, float(method.setting))
     if method.kind == "column":
         return by_column(items, method.setting)
-    # scikit-learn and nltk take a second to import.
+    # The other methods are imported only when needed, because scikit-learn and nltk take a second to load.
     if method.kind == "vectors":
         from .vectors import by_vectors
 

@@ -1,4 +1,4 @@
-"""k-means on points: the user's own embeddings, or those made from text."""
+"""Runs k-means reproducibly, and uses it to cluster items by the embeddings that the user supplies."""
 
 import warnings
 
@@ -14,30 +14,39 @@ from .clusters import Clusters, name_found
 
 
 def fit_kmeans(points: np.ndarray, count: int, seed: int, starts: int = 4) -> KMeans:
-    # The order of floating-point sums, and with it the clusters, would follow the number of threads.
+    """Return k-means with `count` clusters, fitted to `points` of shape (rows, dimensions).
+
+    Of `starts` random initialisations, the one with the least inertia, sum_i |x_i - nearest centre| ** 2, is kept.
+    """
+    # With more threads, the order of floating-point sums would change the clusters.
     with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # identical items just give fewer clusters
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Identical points just give fewer clusters.
         return KMeans(count, n_init=starts, random_state=seed).fit(points)
 
 
 def by_vectors(items: pd.DataFrame, count: int, seed: int) -> Clusters:
-    """`items["vector"]` holds an array for each item, or None."""
-    known, points = vector_points(items)
+    """Return up to `count` k-means clusters of the items' embeddings.
+
+    `items["vector"]` holds an array for each item, or None. Items without one join the smallest cluster.
+    """
+    has_vector, points = vector_points(items)
     if len(points) < max(count, len(items) / 2):
         raise InputError(
             f"vectors:{count} needs embeddings (--vectors FILE), but only {len(points):,} of {len(items):,} "
             "items have one"
         )
-    model = fit_kmeans(points, count, seed)
+    kmeans = fit_kmeans(points, count, seed)
 
-    def assign(items: pd.DataFrame) -> list[str]:
-        known, points = vector_points(items)
-        return name_found("vectors", known, model.predict(points) if len(points) else points, model.labels_)
+    def assign(new_items: pd.DataFrame) -> list[str]:
+        is_known, new_points = vector_points(new_items)
+        labels = kmeans.predict(new_points) if len(new_points) else np.empty(0, int)
+        return name_found("vectors", is_known, labels, kmeans.labels_)
 
-    return Clusters.named(name_found("vectors", known, model.labels_, model.labels_), assign)
+    return Clusters.named(name_found("vectors", has_vector, kmeans.labels_, kmeans.labels_), assign)
 
 
 def vector_points(items: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return a mask of the items that have a `vector`, and those vectors, shape (those items, dimensions)."""
     vectors = items.get("vector", pd.Series([None] * len(items)))
-    known = vectors.notna().to_numpy()
-    return known, np.array(vectors[known].tolist(), np.float32)
+    has_vector = vectors.notna().to_numpy()
+    return has_vector, np.array(vectors[has_vector].tolist(), np.float32)

@@ -1,4 +1,4 @@
-"""Subgroup discovery: short rules that describe rows with an unusual share of some target."""
+"""Finds subgroups: short rules that describe rows in which a target value is unusually common."""
 
 from .conditions import Condition, Variable, describe_columns
 from .discovery import Subgroup, discover

@@ -1,101 +1,166 @@
-"""NMEEF-SD (Carmona, González, del Jesus and Herrera): NSGA-II over rules, biased toward short ones."""
+"""Searches for subgroup rules with NMEEF-SD, a multi-objective genetic algorithm that favours short rules."""
 
 from collections.abc import Sequence
 
 import moocore
 import numpy as np
 
-from .measures import Genes, Rows
+from .measures import ROWS_PER_WORD, Genes, Rows
 
-POPULATION, CROSSOVER, MUTATION = 50, 0.6, 0.1
-_SHORT_SHARE, _SHORT = 0.75, 3
-_PATIENCE = 0.05  # of the evaluations, without a new rule on the front
+# These three settings are those of Carmona et al.
+POPULATION = 50  # Each generation has this many rules.
+CROSSOVER = 0.6  # This is the probability that a child mixes the genes of two parents.
+MUTATION = 0.1  # This is the probability that one of a child's conditions mutates.
+_SHORT_SHARE = 0.75  # This share of the first generation are short rules.
+_SHORT_LENGTH = 3  # A short rule has at most this many conditions.
+_PATIENCE = 0.05  # The search restarts after this share of its evaluations brings no new rule to the Pareto front.
 
 
 class Evolution:
+    """One run of NMEEF-SD (Carmona, González, del Jesus and Herrera), which evolves rules on several objectives.
+
+    It is NSGA-II (Deb et al., 2002). Each generation breeds children by tournament selection, two-point crossover and
+    mutation, and the best of the parents and children survive, by Pareto rank and then by crowding distance. The first
+    generation and the mutations favour short rules. When the Pareto front stalls, the rules outside it are replaced by
+    rules that cover positive rows which it misses.
+
+    A population is an integer array of shape (rules, variables), in which each row holds one rule's `Genes`.
+
+    Attributes:
+        archive: The values of the objectives for every rule that has been evaluated.
+    """
+
     def __init__(self, rows: Rows, objectives: Sequence[str], rng: np.random.Generator) -> None:
-        self._rows, self._objectives, self._rng = rows, objectives, rng
-        self._choices = np.array([len(own) for own in rows.conditions])
-        self.archive: dict[Genes, list[float]] = {}  # every rule that was tried
+        """Prepare a search for the rules that maximise the measures named in `objectives` on these `rows`."""
+        self._rows = rows
+        self._objectives = objectives
+        self._rng = rng
+        self._condition_counts = np.array([len(conditions) for conditions in rows.conditions])
+        self._variable_count = len(rows.conditions)
+        self.archive: dict[Genes, list[float]] = {}
 
     def run(self, evaluations: int) -> list[Genes]:
-        """The last front."""
-        population, ranks = self._survivors(self._newcomers())
-        front: set[Genes] = set()
-        changed_at = 0
-        for spent in range(POPULATION, evaluations, POPULATION):
-            leaders = population[ranks == 0]
-            if not front.issuperset(now := set(map(tuple, leaders.tolist()))):
-                front, changed_at = now, spent
-            if spent - changed_at >= _PATIENCE * evaluations:
-                pool, changed_at = [leaders, self._from_uncovered(leaders)], spent
+        """Evolve until about `evaluations` rules have been bred, and return the last generation's Pareto front."""
+        population, ranks = self._survivors(self._first_generation())
+        known_front: set[Genes] = set()
+        last_progress = 0
+        for evaluated in range(POPULATION, evaluations, POPULATION):
+            front = population[ranks == 0]
+            front_rules = set(_as_genes(front))
+            if not known_front.issuperset(front_rules):
+                known_front = front_rules
+                last_progress = evaluated
+            if evaluated - last_progress >= _PATIENCE * evaluations:
+                pool = [front, self._from_uncovered(front)]
+                last_progress = evaluated
             else:
                 pool = [population, self._offspring(population)]
             population, ranks = self._survivors(np.concatenate(pool))
-        return list(map(tuple, population[ranks == 0].tolist()))
+        return _as_genes(population[ranks == 0])
 
     def _survivors(self, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Distinct rules by front and then by crowding distance, best first, and their fronts."""
-        rules = [genes for genes in dict.fromkeys(map(tuple, pool.tolist())) if any(genes)]
+        """Return the next generation, which is the best distinct rules in the `pool`, and each one's Pareto rank.
+
+        The rules are sorted by rank, where 0 is the Pareto front, and then by falling crowding distance.
+        """
+        rules = [genes for genes in dict.fromkeys(_as_genes(pool)) if any(genes)]
         for genes in rules:
             if genes not in self.archive:
                 self.archive[genes] = self._rows.measure(genes, self._objectives)
         scores = np.array([self.archive[genes] for genes in rules])
-        lengths = np.count_nonzero(rules, axis=1)
         ranks = moocore.pareto_rank(-scores)
         ranks -= ranks.min()
-        # Rules that score alike mostly cover the same rows; only the shortest keeps its place.
-        order = np.lexsort([lengths, *scores.T])
-        ranks[order[1:][(np.diff(scores[order], axis=0) == 0).all(axis=1)]] += len(rules)
+        # Rules with equal scores mostly cover the same rows, so all but the shortest are ranked behind all others.
+        lengths = np.count_nonzero(rules, axis=1)
+        by_score = np.lexsort([lengths, *scores.T])
+        equals_previous = (np.diff(scores[by_score], axis=0) == 0).all(axis=1)
+        ranks[by_score[1:][equals_previous]] += len(rules)
         kept = np.lexsort([-_crowding(scores, ranks), ranks])[:POPULATION]
         return np.array(rules)[kept], ranks[kept]
 
     def _random_genes(self, count: int) -> np.ndarray:
-        return self._rng.integers(1, self._choices + 1, (count, len(self._choices)))
+        """Return `count` rules that each put a random condition on every variable, shape (count, variables)."""
+        return self._rng.integers(1, self._condition_counts + 1, (count, self._variable_count))
 
-    def _some_variables(self, most: np.ndarray) -> np.ndarray:
-        places = self._rng.random((len(most), len(self._choices))).argsort(axis=1)
-        return places < self._rng.integers(1, most + 1)[:, None]
+    def _some_variables(self, max_lengths: np.ndarray) -> np.ndarray:
+        """Return a mask of shape (rules, variables) whose row i selects from 1 to `max_lengths[i]` random variables."""
+        permutations = self._rng.random((len(max_lengths), self._variable_count)).argsort(axis=1)
+        lengths = self._rng.integers(1, max_lengths + 1)
+        return permutations < lengths[:, None]
 
-    def _newcomers(self) -> np.ndarray:
-        short = np.arange(POPULATION) < _SHORT_SHARE * POPULATION
-        return self._random_genes(POPULATION) * self._some_variables(np.where(short, _SHORT, len(self._choices)))
+    def _first_generation(self) -> np.ndarray:
+        """Return a population of random rules, most of which are short, shape (rules, variables)."""
+        is_short = np.arange(POPULATION) < _SHORT_SHARE * POPULATION
+        max_lengths = np.where(is_short, _SHORT_LENGTH, self._variable_count)
+        genes = self._random_genes(POPULATION)
+        return np.where(self._some_variables(max_lengths), genes, 0)
 
     def _offspring(self, population: np.ndarray) -> np.ndarray:
-        rng, width = self._rng, len(self._choices)
-        # The population is sorted, so the lower number wins a binary tournament.
-        mothers, fathers = population[rng.integers(len(population), size=(2, 2, POPULATION)).min(axis=0)]
-        cuts = np.sort(rng.integers(width + 1, size=(2, POPULATION, 1)), axis=0)
-        crossed = (
-            (cuts[0] <= np.arange(width)) & (np.arange(width) < cuts[1]) & (rng.random((POPULATION, 1)) < CROSSOVER)
-        )
-        children = np.where(crossed, fathers, mothers)
-        # Half of the mutations drop a condition. In a wide table, a tenth of the genes would wreck every rule.
-        mutated = rng.random(children.shape) < np.where(children > 0, MUTATION, min(MUTATION, 1 / width))
-        return np.where(mutated, self._random_genes(POPULATION) * rng.integers(2, size=children.shape), children)
+        """Return children bred from a `population`, sorted best first, by tournaments, crossover and mutation."""
+        rng = self._rng
+        # The population is sorted, so the lower index wins a binary tournament.
+        contestants = rng.integers(len(population), size=(2, 2, POPULATION))
+        mothers, fathers = population[contestants.min(axis=0)]
 
-    def _from_uncovered(self, leaders: np.ndarray) -> np.ndarray:
-        """Short rules that each cover a positive row that the front's most specific rules miss."""
+        cuts = rng.integers(self._variable_count + 1, size=(2, POPULATION, 1))
+        first_cut, second_cut = np.sort(cuts, axis=0)
+        variables = np.arange(self._variable_count)
+        is_between_cuts = (first_cut <= variables) & (variables < second_cut)
+        is_crossed = rng.random((POPULATION, 1)) < CROSSOVER
+        children = np.where(is_between_cuts & is_crossed, fathers, mothers)
+
+        # Unused variables mutate less often. In a wide table, adding a tenth of them would ruin every rule.
+        mutation_rates = np.where(children > 0, MUTATION, min(MUTATION, 1 / self._variable_count))
+        is_mutated = rng.random(children.shape) < mutation_rates
+        # Half of the mutations set a random condition, and the others drop the condition.
+        random_genes = self._random_genes(POPULATION)
+        sets_condition = rng.integers(2, size=children.shape)
+        mutations = np.where(sets_condition, random_genes, 0)
+        return np.where(is_mutated, mutations, children)
+
+    def _from_uncovered(self, front: np.ndarray) -> np.ndarray:
+        """Return new short rules, each built to cover a positive row that the narrowest rules of the `front` miss."""
         rows = self._rows
-        missed = rows.positive_bits.copy()
-        for covered in sorted(map(rows.cover, leaders.tolist()), key=rows.tally):
-            if not (remaining := missed & ~covered).any():
+        uncovered = rows.positive_bits.copy()
+        narrowest_first = sorted(map(rows.cover, front.tolist()), key=rows.tally)
+        for covered in narrowest_first:
+            remaining = uncovered & ~covered
+            if not remaining.any():
                 break
-            missed = remaining
-        examples = self._rng.choice(np.flatnonzero(rows.unpack(missed)), POPULATION)
-        genes = np.zeros((POPULATION, len(self._choices)), int)
+            uncovered = remaining
+        examples = self._rng.choice(np.flatnonzero(rows.unpack(uncovered)), POPULATION)
+        example_words = examples // ROWS_PER_WORD
+        example_bits = (examples % ROWS_PER_WORD).astype(np.uint64)
+
+        # For each variable, every rule takes a random one of the conditions that its example row meets.
+        genes = np.zeros((POPULATION, self._variable_count), int)
         for variable, bits in enumerate(rows.bits):
-            holds = (bits[1:, examples // 64] >> (examples % 64).astype(np.uint64)) & np.uint64(1)
-            genes[:, variable] = ((holds * self._rng.random(holds.shape)).argmax(axis=0) + 1) * holds.any(axis=0)
-        return np.concatenate([genes * self._some_variables(np.full(POPULATION, _SHORT)), leaders[:1]])
+            is_met = (bits[1:, example_words] >> example_bits) & np.uint64(1)  # The shape is (conditions, examples).
+            chosen = (is_met * self._rng.random(is_met.shape)).argmax(axis=0)
+            genes[:, variable] = np.where(is_met.any(axis=0), chosen + 1, 0)
+        is_used = self._some_variables(np.full(POPULATION, _SHORT_LENGTH))
+        return np.concatenate([np.where(is_used, genes, 0), front[:1]])
+
+
+def _as_genes(population: np.ndarray) -> list[Genes]:
+    """Return each rule of a `population`, shape (rules, variables), as a tuple that can be hashed."""
+    return [tuple(genes) for genes in population.tolist()]
 
 
 def _crowding(scores: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Return each rule's NSGA-II crowding distance, from `scores` of shape (rules, objectives) and Pareto `ranks`.
+
+    It is the gap between the rule's two neighbours of the same rank, as a share of the objective's range, summed over
+    the objectives. A rule at either end of its rank gets infinity.
+    """
     distances = np.zeros(len(scores))
     for values in scores.T:
         order = np.lexsort([values, ranks])
-        inner = ranks[order[2:]] == ranks[order[:-2]]
+        previous = order[:-2]
+        following = order[2:]
+        is_interior = ranks[following] == ranks[previous]
+        value_range = np.ptp(values) or 1
         gaps = np.full(len(order), np.inf)
-        gaps[1:-1] = np.where(inner, (values[order[2:]] - values[order[:-2]]) / (np.ptp(values) or 1), np.inf)
+        gaps[1:-1] = np.where(is_interior, (values[following] - values[previous]) / value_range, np.inf)
         distances[order] += gaps
     return distances
