@@ -1,4 +1,4 @@
-"""Recommenders that use one visitor's history or attributes."""
+"""Recommends items to one visitor, from what that visitor has chosen before or from their attributes."""
 
 from .recommender import Recommendation, Recommender, Visit
 

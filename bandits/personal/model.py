@@ -1,4 +1,4 @@
-"""The one interface of all recommenders. Users and items are row numbers here."""
+"""Defines the interface that all recommenders share, and their helpers. Users and items are numbered from 0 here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,29 +8,48 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-Parts = dict[str, Any]  # arrays, sparse arrays, and values that JSON can hold
+# These are a fitted model's parameters by name: arrays, sparse arrays, and values that JSON can hold. The names are
+# part of the file format.
+Parts = dict[str, Any]
+
+_ITEMS_IN_A_REASON = 2  # An explanation names at most this many of the visitor's items.
 
 
 @dataclass(frozen=True)
 class Training:
-    """All that a model may see."""
+    """The data that a recommender is fitted to.
 
-    hits: sparse.csr_array  # users by items, 0 or 1
+    Attributes:
+        hits: A 0/1 matrix of shape (users, items), with 1 where the user chose the item.
+        items: The catalogue, with a row for each item.
+        attributes: A table with a row for each user, or None if nothing is known about the users.
+        seed: The seed of all that is random in the fit.
+        ratings: A matrix of shape (users, items) that stores each known rating, even one of 0, or None.
+    """
+
+    hits: sparse.csr_array
     items: pd.DataFrame
-    attributes: pd.DataFrame | None  # a row for each user
+    attributes: pd.DataFrame | None
     seed: int
-    ratings: sparse.csr_array | None = None  # with an entry for each, be it 0
+    ratings: sparse.csr_array | None = None
 
 
 class Model:
-    """A fitted model is its `parts` and nothing else, which is what lets it be saved."""
+    """The base class of recommenders. A fitted model is rebuilt from its `parts` alone, which is how it is saved.
+
+    A subclass overrides `learn` to fit its parameters, and `scores` to rank the items for a visitor.
+
+    Attributes:
+        parts: The fitted parameters by name. They always include "rates", the share of users who chose each item.
+        by_popularity: The item numbers from the most chosen to the least, with ties in random order.
+    """
 
     name: ClassVar[str]
-    most_settings: ClassVar[int] = 0
-    whole_settings: ClassVar[bool] = True
-    needs_attributes: ClassVar[bool] = False
-    offers_unchosen: ClassVar[bool] = False  # items that no one has chosen
-    reads_order: ClassVar[bool] = False  # of a history
+    most_settings: ClassVar[int] = 0  # This many numbers may follow the name, as in "svd:10".
+    whole_settings: ClassVar[bool] = True  # This says whether those numbers must be integers.
+    needs_attributes: ClassVar[bool] = False  # This says whether it needs a table of the users' attributes.
+    offers_unchosen: ClassVar[bool] = False  # This says whether it can recommend items that no one has chosen.
+    reads_order: ClassVar[bool] = False  # This says whether the order of a visitor's history matters to it.
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
@@ -38,96 +57,127 @@ class Model:
 
     @classmethod
     def fit(cls, training: Training, *settings: Any) -> "Model":
-        rates = np.bincount(training.hits.indices, minlength=training.hits.shape[1]) / training.hits.shape[0]
-        tie_breaks = np.random.default_rng(training.seed).random(len(rates))
-        return cls(
-            {"rates": rates, "by_popularity": np.lexsort([tie_breaks, -rates]), **cls.learn(training, *settings)}
-        )
+        """Return a model fitted to the `training` data. `settings` are the model's options, such as an SVD's rank."""
+        user_count, item_count = training.hits.shape
+        rates = np.bincount(training.hits.indices, minlength=item_count) / user_count
+        tie_breaks = np.random.default_rng(training.seed).random(item_count)
+        by_popularity = np.lexsort([tie_breaks, -rates])
+        return cls({"rates": rates, "by_popularity": by_popularity, **cls.learn(training, *settings)})
 
     @classmethod
     def refusal(cls, users: int, items: int) -> str:
-        """Why data of this size is too much for the model, if it is."""
+        """Return an error message if this many users and items are too many for the model, and otherwise ""."""
         return ""
 
     @classmethod
     def learn(cls, training: Training, *settings: Any) -> Parts:
+        """Fit and return, by name, the parameters that this kind of model needs besides the items' popularity."""
         return {}
 
     @property
     def caveat(self) -> str:
-        """What to know about this fit."""
+        """Return a warning for the user about a limitation of this fitted model, or "" if there is none."""
         return ""
 
     def meet(self, attributes: Mapping[str, Any], seed: Sequence[int] | None = None) -> "Visitor":
+        """Return the state of a new visitor with these `attributes` and no history. `seed` fixes any random picks."""
         return Visitor(self, attributes)
 
     def scores(self, visitor: "Visitor") -> np.ndarray | None:
-        """By item, higher being better. Ties, and None, leave the order to popularity."""
+        """Return each item's score for the `visitor`, shape (items,), or None to rank the items by popularity.
+
+        A higher score is better, and popularity breaks ties.
+        """
         return None
 
     def reason(self, visitor: "Visitor", item: int, titles: Sequence[str]) -> str:
+        """Return a phrase that tells the `visitor` why the `item` is recommended, or "" if the model has no reason.
+
+        `titles` holds the title of every item.
+        """
         return ""
 
     def predicted_rating(self, visitor: "Visitor", item: int) -> float | None:
+        """Return the rating that the `visitor` is expected to give the `item`, or None if the model cannot tell."""
         return None
 
 
 class Visitor:
-    """What a model knows of one visitor."""
+    """Holds what a model knows about one visitor, and ranks the items for them.
+
+    Attributes:
+        history: The items that the visitor chose, oldest first.
+        ratings: The visitor's known ratings, by item.
+        seen: Whether the visitor has chosen or rejected each item, shape (items,). Such items are not recommended.
+    """
 
     def __init__(self, model: Any, attributes: Mapping[str, Any]) -> None:
-        self.model, self.attributes = model, attributes
-        self.history: list[int] = []  # their items, oldest first
-        self.ratings: dict[int, float] = {}  # by item, as far as they are known
+        self.model = model
+        self.attributes = attributes
+        self.history: list[int] = []
+        self.ratings: dict[int, float] = {}
         self.seen = np.zeros(len(model.by_popularity), bool)
         self._scores: np.ndarray | None = None
-        self._stale = True
+        self._stale = True  # This says whether `_scores` must be computed again.
 
     @property
     def liked(self) -> np.ndarray:
+        """Return the numbers of the items that the visitor chose, in ascending order."""
         return np.sort(np.array(self.history, np.int64))
 
     def observe(self, item: int, hit: bool) -> None:
+        """Record that the visitor has seen the `item`, and add it to their history if they liked it (a `hit`)."""
         self.seen[item] = True
         if hit:
             self.history.append(item)
             self._stale = True
 
     def recall(self, history: Sequence[int]) -> None:
-        """Take the visitor's whole history: unlike with single answers, what is not in it was not chosen."""
+        """Record the complete list of the items that the visitor chose in the past, oldest first.
+
+        Unlike after `observe`, a model may conclude that the visitor did not choose any of the other items.
+        """
         for item in history:
             self.observe(item, True)
 
     def scores(self) -> np.ndarray | None:
+        """Return the model's score of each item for this visitor, or None. It is cached until the history grows."""
         if self._stale:
-            self._scores, self._stale = self.model.scores(self), False
+            self._scores = self.model.scores(self)
+            self._stale = False
         return self._scores
 
     def top(self, count: int) -> np.ndarray:
-        """The best items that the visitor has not seen."""
-        order = self.model.by_popularity[~self.seen[self.model.by_popularity]]
+        """Return up to `count` items that the visitor has not seen, highest score first. Popularity breaks ties."""
+        by_popularity = self.model.by_popularity
+        unseen = by_popularity[~self.seen[by_popularity]]
         scores = self.scores()
-        if scores is None or not len(order):
-            return order[:count]
-        scores = scores[order]
+        if scores is None or not len(unseen):
+            return unseen[:count]
+        scores = scores[unseen]
         if count == 1:
-            return order[[scores.argmax()]]
-        leading = np.flatnonzero(scores >= np.partition(scores, -min(count, len(order)))[-min(count, len(order))])
-        return order[leading[np.argsort(-scores[leading], kind="stable")[:count]]]
+            return unseen[[scores.argmax()]]
+        # Only the items that reach the lowest score on the list need to be sorted.
+        length = min(count, len(unseen))
+        cutoff = np.partition(scores, -length)[-length]
+        contenders = np.flatnonzero(scores >= cutoff)
+        best_first = contenders[np.argsort(-scores[contenders], kind="stable")]
+        return unseen[best_first[:count]]
 
     def reason(self, item: int, titles: Sequence[str]) -> str:
-        own = "" if self.scores() is None else self.model.reason(self, item, titles)
-        return own or f"popular: chosen by {self.model.parts['rates'][item]:.0%} of users"
+        """Return a phrase that says why the `item` is recommended: the model's reason, or else its popularity."""
+        model_reason = "" if self.scores() is None else self.model.reason(self, item, titles)
+        return model_reason or f"popular: chosen by {self.model.parts['rates'][item]:.0%} of users"
 
 
 class Popular(Model):
-    """The most chosen items that the visitor has not had."""
+    """Recommends the items that the most users chose, leaving out those that the visitor has already seen."""
 
     name = "popular"
 
 
 def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    """Repeated pairs count once."""
+    """Return a sparse matrix with a 1 at each (rows[i], columns[i]), however often that pair is repeated."""
     matrix = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=shape)
     matrix.data[:] = 1
     return matrix
@@ -136,35 +186,45 @@ def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int])
 def rating_matrix(
     rows: np.ndarray, columns: np.ndarray, ratings: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
-    """Of repeated pairs, the mean."""
-    known = np.isfinite(ratings)
-    sums, counts = (
-        sparse.csr_array((own, (rows[known], columns[known])), shape) for own in (ratings[known], np.ones(known.sum()))
-    )
-    sums.data = (sums.data / counts.data).astype(np.float32)
-    return sums
+    """Return a sparse matrix with ratings[i] at (rows[i], columns[i]). Repeats are averaged, and NaNs are skipped."""
+    is_known = np.isfinite(ratings)
+    coordinates = (rows[is_known], columns[is_known])
+    matrix = sparse.csr_array((ratings[is_known], coordinates), shape)  # Repeated pairs are summed.
+    counts = sparse.csr_array((np.ones(is_known.sum()), coordinates), shape)
+    matrix.data = (matrix.data / counts.data).astype(np.float32)
+    return matrix
 
 
-def because_of(liked: np.ndarray, contributions: np.ndarray, titles: Sequence[str]) -> str:
-    """Names the visitor's two items that count most toward a recommendation."""
-    strongest = [titles[liked[place]] for place in np.argsort(-contributions)[:2] if contributions[place] > 0]
-    return f"goes with {' and '.join(strongest)}" if strongest else ""
+def because_of(liked: np.ndarray, contributions: np.ndarray, titles: Sequence[str], verb: str = "goes with") -> str:
+    """Return a phrase such as "goes with Alien and Heat", naming the `liked` items that add most to an item's score.
+
+    `contributions` says how much each of the `liked` items adds. If none is positive, the result is "".
+    """
+    largest = np.argsort(-contributions)[:_ITEMS_IN_A_REASON]
+    names = [titles[liked[index]] for index in largest if contributions[index] > 0]
+    return f"{verb} {' and '.join(names)}" if names else ""
 
 
 def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
-    """[item, direction] of the truncated SVD."""
+    """Return the `rank` leading right singular vectors of a user-item matrix, as columns of shape (items, rank).
+
+    A small matrix gives fewer columns, and one without any entry gives a single column of zeros.
+    """
     if not hits.nnz:
         return np.zeros((hits.shape[1], 1), np.float32)
-    if rank >= min(hits.shape):  # so the matrix is narrow
-        return np.linalg.svd(hits.toarray(), full_matrices=False)[2].T
+    if rank >= min(hits.shape):  # The sparse solver cannot find every vector, and the matrix is narrow anyway.
+        _, _, right_vectors = np.linalg.svd(hits.toarray(), full_matrices=False)
+        return right_vectors.T
     from scipy.sparse.linalg import svds
 
-    return svds(hits, rank, v0=np.random.default_rng(seed).random(min(hits.shape)).astype(hits.dtype))[2].T
+    start = np.random.default_rng(seed).random(min(hits.shape)).astype(hits.dtype)
+    _, _, right_vectors = svds(hits, rank, v0=start)
+    return right_vectors.T
 
 
 def sample_rows(hits: sparse.csr_array, most: int, seed: int) -> sparse.csr_array:
-    return (
-        hits
-        if hits.shape[0] <= most
-        else hits[np.sort(np.random.default_rng(seed).choice(hits.shape[0], most, replace=False))]
-    )
+    """Return a random sample of `most` rows of the matrix, in their original order, or all if it has no more."""
+    if hits.shape[0] <= most:
+        return hits
+    rows = np.random.default_rng(seed).choice(hits.shape[0], most, replace=False)
+    return hits[np.sort(rows)]

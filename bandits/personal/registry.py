@@ -1,4 +1,4 @@
-"""Recommenders by name."""
+"""Lists the recommenders by name, and parses a name with settings, such as "svd:10"."""
 
 import math
 from dataclasses import dataclass
@@ -22,10 +22,13 @@ MODELS: dict[str, type[Model]] = {
 
 @dataclass(frozen=True)
 class ModelChoice:
+    """A kind of recommender with the settings that the user gave it, which is ready to be fitted."""
+
     kind: type[Model]
     settings: tuple[float, ...]
 
     def check(self, users: int, items: int, has_attributes: bool) -> None:
+        """Raise an `InputError` if the data is too large for the model, or lacks user attributes that it needs."""
         if refusal := self.kind.refusal(users, items):
             raise InputError(refusal)
         if self.kind.needs_attributes and not has_attributes:
@@ -35,24 +38,30 @@ class ModelChoice:
             )
 
     def fit(self, training: Training) -> Model:
-        self.check(training.hits.shape[0], training.hits.shape[1], training.attributes is not None)
+        """Check that the `training` data suits the model, and return the model fitted to it."""
+        user_count, item_count = training.hits.shape
+        self.check(user_count, item_count, training.attributes is not None)
         return self.kind.fit(training, *self.settings)
 
 
 def parse_model(name: str) -> ModelChoice | None:
-    """None if the name is no recommender's, as a bandit policy's is not."""
-    base, *words = name.strip().split(":")
-    if (kind := MODELS.get(base.lower())) is None:
+    """Return the recommender and settings for a `name` such as "svd:10", or None if it names no recommender.
+
+    Invalid settings raise an `InputError`.
+    """
+    model_name, *setting_texts = name.strip().split(":")
+    kind = MODELS.get(model_name.lower())
+    if kind is None:
         return None
-    if len(words) > kind.most_settings:
-        raise InputError(
-            f"policy {name!r}: {kind.name} takes "
-            f"{f'at most {kind.most_settings}' if kind.most_settings else 'no'} settings"
-        )
+    if len(setting_texts) > kind.most_settings:
+        allowed = f"at most {kind.most_settings}" if kind.most_settings else "no"
+        raise InputError(f"policy {name!r}: {kind.name} takes {allowed} settings")
+    parse = int if kind.whole_settings else float
     try:
-        settings = tuple(map(int if kind.whole_settings else float, words))
+        settings = tuple(map(parse, setting_texts))
     except ValueError:
-        settings = (0,)
-    if not all(0 < setting < math.inf for setting in settings):
-        raise InputError(f"policy {name!r}: a setting must be a {'whole ' * kind.whole_settings}number above 0")
+        settings = None
+    if settings is None or not all(0 < setting < math.inf for setting in settings):
+        expected = "whole number" if kind.whole_settings else "number"
+        raise InputError(f"policy {name!r}: a setting must be a {expected} above 0")
     return ModelChoice(kind, settings)
