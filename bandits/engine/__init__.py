@@ -1,1 +1,1 @@
-"""Runs compiled policies over slots, for serving and for simulation alike."""
+"""Runs compiled policies over a catalogue of items, with the same code for serving and for simulation."""

@@ -1,6 +1,7 @@
-"""Picks among a few candidates, at a cost that follows their number and not the catalogue's.
+"""Picks among a given list of candidate items, at a cost that depends on their number and not on the catalogue's size.
 
-Nothing is refiled. A bandit is *narrowed* for one pick: it is given a list of its arms, which are also marked.
+The policy's heap or sum tree is left as it is. Instead a bandit is *narrowed* for one pick: it gets a list of the arms
+that it may choose, and those arms are marked.
 """
 
 from typing import Any
@@ -13,7 +14,11 @@ from .steps import Core, select_in
 
 @helper
 def fill_among(core: Core, among: Any, slots: Any, propensities: Any, with_propensities: bool) -> int:
-    """As `Core.fill`. Returns how many of `among` are distinct; only so many `slots` are filled."""
+    """Fill `slots` with distinct picks from the candidates in `among`, and return how many candidates are distinct.
+
+    If there are fewer candidates than `slots`, the rest are left as they are. `among` is overwritten. If
+    `with_propensities` is set, `propensities` gets each pick's probability given the picks before it.
+    """
     marks, left = uint8s(core.marks, core.slots), 0
     for slot in among:
         if not marks[slot]:
@@ -38,6 +43,10 @@ def fill_among(core: Core, among: Any, slots: Any, propensities: Any, with_prope
 
 @helper
 def _choose(core: Core, among: Any, count: int, with_propensity: bool) -> tuple[int, float]:
+    """Return the slot that the policy picks from the first `count` of `among`, and the probability of that pick.
+
+    The probability is computed only if `with_propensity` is set, and is otherwise 1.
+    """
     top, cluster = core.up_to_date(0), 0
     arms = top
     if core.bandit_count > 1:
@@ -58,6 +67,7 @@ def _choose(core: Core, among: Any, count: int, with_propensity: bool) -> tuple[
 
 @helper
 def _offer(arms: Arms, arm: int) -> None:
+    """Add the `arm` to the candidates to which the bandit's next pick is restricted, unless it is already one."""
     marks = uint8s(arms._marks, arms.size)
     if not marks[arm]:
         marks[arm] = 1
@@ -67,6 +77,7 @@ def _offer(arms: Arms, arm: int) -> None:
 
 @helper
 def _widen(arms: Arms) -> None:
+    """Clear the bandit's list of candidates, so that it may again pick any open arm."""
     for place in range(arms._candidate_count):
         uint8s(arms._marks, arms.size)[int32s(arms._candidates, arms.size)[place]] = 0
     arms._candidate_count = 0

@@ -1,4 +1,4 @@
-"""Owns the memory of one running policy."""
+"""Defines `Engine`, which allocates and owns all the arrays of one running policy."""
 
 from typing import Any
 
@@ -15,22 +15,28 @@ from ..policies.two_level import AnyPolicy, levels_of
 from . import steps
 from .levels import Level
 
-MAX_ITEMS = 50_000_000  # keeps positions in the arena within 32 bits
-_CACHED_ITEMS = 10_000
+MAX_ITEMS = 50_000_000  # This keeps indexes into the arena of group members within 32 bits.
+_CACHED_ITEMS = 10_000  # Up to this many items fit in the CPU's cache, and need no prefetching.
 
-# Of plain-Python policies, by bandit: the user's object, and the generator that it was given.
+# This maps the number of each plain-Python bandit to the user's policy object, and the generator that it was given.
 Instances = dict[int, tuple[Any, np.random.Generator]]
 
 
 class Engine:
-    """A policy over slots: `sizes` items in each cluster in turn, or that many in all if it is an int.
+    """Holds the state of one running policy, in arrays that compiled code reaches by address.
 
-    There may be further `slots`, to grow into. With two levels, a cluster's may begin elsewhere, at its `starts`.
+    Items are known by *slot*, their index once they are sorted by cluster. A flat policy has one bandit. With two
+    levels, bandit 0 picks the cluster, and bandit 1 + c picks an item in cluster c.
     """
 
     def __init__(
         self, policy: AnyPolicy, sizes: int | np.ndarray, slots: int = 0, starts: np.ndarray | None = None
     ) -> None:
+        """Allocate the arrays for the `policy`. `sizes` is each cluster's number of items, or one int without clusters.
+
+        `slots` is the total number of slots, if there should be spare ones for new items. With two levels, `starts`
+        gives each cluster's first slot; by default the clusters follow one another without gaps.
+        """
         self.policy, self.clustered = policy, not isinstance(sizes, int)
         self._parts = levels_of(policy, self.clustered)
         self.sizes = np.atleast_1d(sizes).astype(np.int64)
@@ -53,7 +59,7 @@ class Engine:
             Level(policies[0], self.bandits[:1], int(self.bandits["size"][0]), len(self.sizes) if flat else 1)
         ]
         self.levels += [Level(policy, self.bandits[1:], self.slots, 1) for policy in policies[1:]]
-        self.described: Described | None = None  # by slot, for plain Python that asks
+        self.described: Described | None = None  # This describes each slot's item, for plain-Python policies.
         self.instances: dict[int, Instance] = {}
         self._allocate_core()
         self._as_new = [
@@ -61,17 +67,20 @@ class Engine:
         ]
 
     def _allocate_bandits(self, clusters: int) -> None:
-        """The arms that are `clusters` come before those that are slots."""
+        """Allocate the bandits' records and their arrays of arms. `clusters` is 0 for a policy of one level.
+
+        In each array, the arms that stand for clusters come first, and are followed by one arm for each slot.
+        """
         self.bandits, self._first_item, arm_count = (
             np.zeros(1 + clusters, dtype_of(Arms)),
             clusters,
             clusters + self.slots,
         )
-        self.offsets = np.zeros(len(self.bandits), np.int64)  # of each bandit's arms
+        self.offsets = np.zeros(len(self.bandits), np.int64)  # This is the index of each bandit's first arm.
         self.arms, self.statuses = np.zeros(arm_count, dtype_of(Arm)), np.zeros(arm_count, np.uint8)
         self.item_arms, self.item_statuses = self.arms[clusters:], self.statuses[clusters:]
         self.marks = np.zeros(arm_count, np.uint8)
-        # Sized for the worst case, a group for each arm. Pages that are never touched cost nothing.
+        # These are sized for the worst case, a group for each arm. Pages that are never touched cost nothing.
         self._arrays = {
             "_arms": self.arms,
             "_statuses": self.statuses,
@@ -84,7 +93,7 @@ class Engine:
         }
 
     def place(self, numbers: slice, starts: Any, sizes: Any) -> None:
-        """Give these bandits their arms."""
+        """Give the bandits with these `numbers` their ranges of arms, which begin at `starts` and have `sizes`."""
         bandits = self.bandits[numbers]
         bandits["_first_slot"], bandits["size"] = starts, sizes
         self.offsets[numbers] = bandits["_first_slot"] + (self._first_item if numbers.start else 0)
@@ -94,6 +103,7 @@ class Engine:
             bandits["_totals"] = self.totals.ctypes.data + bandits["_first_slot"] * self.totals.itemsize
 
     def _allocate_core(self) -> None:
+        """Allocate the arrays with an entry for each slot, and the `Core` record by which kernels reach them."""
         self.totals, self.pending = np.zeros(self.slots, dtype_of(Totals)), np.zeros(self.slots, np.int32)
         self.newcomers, self.rngs = np.zeros(self.slots, np.int32), np.zeros(2, dtype_of(Rng))
         self.owed = np.zeros(self.slots, np.uint8)
@@ -115,15 +125,16 @@ class Engine:
             slots=self.slots,
             listens=any(level.policy._learns for level in self.levels),
             pools_clusters=self.levels[0].policy._pools_clusters,
-            owes_trials=self.levels[-1].policy._learns and all(isinstance(own, CompiledPolicy) for own in self._parts),
+            owes_trials=self.levels[-1].policy._learns
+            and all(isinstance(part, CompiledPolicy) for part in self._parts),
             takes_sums=not self.weighs_feedback
-            and all(type(own).__module__.startswith("bandits.") for own in self._parts),
+            and all(type(part).__module__.startswith("bandits.") for part in self._parts),
             last_pick=NONE,
         )
         self.core, self.address = self.record.fields, self.record.address
 
     def restart(self, streams: np.ndarray) -> None:
-        """Start from nothing, with random states from `random_streams`."""
+        """Forget all that was learnt, and set the random generators to the `streams` that `random_streams` returned."""
         self.rngs[:] = streams
         self.statuses[:] = self.pending[:] = self.propensities[:] = self.owed[:] = 0
         for array, as_new in self._as_new:
@@ -134,14 +145,17 @@ class Engine:
         steps.restart(self.address)
 
     def connect_python(self, kept: Instances | None = None) -> None:
-        """Give each bandit of a plain-Python policy its instance: a new one, unless `kept` has it."""
+        """Create the user's policy object for each bandit that runs a plain-Python policy, and link it to the kernels.
+
+        If `kept` is given, its objects and random generators are reused instead of creating new ones.
+        """
         for first, (part, level) in enumerate(zip(self._parts, self.levels, strict=True)):
             if part is not level.policy and callable(part):
                 for row, size in enumerate(level.bandits["size"].tolist()):
-                    own, rng = kept[first + row] if kept else (None, self._generator(first + row))
+                    user_policy, rng = kept[first + row] if kept else (None, self._generator(first + row))
                     statuses = self.statuses[self.offsets[first + row] :][:size]
                     instance = (
-                        Instance(own, rng, statuses)
+                        Instance(user_policy, rng, statuses)
                         if kept
                         else Instance.start(part, rng, statuses, self._arms_of(first + row))
                     )
@@ -149,6 +163,7 @@ class Engine:
                     level.state["_ask"][row], level.state["_tell"][row] = id(instance.ask), id(instance.tell)
 
     def _arms_of(self, bandit: int) -> Described | None:
+        """Return the IDs, clusters and features of one `bandit`'s arms, or None if the engine has no description."""
         if self.described is None or len(self.levels) == 1:
             return self.described
         if bandit == 0:
@@ -157,9 +172,11 @@ class Engine:
         return self.described.at(range(first, first + size))
 
     def _generator(self, number: int) -> np.random.Generator:
+        """Return a NumPy generator for the plain-Python bandit with this `number`, seeded from the engine's state."""
         return np.random.default_rng([number, *self.rngs[0].tolist()])
 
     def reseed(self, seed: Seed) -> None:
+        """Restart all random streams from the `seed`, including those of plain-Python policies. Counts are kept."""
         self.rngs[:] = random_streams(seed)
         self.bandits["_arm_counter"] = self.bandits["_member_counter"] = 0
         for number, instance in self.instances.items():
@@ -167,12 +184,12 @@ class Engine:
 
     @property
     def half_life(self) -> float:
-        """The shortest of the levels', or 0 if nothing fades."""
+        """Return the shortest half-life of the policy's levels, in impressions, or 0 if no level's counts decay."""
         return min(filter(None, (float(level.bandits["_half_life"][0]) for level in self.levels)), default=0.0)
 
     @property
     def waiting(self) -> np.ndarray:
-        """The slots that are owed a trial, first in line first."""
+        """Return the queue of the slots of newly added items that await a forced first impression, oldest first."""
         return self.newcomers[self.core["first_newcomer"] : self.core["newcomer_end"]]
 
     @waiting.setter
@@ -181,16 +198,20 @@ class Engine:
         self.core["first_newcomer"], self.core["newcomer_end"] = 0, len(slots)
 
     def owe_trials(self, slots: np.ndarray) -> None:
+        """Append the `slots` to the queue of new items, each of which is guaranteed one trial impression."""
         self.newcomers[self.core["newcomer_end"] :][: len(slots)], self.owed[slots] = slots, 1
         self.core["newcomer_end"] += len(slots)
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The numbers in each of these runs in turn."""
+    """Return the concatenation of the ranges `starts[i]` to `starts[i] + sizes[i] - 1`, as one array."""
     return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
 
 
 def sort_by_cluster(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The item in each slot, and the clusters' sizes. Both levels keep the order of listing."""
+    """Return the item numbers sorted by cluster, and each cluster's size, given each item's cluster in `labels`.
+
+    Clusters are in the order of their first items, and a cluster's items keep their order.
+    """
     _, first_item, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     return np.argsort(first_item[inverse], kind="stable"), sizes[np.argsort(first_item)]

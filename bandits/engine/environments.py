@@ -1,4 +1,4 @@
-"""What a simulated learner meets. `simulate` says what an environment must do."""
+"""Defines the simulated environments, which supply a learner's visitors and rewards. `simulate` lists their methods."""
 
 from typing import Any
 
@@ -11,10 +11,13 @@ from ..kernels.structs import Address, Float32, reader
 
 
 class Item:
-    """A simulation keeps these in the engine's totals, so that they are fetched ahead with the arm."""
+    """One simulated item's two click rates, and the number of times that it was picked.
 
-    learn: Float32  # the rate at which the learner sees clicks
-    score: Float32  # the rate that it earns
+    A simulation stores these records in the engine's array of totals, so that they are prefetched with the arm.
+    """
+
+    learn: Float32  # The clicks that the learner sees are drawn at this rate.
+    score: Float32  # The learner is credited with this rate for each pick.
     picks: int
 
 
@@ -25,29 +28,35 @@ class Unrestricted:
     """An environment in which every visitor may be shown every item on offer."""
 
     def fill(self, learner: Any, page: Any, slate: int, visitor: int) -> int:
-        """Have the learner fill `page`, and return the page's length."""
+        """Have the `learner` write `slate` distinct picks for the `visitor` into `page`, and return their number."""
         learner.choose_slate(page, slate, visitor)
         return slate
 
 
 class Rates(Unrestricted):
-    """Anonymous visitors, who click on an item at its rate times its position's factor."""
+    """An environment of anonymous visitors, whose click probability is the item's rate times a position's factor."""
 
     items: Address
     slots: int
-    factors: Address  # by position
+    factors: Address  # This holds the factor by which each position multiplies a click rate.
     positions: int
     rngs: Address
 
     def arrive(self) -> int:
+        """Return the next visitor's number, which is always 0 because visitors are anonymous."""
         return 0
 
     def show(self, slot: int, position: int) -> tuple[bool, float]:
+        """Count a pick of the `slot`, and return (True, its expected reward in this `position`).
+
+        True says that there was data for the impression, which is always so here.
+        """
         item = read_item(self.items, slot, self.slots)
         item.picks += 1
         return True, min(item.score * self._factor(position), 1.0)
 
     def respond(self, slot: int, position: int) -> float:
+        """Return a random click, 1 or 0, on the `slot`'s item in this `position`, for the learner to learn from."""
         rate = read_item(self.items, slot, self.slots).learn * self._factor(position)
         return 1.0 if read_rng(self.rngs, 1, 2).uniform() < rate else 0.0
 
@@ -56,22 +65,31 @@ class Rates(Unrestricted):
 
 
 class Rows(Unrestricted):
-    """A log that is read once. Each pick gets the click of the next row that showed its item and is kept."""
+    """An environment that replays a log once, in order, by rejection sampling.
+
+    Each pick skips ahead to the next logged row that shows the same item and passes a random test with its probability
+    in `keep`. The pick gets that row's click.
+    """
 
     items: Address
-    order: Address  # the item in each slot
+    order: Address  # This holds the item in each slot.
     slots: int
-    item: Address  # by row, as are the next two
+    item: Address  # This and the next two arrays have an entry for each row of the log.
     click: Address
-    keep: Address  # the probability
+    keep: Address  # This holds the probability of accepting the row when its item matches the pick.
     rows: int
     rngs: Address
     next_row: int
 
     def arrive(self) -> int:
+        """Return the next visitor's number, which is always 0 because visitors are anonymous."""
         return 0
 
     def show(self, slot: int, position: int) -> tuple[bool, float]:
+        """Advance to the next accepted row of the log that shows the `slot`'s item, and return (True, its click).
+
+        If the log has no such row left, return (False, 0).
+        """
         item, keep, wanted = (
             int32s(self.item, self.rows),
             float64s(self.keep, self.rows),
@@ -86,12 +104,16 @@ class Rows(Unrestricted):
         return False, 0.0
 
     def respond(self, slot: int, position: int) -> float:
+        """Return the click of the logged row that `show` has just matched."""
         return float(float32s(self.click, self.rows)[self.next_row - 1])
 
 
 @entry_point(releases_gil=True)
 def load_rates(items: np.ndarray, order: np.ndarray, rates: np.ndarray) -> None:
-    """Give slot i the two rates of item `order[i]`."""
+    """Copy the `rates`, shape (2, items), into the `Item` records, and reset their picks. Slot i holds item `order[i]`.
+
+    Row 0 is the rate that generates the learner's feedback, and row 1 is the rate that scores it.
+    """
     for slot in range(len(items)):
         item = items[slot]
         item.learn, item.score, item.picks = rates[0, order[slot]], rates[1, order[slot]], 0
@@ -99,7 +121,7 @@ def load_rates(items: np.ndarray, order: np.ndarray, rates: np.ndarray) -> None:
 
 @entry_point(releases_gil=True)
 def collect_picks(items: np.ndarray, order: np.ndarray, picks: np.ndarray) -> None:
-    """Move the counts of picks out, by item."""
+    """Write each item's number of picks into `picks`, and reset the counts to 0. Slot i holds item `order[i]`."""
     for slot in range(len(items)):
         picks[order[slot]] = items[slot].picks
         items[slot].picks = 0

@@ -1,13 +1,14 @@
-"""The simulator's one loop: a learner meets an environment, on a schedule.
+"""Runs the simulation loop, in which a learner picks items, an environment responds, and feedback follows a schedule.
 
-It is compiled for each pair of classes, whose records are as in `kernels.structs`. Visitors and items are numbers.
+The loop is compiled for each pair of learner and environment classes, whose instances are records as in
+`kernels.structs`. Visitors are numbers, and items are known by slot.
 
 A learner has `listens`, `takes_sums`, `choose`, `learn_at_once`, `choose_slate`, `place`, `take` and `restock`; see
 `steps.Core`.
 
-An environment has `arrive()`, which gives the visitor; `fill(learner, page, slate, visitor)`, which has the learner
-choose among the items that this visitor may see; `show(slot, position)`, which gives False once the data has run out,
-and the impression's score; and `respond(slot, position)`, the reward that the learner gets to see.
+An environment has four methods. `arrive()` returns the next visitor. `fill(learner, page, slate, visitor)` has the
+learner choose among the items that this visitor may see. `show(slot, position)` returns whether there was data left for
+the impression, and its score. `respond(slot, position)` returns the reward that the learner gets to see.
 """
 
 from dataclasses import dataclass
@@ -25,26 +26,28 @@ from ..kernels.memory import caller, float64s, int64s, uint8s
 from ..kernels.structs import Address, Int32, Record, dtype_of, reader, struct_of
 from .environments import Unrestricted
 
-_MOST_UNDER_WAY = 30_000_000
+_MOST_UNDER_WAY = 30_000_000  # At most this many impressions may await their feedback, which bounds the queue's memory.
 
 
 class Stopped(Exception):
-    """Another thread asked the simulation to end."""
+    """Raised by a simulation when another thread has asked it to end early."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    slate: int = 1  # distinct items on each round's page
-    batch: int = 1  # the learner hears only after every so many rounds
-    delay: int = 0  # and then only of rounds that are at least this old
+    """Says how many items a simulated round shows, and when the learner receives the feedback on them."""
+
+    slate: int = 1  # Each round's page shows this many distinct items.
+    batch: int = 1  # The learner receives feedback only once in this many rounds.
+    delay: int = 0  # It then receives only the feedback that is at least this many rounds old.
 
 
 class _Feedback:
-    """On one pick, or on all of a batch's picks of one item."""
+    """A queued reward that the learner has yet to receive, for one pick or for all of a batch's picks of one item."""
 
     reward: float
-    worth: float
-    batch: int  # after which it is heard
+    worth: float  # This is the number of impressions that the picks count as.
+    batch: int  # The feedback is delivered at the end of the batch with this number.
     picks: Int32
     slot: Int32
     visitor: Int32
@@ -55,7 +58,7 @@ _read_feedback = reader(_Feedback)
 
 
 class Change:
-    """An item comes or goes before a round."""
+    """A scheduled change of the catalogue: just before this `round`, the item in the `slot` gets this `status`."""
 
     round: int
     slot: int
@@ -66,35 +69,42 @@ _read_change = reader(Change)
 
 
 class _Run:
+    """The state of the simulation loop: its schedule, its queue of delayed feedback, and its catalogue changes."""
+
     slate: int
     batch: int
     delay: int
-    picks_at_once: int  # whether a round is one unrestricted pick, whose feedback follows at once
-    stop: Address  # of a flag
-    page: Address  # this round's slots
-    worths: Address  # by position
-    queue: Address  # a ring of the feedback that is under way
+    picks_at_once: int  # This says whether a round is one unrestricted pick, whose feedback follows at once.
+    stop: Address  # This points to a flag that another thread sets to end the simulation.
+    page: Address  # This holds the slots that were picked in this round.
+    worths: Address  # This holds the number of impressions that a pick counts as in each position.
+    queue: Address  # This is a ring buffer of the feedback that has yet to be delivered.
     capacity: int
-    latest: Address  # by slot: its last place in the queue, counted from 1
+    latest: Address  # This holds the number of each slot's latest entry in the queue, counted from 1.
     slots: int
-    sent: int  # feedback, as is the next
-    heard: int
-    batches: int  # that have ended
-    rounds_left: int  # in this batch
-    arrives_in: int  # the batch after which this round's feedback is heard
-    arrival_left: int  # the rounds for which that stays so
-    changes: Address  # in order of time
+    sent: int  # This many entries have been put in the queue.
+    heard: int  # This many entries have been delivered.
+    batches: int  # This many batches have ended.
+    rounds_left: int  # This many rounds remain in the current batch.
+    arrives_in: int  # This round's feedback is delivered at the end of the batch with this number.
+    arrival_left: int  # After this many rounds, `arrives_in` moves on to the next batch.
+    changes: Address  # This holds the planned `Change` records, sorted by round.
     change_count: int
     next_change: int
     round: int
-    trace: Address  # [pick, slot or reward or score]
+    trace: Address  # This has a row of (slot, reward, score) for each pick.
     traced: int
 
     def note(self, slot: int, reward: float, score: float) -> None:
+        """Append one pick's slot, observed reward and score to the trace of the simulation."""
         row = float64s(self.trace + 24 * self.traced, 3)
         row[0], row[1], row[2], self.traced = slot, reward, score, self.traced + 1
 
     def send(self, slot: int, worth: float, reward: float, visitor: int, position: int, is_summed: bool) -> None:
+        """Queue one pick's feedback for later delivery to the learner. The pick counts as `worth` impressions.
+
+        If `is_summed` is set, it is added to any queued feedback on the same slot that is due in the same batch.
+        """
         latest = int64s(self.latest, self.slots)
         if is_summed and latest[slot] > self.heard:
             feedback = _read_feedback(self.queue, (latest[slot] - 1) & (self.capacity - 1), self.capacity)
@@ -110,6 +120,7 @@ class _Run:
         latest[slot] = self.sent
 
     def end_round(self, learner: Any) -> None:
+        """Count one round as finished. If that ends a batch, deliver all the feedback that is due to the `learner`."""
         self.arrival_left -= 1
         if not self.arrival_left:
             self.arrives_in, self.arrival_left = self.arrives_in + 1, self.batch
@@ -128,9 +139,14 @@ class _Run:
 
 @helper
 def _loop(learner: Any, environment: Any, run: _Run, rounds: int, at_once: bool, traces: bool) -> float:
+    """Simulate this many `rounds`, or fewer if the environment's data runs out, and return the sum of their scores.
+
+    `at_once` takes the fast path for one pick a round with immediate feedback. `traces` records every pick.
+    """
     earned, stop, page, listens = 0.0, uint8s(run.stop, 1), int64s(run.page, run.slate), learner.listens
     worths, is_heard, is_summed = float64s(run.worths, run.slate), run.batch == 1 and not run.delay, learner.takes_sums
-    step = 16 if listens else 2**16  # rounds between looks at `stop`; a learner that ignores feedback is quick
+    # `stop` is checked once in this many rounds. A learner that ignores feedback is fast, and needs fewer checks.
+    step = 16 if listens else 2**16
     for start in range(0, rounds, step):
         if stop[0]:
             raise Stopped
@@ -164,24 +180,29 @@ def _loop(learner: Any, environment: Any, run: _Run, rounds: int, at_once: bool,
 
 # With `at_once` a constant, the compiler drops all that a single pick does not need.
 def _single_picks(learner: Any, environment: Any, run: _Run, rounds: int) -> float:
+    """Simulate `rounds` of one pick each with immediate feedback, and return the sum of their scores."""
     return _loop(learner, environment, run, rounds, True, False)
 
 
 def _pages(learner: Any, environment: Any, run: _Run, rounds: int) -> float:
+    """Simulate `rounds` that may show several items or delay their feedback, and return the sum of their scores."""
     return _loop(learner, environment, run, rounds, False, False)
 
 
 def _traced(learner: Any, environment: Any, run: _Run, rounds: int) -> float:
+    """Simulate `rounds` while recording every pick in the run's trace, and return the sum of their scores."""
     return _loop(learner, environment, run, rounds, run.picks_at_once != 0, True)
 
 
 def _restock(learner: Any, slot: int, status: int) -> None:
+    """Tell the `learner` that the item in the `slot` has a new `status`, because it was added or removed."""
     learner.restock(slot, status)
 
 
 @global_compiler_lock
 @cache
 def _compiled_restock(learner: Any) -> Kernel:
+    """Return the kernel that adds or removes an item, compiled for the numba type `learner`."""
     name = learner.name if learner.name.startswith("bandits.") else None
     return Kernel(_restock, types.void(learner, types.int64, types.int64), name)
 
@@ -189,6 +210,10 @@ def _compiled_restock(learner: Any) -> Kernel:
 @global_compiler_lock
 @cache
 def _compiled(loop: Any, learner: Any, environment: Any) -> Kernel:
+    """Return the simulation function `loop`, compiled for the numba types `learner` and `environment`.
+
+    It is cached on disk only if both classes are part of this package.
+    """
     signature = types.float64(learner, environment, struct_of(_Run), types.int64)
     ours = all(kind.name.startswith("bandits.") for kind in (learner, environment))
     return Kernel(loop, signature, f"{learner.name}-{environment.name}" if ours else None)
@@ -202,6 +227,11 @@ _read_run = reader(_Run)
 def _play(
     loop: int, learner: int, environment: int, address: int, restock: int, stretches: np.ndarray, earned: np.ndarray
 ) -> None:
+    """Simulate consecutive `stretches` of rounds, and write each one's total score into `earned`.
+
+    Planned changes of the catalogue are applied when they fall due. `loop` and `restock` are the addresses of kernels,
+    and `learner`, `environment` and `address` (of the `_Run`) are those of records.
+    """
     run = _read_run(address, 0, 1)
     for stretch in range(len(stretches)):
         end, earned[stretch] = run.round + stretches[stretch], 0.0
@@ -219,12 +249,16 @@ def _play(
 
 
 class Simulation:
-    """`stop` is an array of one byte. Once another thread sets it, `advance` raises `Stopped`."""
+    """Runs one learner against one environment in compiled code, with feedback that follows a `Schedule`."""
 
     def __init__(
         self, learner: Record, environment: Record, schedule: Schedule, stop: np.ndarray, worths: np.ndarray
     ) -> None:
-        """`worths` are what an impression counts for in each position."""
+        """Allocate the queue of feedback, and compile the loop for this `learner` and `environment`.
+
+        `stop` is an array of one byte: once another thread sets it, `advance` raises `Stopped`. `worths` says how many
+        impressions a pick counts as in each position, shape (slate,).
+        """
         under_way = (schedule.delay + schedule.batch) * schedule.slate
         if under_way > _MOST_UNDER_WAY:
             raise InputError(f"{under_way:,} impressions would await feedback; the limit is {_MOST_UNDER_WAY:,}")
@@ -251,7 +285,7 @@ class Simulation:
         self.restart()
 
     def restart(self) -> None:
-        """Drop the feedback that is under way, and the changes."""
+        """Go back to round 0, and drop the undelivered feedback and the planned changes. The learner is not reset."""
         run = self._records[2].fields
         run["heard"] = run["sent"]
         run["batches"] = run["round"] = run["change_count"] = run["next_change"] = 0
@@ -259,19 +293,23 @@ class Simulation:
         run["rounds_left"], run["arrives_in"], run["arrival_left"] = batch, delay // batch, batch - delay % batch
 
     def plan(self, changes: np.ndarray) -> None:
-        """Rows of a `Change`'s fields, in order of time."""
+        """Schedule changes of the catalogue. Each row of `changes` is (round, slot, new status), sorted by round."""
         self._changes, run = np.ascontiguousarray(changes, np.int64), self._records[2].fields
         run["changes"], run["change_count"] = self._changes.ctypes.data, len(changes)
         self._restock = _compiled_restock(self._records[0].type).address
 
     def advance(self, stretches: np.ndarray) -> np.ndarray:
-        """Play each stretch of rounds in turn, and return what it earned."""
+        """Simulate `stretches[i]` further rounds for each i in turn, and return the total score of each stretch."""
         earned = np.empty(len(stretches))
         _play(*self._addresses, self._restock, stretches, earned)
         return earned
 
     def trace(self, stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`advance`, and for each pick its slot, the reward that the learner got to see, and its score."""
+        """Simulate the `stretches` of rounds, and return each one's total score, and a record of every pick.
+
+        The record has shape (picks, 3). Its columns are the slot, the reward that the learner got to see, and the
+        score.
+        """
         (learner, environment, run), earned = self._records, np.empty(len(stretches))
         picks = np.empty((stretches.sum() * self._schedule.slate, 3))
         run.fields["trace"], run.fields["traced"] = picks.ctypes.data, 0

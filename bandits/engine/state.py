@@ -1,6 +1,7 @@
-"""An engine's state as plain arrays, without addresses: for saving, copying and changing the layout.
+"""Converts an engine's state to plain arrays and back, and moves items between slots when the catalogue changes.
 
-The groups are not stored. They are rebuilt from the arms, filed in an order that makes later choices the same.
+The arrays hold no addresses, so they can be saved and copied. The groups of equal arms are not stored. They are rebuilt
+by inserting the arms in a saved order, which makes all later choices the same.
 """
 
 import numpy as np
@@ -23,6 +24,10 @@ _CORE_FIELDS = ("clock", "turn", "last_pick")
 
 @entry_point()
 def _list_arms(address: int, order: np.ndarray) -> None:
+    """Write each bandit's arm numbers into `order`, in the order in which inserting them rebuilds the same groups.
+
+    That is by tree node and then by position within the group, followed by the arms that are in no group.
+    """
     core, place = core_at(address), 0
     for number in range(core.bandit_count):
         arms = core.bandit(number)
@@ -39,6 +44,7 @@ def _list_arms(address: int, order: np.ndarray) -> None:
 
 @entry_point()
 def _file_arms(address: int, order: np.ndarray, first: int, end: int) -> None:
+    """Rebuild the groups of the bandits `first` to `end` - 1, by inserting each one's arms as listed in `order`."""
     core, place = core_at(address), 0
     for number in range(first, end):
         arms = core.bandit(number)
@@ -50,7 +56,7 @@ def _file_arms(address: int, order: np.ndarray, first: int, end: int) -> None:
 
 
 def _stored(engine: Engine) -> State:
-    """Views of all that is stored as it stands, by its name in a file."""
+    """Return writable views of the engine's arrays that are saved unchanged, each under its name in a file."""
     views = {
         name: getattr(engine, name)
         for name in ("statuses", "totals", "pending", "propensities", "owed", "cluster_of", "rngs")
@@ -64,6 +70,7 @@ def _stored(engine: Engine) -> State:
 
 
 def capture(engine: Engine) -> State:
+    """Return a copy of the engine's state as named arrays, from which `revive` can rebuild the engine."""
     order = np.empty(engine.bandits["size"].sum(), np.int32)
     _list_arms(engine.address, order)
     listing: State = {
@@ -76,7 +83,11 @@ def capture(engine: Engine) -> State:
 
 
 def revive(policy: AnyPolicy, clustered: bool, state: State, instances: Instances | None = None) -> Engine:
-    """Kernels check no bounds, so every index in `state` is checked here."""
+    """Return a new engine for the `policy`, restored from the arrays that `capture` returned as `state`.
+
+    Kernels do not check bounds, so every index in `state` is checked here, and a bad one raises a `ValueError`.
+    `instances` are the objects of a plain-Python policy to continue with.
+    """
     sizes, starts, slots = state["sizes"].astype(np.int64), state["starts"].astype(np.int64), len(state["totals"])
     _require(sizes.ndim == 1 and sizes.min() >= bool(len(starts)) and sizes.sum() <= slots)
     _require(len(starts) == len(sizes) * (len(levels_of(policy, clustered)) - 1))
@@ -89,7 +100,7 @@ def revive(policy: AnyPolicy, clustered: bool, state: State, instances: Instance
         raise ValueError(
             f"the policy's state {min(changed).partition('.')[2]!r} was added or dropped since it was saved"
         )
-    # Someone else's policy may well keep an infinity.
+    # A user's policy may keep an infinity on purpose, so its state need not be finite.
     unchecked = tuple(f"level{n}." for n, level in enumerate(engine.levels) if not is_built_in(type(level.policy)))
     for name, view in views.items():
         _require(state[name].shape == view.shape and state[name].dtype == view.dtype)
@@ -102,7 +113,7 @@ def revive(policy: AnyPolicy, clustered: bool, state: State, instances: Instance
     _require(np.all(np.bincount(order + first_arm) <= 1) and np.all((newcomers >= 0) & (newcomers < engine.slots)))
     _require(len(np.unique(newcomers)) == len(newcomers) and not np.any(engine.item_statuses[newcomers] == VACANT))
     _require(np.isin(engine.item_statuses, (OPEN, ABSENT, VACANT)).all() and engine.pending.min() >= 0)
-    # Any slot that a kernel may come to must belong to a bandit.
+    # Any slot that a kernel may reach must belong to a bandit.
     reached = np.concatenate(
         [np.flatnonzero(engine.item_statuses == OPEN), newcomers, state["last_pick"][state["last_pick"] != NONE]]
     )
@@ -117,12 +128,16 @@ def revive(policy: AnyPolicy, clustered: bool, state: State, instances: Instance
 
 
 def _require(condition: object) -> None:
+    """Raise a `ValueError`, which says that the saved arrays are inconsistent, unless the `condition` is true."""
     if not condition:
         raise ValueError("its arrays do not fit together")
 
 
 def _index(engine: Engine, order: np.ndarray) -> None:
-    """Work out all that follows from the arms and from the items' statuses."""
+    """Recompute what an engine derives from its arms: the numbers of open arms, the clusters' statuses and the groups.
+
+    `order` lists each bandit's arms in the order in which they are inserted into groups.
+    """
     bandits, of_items = engine.bandits, engine.levels[-1].bandits
     open_before = np.append(0, np.cumsum(engine.item_statuses == OPEN))
     of_items["count"] = open_before[of_items["_first_slot"] + of_items["size"]] - open_before[of_items["_first_slot"]]
@@ -134,9 +149,10 @@ def _index(engine: Engine, order: np.ndarray) -> None:
 
 
 def rearranged(engine: Engine, sources: np.ndarray, sizes: np.ndarray, clusters: np.ndarray) -> Engine:
-    """A new engine whose slot i is the old slot `sources[i]`, and whose cluster j is the old `clusters[j]`.
+    """Return a copy of the engine with a new layout of slots and clusters, which keeps all that it has learnt.
 
-    NONE makes a vacant slot, or a new cluster.
+    New slot i is the old slot `sources[i]`. New cluster j is the old cluster `clusters[j]`, and has `sizes[j]` slots.
+    An entry of NONE makes a vacant slot, or a new cluster.
     """
     new = Engine(engine.policy, sizes if engine.clustered else int(sizes.sum()), len(sources))
     new.item_statuses[sources == NONE] = VACANT
@@ -157,7 +173,10 @@ def rearranged(engine: Engine, sources: np.ndarray, sizes: np.ndarray, clusters:
 
 
 def relocate(engine: Engine, cluster: int, start: int, size: int) -> None:
-    """Move a cluster's bandit to so many spare slots. Its arms keep their numbers."""
+    """Move a `cluster`'s items to the `size` unused slots from `start` on, so that the cluster has room to grow.
+
+    The engine must have two levels. The arms keep their numbers within the cluster's bandit.
+    """
     serve.prepare(engine.address, False)
     bandit, level = engine.bandits[1 + cluster], engine.levels[1]
     first, count = int(bandit["_first_slot"]), int(bandit["size"])
@@ -173,9 +192,12 @@ def relocate(engine: Engine, cluster: int, start: int, size: int) -> None:
 
 
 def move_counts(engine: Engine, old: int, new: int) -> None:
-    """Give an item's place to a vacant slot of another cluster. What it earned counts for that cluster from now on."""
+    """Move an item, with its counts and state, from the slot `old` to the vacant slot `new` of another cluster.
+
+    Its past impressions and rewards are taken from the old cluster's counts, and added to the new one's.
+    """
     serve.prepare(engine.address, False)
-    for slot in (old, new):  # so that both clusters' counts are of one age
+    for slot in (old, new):  # This applies any decay that is due to both clusters' counts.
         serve.shift_reward(engine.address, slot, 0.0, 0.0)
     shown, reward = engine.item_arms[["shown", "reward"]][old].tolist()
     serve.shift_reward(engine.address, old, -shown, -reward)
@@ -193,17 +215,23 @@ def move_counts(engine: Engine, old: int, new: int) -> None:
 
 
 def _copy_rows(new: np.ndarray, old: np.ndarray, sources: np.ndarray) -> None:
+    """Set `new[i] = old[sources[i]]` for every i whose source is not NONE."""
     new[sources != NONE] = old[sources[sources != NONE]]
 
 
 def _new_places(places: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """Return the index in `sources` of each of the old `places`, which is its new number, or NONE if it was dropped."""
     ranked = np.argsort(sources)
     found = ranked[np.minimum(np.searchsorted(sources, places, sorter=ranked), len(sources) - 1)]
     return np.where((sources[found] == places) & (places != NONE), found, NONE)
 
 
 def _copy_level(new: Level, old: Level, bandits: np.ndarray, arms: np.ndarray, clusters: np.ndarray) -> None:
-    """Each array gives the old number of a new one. Arms are numbered through all the level's bandits."""
+    """Copy a policy's state and its bandits' totals from the `old` level to the `new` one, which is numbered anew.
+
+    `bandits`, `arms` and `clusters` hold the old number of each new bandit, arm and cluster, or NONE. Arms are numbered
+    consecutively through all the level's bandits.
+    """
     _copy_rows(new.arm_state, old.arm_state, arms)
     _copy_rows(new.cluster_state, old.cluster_state, clusters)
     for name in ("total", "_faded_at"):
@@ -212,7 +240,7 @@ def _copy_level(new: Level, old: Level, bandits: np.ndarray, arms: np.ndarray, c
         if values.dtype.kind != "i":
             _copy_rows(new.bandit_state[name], values, bandits)
             continue
-        named = (values >= 0) & (values < old.bandits["size"])  # an `ArmNumber`
+        named = (values >= 0) & (values < old.bandits["size"])  # Integer state is an `ArmNumber`.
         places = np.full(len(bandits), NONE)
         _copy_rows(places, np.where(named, values + old.bandits["_first_slot"], NONE), bandits)
         moved = _new_places(places, arms)

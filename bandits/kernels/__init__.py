@@ -1,1 +1,1 @@
-"""Compiled building blocks, from which policies are made. docs/internals.md explains them."""
+"""Holds the compiled building blocks from which policies are made. docs/internals.md explains them."""

@@ -1,7 +1,7 @@
-"""The Beta distribution in terms of *depth*, y = -ln(1 - x).
+"""Computes tails and quantiles of the Beta distribution, on the scale of *depth*: y = -ln(1 - x) for a rate x.
 
-Depth keeps the order of x. Its density is log-concave for a >= 1, and plain exponential for a = 1:
-an item without a click, which is most items.
+Depth rises with x, so comparing depths compares rates. Its density is log-concave for a >= 1. For a = 1 it is
+exponential, and that is the case of an item without a click, which is most items.
 """
 
 import ctypes
@@ -21,7 +21,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def _from_scipy(name: str) -> Any:
-    """Link SciPy's double-precision C function by name: a ctypes pointer would prevent caching."""
+    """Return the SciPy special function with this `name`, of three floats, in a form that compiled code can call.
+
+    It is linked by a symbol's name, because a ctypes pointer would keep numba from caching its callers.
+    """
     capsule = next(
         capsule
         for exported, capsule in cython_special.__pyx_capi__.items()
@@ -34,7 +37,7 @@ def _from_scipy(name: str) -> Any:
 
 # Outside these depths 1 - x loses its digits, or underflows. Priors far below 1 reach both.
 _SHALLOW, _DEEP = 1e-8, 600.0
-_MOST_COUNTS = 1e6  # past which the log of the density has too few digits left
+_MOST_COUNTS = 1e6  # When a + b is above this, the log of the density has too few accurate digits.
 
 _betainc = _from_scipy("betainc")
 _betaincinv = _from_scipy("betaincinv")
@@ -42,7 +45,10 @@ _betaincinv = _from_scipy("betaincinv")
 
 @outlined
 def log_gamma(x: float) -> float:
-    """Stirling's series. C's lgamma writes to a global, over which threads would contend."""
+    """Return ln Gamma(x) for x > 0, by Stirling's series.
+
+    C's lgamma is avoided because it writes to a global variable, over which threads would contend.
+    """
     shift = 1.0
     while x < 12.0:
         shift *= x
@@ -55,18 +61,19 @@ def log_gamma(x: float) -> float:
 
 @helper
 def log_beta(a: float, b: float) -> float:
+    """Return the logarithm of the Beta function, ln B(a, b)."""
     return log_gamma(a) + log_gamma(b) - log_gamma(a + b)
 
 
 @helper
 def log_rate(depth: float) -> float:
-    """ln x."""
+    """Return ln x for the rate x that has this `depth`, where depth = -ln(1 - x)."""
     return math.log(-math.expm1(-depth))
 
 
 @helper
 def tail(a: float, b: float, depth: float) -> float:
-    """The probability of a draw beyond `depth`."""
+    """Return the probability that -ln(1 - X) exceeds `depth`, where X is drawn from Beta(a, b)."""
     if a == 1.0:
         return math.exp(-b * depth)
     if depth < _SHALLOW:
@@ -76,7 +83,7 @@ def tail(a: float, b: float, depth: float) -> float:
 
 @outlined
 def quantile(a: float, b: float, probability: float) -> float:
-    """The depth beyond which a draw falls with the given probability."""
+    """Return the value that -ln(1 - X) exceeds with the given `probability`, where X is drawn from Beta(a, b)."""
     if a == 1.0:
         return -math.log(probability) / b
     if min(a, b) >= 1.0 and probability <= 0.25 and a + b < _MOST_COUNTS:
@@ -102,10 +109,13 @@ def quantile(a: float, b: float, probability: float) -> float:
 
 @outlined
 def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tuple[float, float]:
-    """A floor under the quantile for the probability 1/odds, and a ceiling over that for 1/later_odds.
+    """Return cheap bounds on two upper quantiles of the depth -ln(1 - X), where X is drawn from Beta(a, b).
 
-    One look at the tail near the answer gives both, for a fraction of the cost of inverting it: past the
-    mode the tail is convex and its logarithm concave, so their tangents fall on either side.
+    The first is a lower bound on the depth that is exceeded with probability 1 / `odds`. The second is an upper bound
+    on the depth that is exceeded with probability 1 / `later_odds`.
+
+    Evaluating the tail once near the answer gives both, for a fraction of the cost of inverting it: past the mode the
+    tail is convex and its logarithm is concave, so their tangents fall on either side.
     """
     if a == 1.0:
         return -math.log(1.0 / odds) / b, -math.log(1.0 / later_odds) / b
@@ -119,7 +129,7 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
     ratio = _tail_over_density(a, b, rate, 1e-6) if a + b < _MOST_COUNTS else 0.0
     if ratio == 0.0:
         ratio = tail(a, b, depth) * math.exp(-log_density)
-    excess = math.log(ratio * odds) + log_density  # the log of the tail over the one that is wanted
+    excess = math.log(ratio * odds) + log_density  # This is ln(the tail here / the wanted tail).
     floor = depth + ratio * (excess - excess * excess if abs(excess) < 1.0 else -math.expm1(-excess))
     ceiling = depth + ratio * (
         excess + (later_odds - odds) / odds if later_odds < 1.01 * odds else excess + math.log(later_odds / odds)
@@ -131,7 +141,11 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
 
 @helper
 def _tail_over_density(a: float, b: float, rate: float, tolerance: float) -> float:
-    """Of the depth, by the continued fraction of DLMF 8.17.22, which is quick in a tail. 0 if it is not."""
+    """Return the tail probability over the density of the depth -ln(1 - X) at X = `rate`, for X from Beta(a, b).
+
+    It uses the continued fraction of DLMF 8.17.22, which converges quickly in the upper tail. If that does not reach
+    the relative `tolerance`, the result is 0.
+    """
     rest, before, now, before_under, under = 1.0 - rate, 1.0, 1.0, 0.0, 1.0
     value = 0.0
     for m in range(60):
@@ -145,19 +159,25 @@ def _tail_over_density(a: float, b: float, rate: float, tolerance: float) -> flo
     return 0.0
 
 
-_MARGIN = 1e-9  # keeps rounding errors from crossing a bound
+_MARGIN = 1e-9  # Bounds are widened by this, so that rounding errors cannot cross them.
 
 
 @helper
 def normal_quantile(odds: float) -> float:
-    """Within 0.0005 of the normal quantile for a probability of 1/odds <= 1/2 (Abramowitz and Stegun 26.2.23)."""
+    """Return the z that a standard normal variable exceeds with probability 1 / `odds`, for odds of 2 or more.
+
+    The error is below 0.0005 (Abramowitz and Stegun, 26.2.23).
+    """
     w = math.sqrt(2.0 * math.log(odds))
     return w - (2.515517 + w * (0.802853 + w * 0.010328)) / (1.0 + w * (1.432788 + w * (0.189269 + w * 0.001308)))
 
 
 @helper
 def approximate_quantile(a: float, b: float, z: float) -> float:
-    """Wilson and Hilferty's cube, matched to the first three cumulants of depth."""
+    """Return an approximate quantile of the depth -ln(1 - X), for X from Beta(a, b), at the normal score `z`.
+
+    This is Wilson and Hilferty's cube approximation, matched to the first three cumulants of the depth.
+    """
     near, far = 1.0 / (b - 0.5), 1.0 / (a + b - 0.5)
     deviation = math.sqrt(a * near * far)
     skew = (near + far) / deviation

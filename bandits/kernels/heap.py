@@ -1,8 +1,8 @@
-"""Finds the arm with the highest index, exactly, from a max-heap of groups.
+"""Finds the arm with the highest index (its score, such as a UCB) exactly, from a max-heap of groups of equal arms.
 
-An index that grows with the rounds cannot be a heap's key. So a policy's `_bracket(arms, group)` gives a floor under
-the index, and a bound on it that holds for some rounds ahead. The heap holds the bounds, and only groups whose bound
-reaches the best index found are looked at, by `_index_now(arms, group)`.
+An index that grows with the rounds cannot be a heap's key. So a policy's `_bracket(arms, group)` returns a lower bound
+on the index, and an upper bound that holds for some rounds ahead. The heap is ordered by the upper bounds. The exact
+index, `_index_now(arms, group)`, is computed only for groups whose upper bound reaches the best index found so far.
 """
 
 import math
@@ -17,7 +17,10 @@ from .rng import Rng, scramble, to_unit
 
 @helper
 def refile(policy: Any, arms: Arms, arm: int, shown: float, reward: float, tag: float) -> None:
-    """Move an arm whose counts or eligibility changed to the group of its new key."""
+    """Move an `arm` to the group with the key (shown, reward, tag), and restore the heap's order.
+
+    It is called when the arm's counts or status change. An arm that is not open is left in no group.
+    """
     left = groups.leave(arms, arm)
     vacated = left != NONE and group_at(arms, left)._size == 0
     if not is_barred(arms, arm):
@@ -35,7 +38,10 @@ def refile(policy: Any, arms: Arms, arm: int, shown: float, reward: float, tag: 
 
 @helper
 def tighten(policy: Any, arms: Arms) -> None:
-    """Bring the best group to the top, for an index that can only fall while its group is left alone."""
+    """Replace the top group's upper bound by its exact index, until the group with the highest index is on top.
+
+    This is valid only for a policy whose index never rises while a group's counts stay the same.
+    """
     leader = NONE
     while node_at(arms, 1).group != leader:
         leader = node_at(arms, 1).group
@@ -45,6 +51,7 @@ def tighten(policy: Any, arms: Arms) -> None:
 
 @outlined
 def rebracket(policy: Any, arms: Arms) -> None:
+    """Compute the lower and upper bounds on every group's index again, and rebuild the heap from them."""
     for node in range(arms._node_count, 0, -1):
         group = group_in(arms, node)
         group._score, bound = policy._bracket(arms, group)
@@ -53,7 +60,7 @@ def rebracket(policy: Any, arms: Arms) -> None:
 
 @helper
 def highest(policy: Any, arms: Arms, rng: Rng) -> int:
-    """An eligible arm with the highest index, uniform among those that tie."""
+    """Return an eligible arm with the highest index, breaking ties uniformly. Their number is left in `arms._ties`."""
     if not arms._candidate_count:
         return any_member(arms, _leader(policy, arms, rng), rng)
     best = _best_candidate(policy, arms)
@@ -67,7 +74,7 @@ def highest(policy: Any, arms: Arms, rng: Rng) -> int:
 
 @outlined
 def share_of_highest(policy: Any, arms: Arms, arm: int, rng: Rng) -> float:
-    """The probability that `highest` gives the arm."""
+    """Return the probability that a greedy pick returns the `arm`: 1 / ties if its index is the highest, or else 0."""
     best = (
         _best_candidate(policy, arms) if arms._candidate_count else policy._index_now(arms, _leader(policy, arms, rng))
     )
@@ -76,9 +83,10 @@ def share_of_highest(policy: Any, arms: Arms, arm: int, rng: Rng) -> float:
 
 @helper
 def _leader(policy: Any, arms: Arms, rng: Rng) -> Group:
+    """Return the group with the highest index, and set `arms._ties` to the number of arms that have that index."""
     leader = group_in(arms, 1)
     arms._ties = leader._size
-    # The leader's score is a floor under its index.
+    # The top group's score is a lower bound on its index, so it wins if both children's upper bounds are lower.
     for node in range(2, min(arms._node_count, 3) + 1):
         if node_at(arms, node).value >= leader._score:
             return _search(policy, arms, rng)
@@ -87,7 +95,10 @@ def _leader(policy: Any, arms: Arms, rng: Rng) -> Group:
 
 @outlined
 def _best_candidate(policy: Any, arms: Arms) -> float:
-    """The highest index among the candidates. The one with the highest bound goes first, and rules out most others."""
+    """Return the highest index among this pick's candidate arms, and set `arms._ties` to the number that have it.
+
+    The candidate with the highest upper bound is evaluated first, because its index rules out most of the others.
+    """
     first = group_of(arms, candidate(arms, 0))
     for place in range(1, arms._candidate_count):
         group = group_of(arms, candidate(arms, place))
@@ -108,12 +119,20 @@ def _best_candidate(policy: Any, arms: Arms) -> float:
 
 @helper
 def _has_index(arms: Arms, group: Group, best: float) -> bool:
-    """Right after `_best_candidate`, which leaves an older score only where the bound is too low."""
+    """Return whether the `group`'s index equals `best`, the highest that `_best_candidate` has just found.
+
+    That function leaves an outdated score only in groups whose upper bound is below `best`, so the bound is checked
+    too.
+    """
     return group._score == best and node_at(arms, group._node).value >= best
 
 
 @outlined
 def _search(policy: Any, arms: Arms, rng: Rng) -> Group:
+    """Return the group with the highest index, by a walk of the heap that skips subtrees whose bound is too low.
+
+    Tied groups win in proportion to their sizes, and `arms._ties` is set to the number of their arms.
+    """
     best, leader = -math.inf, group_in(arms, 1)
     node = 1
     while True:
@@ -137,7 +156,11 @@ def _search(policy: Any, arms: Arms, rng: Rng) -> Group:
 
 @helper
 def _arrival(group: Group, rng: Rng) -> float:
-    """Tied groups race, each as fast as it is large. The heap's order plays no part, so it need not be saved."""
+    """Return a random time for breaking ties between groups: the earliest wins, so each wins in proportion to its size.
+
+    The time is exponential, with the group's size as its rate. It depends on the group's key and on the state of `rng`,
+    which it does not advance. So the order of the heap affects no choice, and need not be saved.
+    """
     next_bits = rng._next_bits()
     return (
         -math.log(to_unit(scramble(next_bits + scramble(groups.hash_key(group.shown, group.reward, group.tag)))))
@@ -147,6 +170,7 @@ def _arrival(group: Group, rng: Rng) -> float:
 
 @helper
 def _settle(arms: Arms, node: int, group: int, value: float) -> None:
+    """Put the `group` into the heap at `node` with this `value`, and sift it up or down to restore the heap's order."""
     start = node
     while node > 1 and node_at(arms, node >> 1).value < value:
         parent = node_at(arms, node >> 1)
@@ -160,6 +184,7 @@ def _settle(arms: Arms, node: int, group: int, value: float) -> None:
 
 @helper
 def _sink(arms: Arms, node: int, group: int, value: float) -> None:
+    """Put the `group` into the heap at `node` with this `value`, and sift it down until no child has a higher value."""
     while 2 * node <= arms._node_count:
         child = 2 * node
         if child < arms._node_count:

@@ -1,4 +1,7 @@
-"""Arrays and functions by their addresses. Bounds are checked only under NUMBA_BOUNDSCHECK=1."""
+"""Lets compiled code use arrays and call functions by their raw addresses.
+
+Array bounds are checked only under NUMBA_BOUNDSCHECK=1.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +16,17 @@ from .jit import CHECKS_BOUNDS, helper
 
 @helper
 def within(index: int, length: int) -> int:
+    """Return the `index` unchanged. If bounds checking is on, raise an `IndexError` unless 0 <= index < length."""
     if CHECKS_BOUNDS and not 0 <= index < length:
         raise IndexError("a kernel's index is out of bounds")
     return index
 
 
 def _viewer(element: Any, readonly: bool = False) -> Callable[[int, int, int], Any]:
-    """Make `view(address, length, stride)`, an array over memory that something else owns."""
+    """Return a compiled function `view(address, length, stride)`, which wraps existing memory as a 1-D array.
+
+    The array's entries have the numba type `element`, and the stride is in bytes. It does not own the memory.
+    """
     array_type = types.Array(element, 1, "A", readonly)
 
     @intrinsic
@@ -39,7 +46,11 @@ def _viewer(element: Any, readonly: bool = False) -> Callable[[int, int, int], A
 
 
 def _pointer(element: Any) -> Callable[[int, int], Any]:
-    """Make `point(address, length)`. Indexing a pointer is faster than an array, which allows for negative indexes."""
+    """Return a compiled function `point(address, length)`, which gives an indexable pointer to `element` values.
+
+    Indexing a pointer is faster than indexing an array, which must allow for negative indexes. If bounds checking is
+    on, the function gives an array of that length instead.
+    """
 
     @intrinsic
     def point(typing_context: Any, address: Any, length: Any) -> Any:
@@ -55,7 +66,7 @@ def _pointer(element: Any) -> Callable[[int, int], Any]:
     def checked(address: int, length: int) -> Any:
         return view(address, length, stride)
 
-    checked.__qualname__ = f"checked_{element}"  # compiled functions are linked by name
+    checked.__qualname__ = f"checked_{element}"  # Compiled functions are linked by name, so each needs its own.
     return helper(checked)
 
 
@@ -66,9 +77,10 @@ int64_column = _viewer(types.int64)
 
 
 def caller(returned: Any, *parameters: Any) -> Callable[..., Any]:
-    """Make `call(address, (arguments))` for a `jit.Kernel`. A record may be passed as its address.
+    """Return a compiled function `call(address, (arguments))`, which calls the `jit.Kernel` at that address.
 
-    What the kernel raises is raised by the call.
+    `returned` and `parameters` are the numba types of the kernel's result and arguments. A record may be passed as its
+    address. An exception in the kernel is raised by the call.
     """
 
     @intrinsic
@@ -89,7 +101,10 @@ def caller(returned: Any, *parameters: Any) -> Callable[..., Any]:
 
 @intrinsic
 def call_python(typing_context: Any, function: Any, whole: Any, number: Any) -> Any:
-    """Call the Python function whose `id` is given, which returns an int. What it raises passes through the kernels."""
+    """From compiled code, call the Python function whose `id` is `function` with an int and a float.
+
+    The function must return an int, which is the result. An exception in it passes up through the compiled callers.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         python = context.get_python_api(builder)
@@ -111,6 +126,8 @@ def call_python(typing_context: Any, function: Any, whole: Any, number: Any) -> 
 
 @intrinsic
 def prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask the CPU to start loading the memory at this `address` into its cache. It changes no result."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         prototype = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])

@@ -1,4 +1,4 @@
-"""Random numbers from a state that lives in an array, which costs nothing to pass to a kernel."""
+"""Generates random numbers in compiled code, from a state that lives in an array and so costs nothing to pass."""
 
 import math
 from collections.abc import Callable
@@ -14,13 +14,18 @@ Seed = int | tuple[int, ...] | None
 def _ziggurat(
     height: Callable[[float], float], inverse: Callable[[float], float], start: float, area: float, layers: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The widths of layers of equal area under a density, and its heights there (Marsaglia and Tsang, 2000)."""
+    """Return the tables for ziggurat sampling (Marsaglia and Tsang, 2000): each layer's width, and the density there.
+
+    The `layers` are horizontal strips of equal `area` that cover the decreasing density `height`, whose inverse
+    function is `inverse`. The density's tail begins at `start`.
+    """
     edges = [area / height(start), start]
     while len(edges) < layers:
         edges.append(inverse(area / edges[-1] + height(edges[-1])))
     return np.array([*edges, 0.0]), np.array([*map(height, edges), 1.0])
 
 
+# These are the ziggurat tables of the normal distribution, and then those of the exponential.
 _EDGES, _HEIGHTS = _ziggurat(
     lambda x: math.exp(-x * x / 2), lambda y: math.sqrt(-2 * math.log(y)), 3.442619855899, 9.91256303526217e-3, 128
 )
@@ -30,7 +35,7 @@ _SLOPE_EDGES, _SLOPE_HEIGHTS = _ziggurat(
 
 
 class Rng:
-    """The random numbers of a compiled policy. They follow the run's seed, and are saved with the bandit.
+    """The random number generator of a compiled policy. It follows the run's seed, and is saved with the bandit.
 
     Example:
         >>> from bandits import Bandit
@@ -49,7 +54,7 @@ class Rng:
     _counter: np.uint64
 
     def bits(self) -> np.uint64:
-        """64 random bits: one step of SFC64, the same stream as NumPy's."""
+        """Return 64 random bits, by one step of the SFC64 generator. The stream is the same as NumPy's."""
         b, c, result = self._b, self._c, self._next_bits()
         self._counter += np.uint64(1)
         self._a = b ^ (b >> np.uint64(11))
@@ -58,18 +63,19 @@ class Rng:
         return result
 
     def _next_bits(self) -> np.uint64:
+        """Return the 64 bits that the next call of `bits` will return, without advancing the generator."""
         return self._a + self._b + self._counter
 
     def uniform(self) -> float:
-        """Strictly between 0 and 1."""
+        """Return a uniform random number strictly between 0 and 1."""
         return to_unit(self.bits())
 
     def below(self, count: int) -> int:
-        """A whole number from 0 up to, but not including, `count`."""
+        """Return a uniform random integer from 0 up to, but not including, `count`."""
         return int(self.uniform() * count)
 
     def exponential(self) -> float:
-        """With mean 1."""
+        """Return a draw from the exponential distribution with mean 1, by the ziggurat method."""
         passed = 0.0
         while True:
             word = self.bits()
@@ -78,7 +84,7 @@ class Rng:
             x = to_unit(word) * _SLOPE_EDGES[layer]
             if x < _SLOPE_EDGES[above]:
                 return passed + x
-            if layer == 0:  # the tail is the same distribution again
+            if layer == 0:  # Beyond the last edge, the tail is the same distribution shifted.
                 passed += _SLOPE_EDGES[1]
             elif _SLOPE_HEIGHTS[layer] + self.uniform() * (_SLOPE_HEIGHTS[above] - _SLOPE_HEIGHTS[layer]) < math.exp(
                 -x
@@ -86,7 +92,7 @@ class Rng:
                 return passed + x
 
     def normal(self) -> float:
-        """With mean 0 and variance 1."""
+        """Return a draw from the normal distribution with mean 0 and variance 1, by the ziggurat method."""
         while True:
             word = self.bits()
             layer = word & np.uint64(127)
@@ -103,11 +109,11 @@ class Rng:
                 return x
 
     def beta(self, a: float, b: float) -> float:
-        """From Beta(`a`, `b`)."""
+        """Return a draw from the Beta distribution with the shapes `a` and `b`."""
         return -math.expm1(-self._beta_depth(a, b))
 
     def _beta_depth(self, a: float, b: float) -> float:
-        """-ln(1 - X) for X from Beta(a, b)."""
+        """Return -ln(1 - X) for a random draw X from Beta(a, b)."""
         if a == 1.0:
             return self.exponential() / b
         if min(a, b) < 1.0:
@@ -116,7 +122,10 @@ class Rng:
 
     @outlined
     def _spiked_depth(self, a: float, b: float) -> float:
-        """A gamma variate of a shape below 1 can be too small for a float, so this works in logarithms."""
+        """Return -ln(1 - X) for a random draw X from Beta(a, b), in the case that a or b is below 1.
+
+        A Gamma draw with a shape below 1 can be too small for a float, so this works with logarithms.
+        """
         log_odds = math.log(self._gamma(a + (a < 1.0)) / self._gamma(b + (b < 1.0)))
         if a < 1.0:
             log_odds -= self.exponential() / a
@@ -125,7 +134,7 @@ class Rng:
         return max(log_odds, 0.0) + math.log1p(math.exp(-abs(log_odds)))
 
     def _gamma(self, shape: float) -> float:
-        """Marsaglia and Tsang's method, for shapes of 1 or more."""
+        """Return a draw from Gamma(`shape`, 1) for a shape of 1 or more, by Marsaglia and Tsang's method."""
         centre = shape - 1.0 / 3.0
         scale = 1.0 / math.sqrt(9.0 * centre)
         while True:
@@ -141,14 +150,14 @@ read_rng = reader(Rng)
 
 
 def random_streams(seed: Seed) -> np.ndarray:
-    """Independent states for a policy and for the environment that it is simulated in."""
+    """Return two independent `Rng` states from one `seed`: the policy's, and that of its simulated environment."""
     children = np.random.SeedSequence(seed).spawn(2)
     return np.array([tuple(np.random.SFC64(child).state["state"]["state"]) for child in children], dtype_of(Rng))
 
 
 @helper
 def scramble(counter: np.uint64) -> np.uint64:
-    """SplitMix64's output for this counter."""
+    """Return 64 pseudo-random bits that depend only on the `counter`, as the SplitMix64 generator computes them."""
     mixed = counter * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -157,11 +166,14 @@ def scramble(counter: np.uint64) -> np.uint64:
 
 @helper
 def to_unit(word: np.uint64) -> float:
-    """Strictly between 0 and 1, so that its logarithm is finite."""
+    """Convert 64 random bits to a uniform float strictly between 0 and 1, so that its logarithm is finite."""
     return (float(np.int64(word >> np.uint64(12))) + 0.5) * 2.0**-52
 
 
 @helper
 def nth_below(counter: int, count: int) -> int:
-    """From a stream that has no state but its counter, and so can be read ahead."""
+    """Return a pseudo-random integer from 0 to `count` - 1 that depends only on the `counter`.
+
+    Successive counters give a random stream whose future values can be computed early, for prefetching.
+    """
     return int(to_unit(scramble(np.uint64(counter))) * count)

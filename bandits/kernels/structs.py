@@ -1,4 +1,4 @@
-"""Classes whose instances, inside kernels, are records in NumPy arrays.
+"""Lets compiled code treat a record in a NumPy array as an instance of a Python class.
 
 A kernel reads a record's fields and calls its class's methods and properties, as Python would. Passing one costs a
 pointer, with nothing to count or unpack.
@@ -23,14 +23,14 @@ from .memory import within
 
 Int32 = Annotated[int, np.int32]
 Float32 = Annotated[float, np.float32]
-Address = Annotated[int, np.int64]  # of an array that some Python object keeps alive
+Address = Annotated[int, np.int64]  # This is the address of an array that some Python object keeps alive.
 Instance = TypeVar("Instance")
 
 _by_name: dict[str, "Struct"] = {}
 
 
 class Struct(types.Record):
-    """The numba type of one class's records. Each class gets its own subclass, to which its methods are tied."""
+    """The numba type of the records of one Python class. Each class gets a subclass, which carries its methods."""
 
     def __init__(self, name: str, dtype: np.dtype) -> None:
         plain = numba.from_dtype(dtype)
@@ -40,11 +40,13 @@ class Struct(types.Record):
 
     @property
     def mangling_args(self) -> tuple[str, tuple]:
+        """Return the name that identifies this type in compiled symbols, which is the same in every process."""
         # numba's own symbol for a record differs between processes, so two cached kernels could get the same one.
         return self.name, ()
 
     def typeof(self, key: str) -> Any:
-        if key not in self.fields:  # numba's own answer is a bare KeyError
+        """Return the numba type of the field called `key`, or raise a readable `TypingError` if there is none."""
+        if key not in self.fields:  # numba itself would raise a bare KeyError.
             raise TypingError(f"{self.name} has no setting, state or method called {key!r}")
         return super().typeof(key)
 
@@ -53,12 +55,13 @@ class Struct(types.Record):
 
 
 def _named(name: str) -> Struct:
+    """Return the `Struct` type that was registered under this `name`. Unpickling a `Struct` calls this."""
     return _by_name[name]
 
 
 @cache
 def dtype_of(cls: type) -> np.dtype:
-    """A field for each annotation."""
+    """Return the NumPy structured dtype that has a field for each annotated attribute of the class."""
     hints = get_type_hints(cls, include_extras=True)
     return np.dtype([(name, getattr(hint, "__metadata__", [hint])[0]) for name, hint in hints.items()], align=True)
 
@@ -66,10 +69,14 @@ def dtype_of(cls: type) -> np.dtype:
 @global_compiler_lock
 @cache
 def struct_of(cls: type, dtype: np.dtype | None = None, columns: Callable[[Any], dict] | None = None) -> Struct:
-    """By default its fields are its annotations. `columns(cls)` gives properties that only compiled code has."""
+    """Return the numba type for records of the class, on which compiled code can call its methods and properties.
+
+    The record's fields are those of `dtype`, or by default the class's annotations. If `columns` is given,
+    `columns(cls)` returns further properties by name, which only compiled code has.
+    """
     further = columns(cls) if columns else {}
     name = f"{cls.__module__}.{cls.__qualname__}"
-    if name in _by_name:  # defined again, as in a notebook
+    if name in _by_name:  # The class was defined again, as happens in a notebook.
         name += str(len(_by_name))
     kind = type(cls.__name__, (Struct,), {})
     register_model(kind)(RecordModel)
@@ -87,6 +94,8 @@ def struct_of(cls: type, dtype: np.dtype | None = None, columns: Callable[[Any],
 
 
 def _giving(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function with the same signature that just returns `function`, as numba's overloads expect."""
+
     def give(*arguments: Any, **keywords: Any) -> Callable[..., Any]:
         return function
 
@@ -95,7 +104,10 @@ def _giving(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def reader(cls: type[Instance]) -> Callable[[int, int, int], Instance]:
-    """Make `read(address, index, length)`, which gives a record of the array at `address` by reference."""
+    """Return a compiled function `read(address, index, length)`, which gives one record of an array by reference.
+
+    The array starts at `address`, and holds `length` records of the class `cls`.
+    """
     struct = struct_of(cls)
 
     @intrinsic
@@ -114,7 +126,10 @@ def reader(cls: type[Instance]) -> Callable[[int, int, int], Instance]:
 
 
 class Record:
-    """One record of `cls` that Python owns. Arrays given for its fields are kept alive, and stored as addresses."""
+    """A single record of the class `cls`, allocated in Python so that kernels can be given its `address`.
+
+    A field that is given an array stores that array's address, and the record keeps the array alive.
+    """
 
     def __init__(self, cls: type, **fields: Any) -> None:
         self.kind = cls

@@ -1,6 +1,7 @@
-"""Keeps the groups in a sum tree, for policies that draw arms by weight.
+"""Keeps a bandit's groups of arms in a sum tree, so that an arm can be drawn by weight in logarithmic time.
 
-A policy's `_weight(arms, group)` gives the weight of one member.
+Each node holds one group's weight, and the total of its subtree. A policy's `_weight(arms, group)` returns the weight
+of one member of a group.
 """
 
 import math
@@ -15,7 +16,10 @@ from .rng import Rng
 
 @helper
 def refile(policy: Any, arms: Arms, arm: int, shown: float, reward: float) -> None:
-    """Move an arm whose counts or eligibility changed to the group of its new key."""
+    """Move an `arm` to the group with the key (shown, reward), and update the tree's sums.
+
+    It is called when the arm's counts or status change. An arm that is not open is left in no group.
+    """
     left = groups.leave(arms, arm)
     vacated = left != NONE and group_at(arms, left)._size == 0
     if left != NONE and not vacated:
@@ -36,6 +40,7 @@ def refile(policy: Any, arms: Arms, arm: int, shown: float, reward: float) -> No
 
 @outlined
 def reweigh(policy: Any, arms: Arms) -> None:
+    """Ask the policy for every group's weight again, and recompute all the sums in the tree."""
     for node in range(arms._node_count, 0, -1):
         group = group_in(arms, node)
         group._score = policy._weight(arms, group)
@@ -45,7 +50,11 @@ def reweigh(policy: Any, arms: Arms) -> None:
 
 @helper
 def keep_in_range(policy: Any, arms: Arms) -> None:
-    """For weights that are exponential in `group.reward - policy._shift`: keep their sum far from 0 and infinity."""
+    """Rescale all the weights if their total is close to underflow or overflow.
+
+    The policy's weights must be exponential in `group.reward - policy._shift`. The shift is reset to the highest
+    `group.reward`, or to 0 if that is higher.
+    """
     if not 1e-100 < node_at(arms, 1).total < 1e100:
         policy._shift = 0.0
         for node in range(1, arms._node_count + 1):
@@ -55,10 +64,10 @@ def keep_in_range(policy: Any, arms: Arms) -> None:
 
 @helper
 def draw(policy: Any, arms: Arms, rng: Rng) -> int:
-    """An eligible arm, in proportion to its weight."""
+    """Return a random eligible arm, drawn with a probability in proportion to its weight."""
     if arms._candidate_count:
         return _among_candidates(policy, arms, NONE, rng.uniform())[0]
-    while True:  # again only if rounding carried the point past the last leaf
+    while True:  # This repeats only if rounding carried the point past the last leaf.
         point, node = rng.uniform() * node_at(arms, 1).total, 1
         while node <= arms._node_count:
             point -= node_at(arms, node).value
@@ -72,6 +81,7 @@ def draw(policy: Any, arms: Arms, rng: Rng) -> int:
 
 @helper
 def share(policy: Any, arms: Arms, arm: int) -> float:
+    """Return the probability that a weighted draw returns the `arm`: its weight over that of all eligible arms."""
     if arms._candidate_count:
         return _among_candidates(policy, arms, arm, 0.0)[1]
     return group_of(arms, arm)._score / node_at(arms, 1).total
@@ -79,7 +89,11 @@ def share(policy: Any, arms: Arms, arm: int) -> float:
 
 @outlined
 def _among_candidates(policy: Any, arms: Arms, arm: int, point: float) -> tuple[int, float]:
-    """The candidate at that share of their weights, and the arm's share. Beside the best of all they may underflow."""
+    """Return the candidate arm at the fraction `point` of the candidates' summed weight, and the `arm`'s share of it.
+
+    The share is 0 if `arm` is NONE. The weights are computed afresh, relative to the best candidate, because relative
+    to the best of all arms they may underflow.
+    """
     shift, policy._shift = policy._shift, -math.inf
     for place in range(arms._candidate_count):
         policy._shift = max(policy._shift, group_of(arms, candidate(arms, place)).reward)
@@ -91,19 +105,21 @@ def _among_candidates(policy: Any, arms: Arms, arm: int, point: float) -> tuple[
         point -= policy._weight(arms, group_of(arms, candidate(arms, place)))
         if point < 0.0:
             break
-    own = 0.0 if arm == NONE else policy._weight(arms, group_of(arms, arm)) / total
+    arm_share = 0.0 if arm == NONE else policy._weight(arms, group_of(arms, arm)) / total
     policy._shift = shift
-    return candidate(arms, place), own
+    return candidate(arms, place), arm_share
 
 
 @helper
 def resize(arms: Arms, group: Group) -> None:
+    """Update the weight in the `group`'s node after its size or its members' weight changed, and the sums above it."""
     node_at(arms, group._node).value = group._score * group._size if group._size else 0.0
     _add_up_from(arms, group._node)
 
 
 @helper
 def _add_up_from(arms: Arms, node: int) -> None:
+    """Recompute the subtree totals of the `node` and of each of its ancestors, up to the root."""
     while node:
         _add_up(arms, node)
         node >>= 1
@@ -111,7 +127,8 @@ def _add_up_from(arms: Arms, node: int) -> None:
 
 @helper
 def _add_up(arms: Arms, node: int) -> None:
-    # Summed afresh, not adjusted, so that rounding errors never build up.
+    """Set the `node`'s total to its own weight plus the totals of its children."""
+    # The total is summed afresh, not adjusted, so that rounding errors never build up.
     record = node_at(arms, node)
     total = record.value
     if 2 * node <= arms._node_count:
