@@ -1,4 +1,4 @@
-"""The checks that every compiled policy should pass. The built-in ones do."""
+"""Provides `check_policy`, which tests a compiled policy for the behaviour that every policy must have."""
 
 import math
 import tempfile
@@ -19,20 +19,21 @@ from .policies.registry import parse_policy, spell
 
 __all__ = ["check_policy"]
 
-_ITEMS = 12
-_SURPRISE = 1e-5  # a statistical check fails below this p-value
+_ITEMS = 12  # Each check starts with a catalogue of this many items.
+_SURPRISE = 1e-5  # A statistical check fails if its p-value is below this.
 
 
 def check_policy(policy: CompiledPolicy, *, order_matters: bool = False) -> None:
-    """Raise an `AssertionError` that lists what the policy does wrong, flat or in two levels.
+    """Test a compiled policy, both flat and in two levels, and raise an `AssertionError` that lists any faults.
 
     It must pick only eligible items as the catalogue changes, follow its seed, go on from a saved file as if never
     stopped, and treat items alike wherever they are listed. Its name must read back, its propensities must be the
     frequencies of its picks, and an `IndexPolicy` must pick the highest index as plain Python works it out.
 
     Args:
-        policy: With the settings to check.
-        order_matters: It favours items by their place on purpose, as `First` does.
+        policy: An instance of the policy, with the settings to check.
+        order_matters: Whether to skip the check of the items' order, for a policy that uses it on purpose, as `First`
+            does.
 
     Example:
         >>> from bandits import UCB1
@@ -53,10 +54,12 @@ def check_policy(policy: CompiledPolicy, *, order_matters: bool = False) -> None
 
 
 def _bandit(policy: CompiledPolicy, clustered: bool, seed: int, items: Any = range(_ITEMS)) -> Bandit:
+    """Return a small bandit for the checks that runs the `policy`, with its items in three clusters if `clustered`."""
     return Bandit(policy, items, {item: item % 3 for item in items} if clustered else None, seed)
 
 
 def _serve(bandit: Bandit, rounds: int, seed: int = 0) -> list[int]:
+    """Run the `bandit` for some `rounds` with random clicks, likelier for higher items, and return its picks."""
     picks = []
     for draw in np.random.default_rng(seed).random(rounds):
         picks.append(bandit.select())
@@ -65,10 +68,12 @@ def _serve(bandit: Bandit, rounds: int, seed: int = 0) -> list[int]:
 
 
 def _name(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if parsing the policy's name gives another policy, and otherwise ""."""
     return "" if parse_policy(spell(policy)) == policy else f"its name {spell(policy)!r} reads back as another policy"
 
 
 def _eligibility(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if the policy picks an ineligible item as items come and go, or else ""."""
     bandit, rng = _bandit(policy, clustered, 0), np.random.default_rng(0)
     for new in range(_ITEMS, 8 * _ITEMS):
         bandit.add(new, new % 5 if clustered else None)
@@ -82,11 +87,13 @@ def _eligibility(policy: CompiledPolicy, clustered: bool) -> str:
 
 
 def _seed(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if two runs with the same seed make different picks, and otherwise ""."""
     one, other = (_serve(_bandit(policy, clustered, 1), 300) for _ in range(2))
     return "" if one == other else "the same seed gives other picks: draw from `rng` alone"
 
 
 def _saving(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if a saved and loaded bandit picks unlike the original, or else ""."""
     bandit = _bandit(policy, clustered, 2)
     _serve(bandit, 200)
     bandit.add(_ITEMS, 0 if clustered else None)
@@ -97,11 +104,12 @@ def _saving(policy: CompiledPolicy, clustered: bool) -> str:
 
 
 def _propensities(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if the stated propensities differ from the picks' frequencies, or else ""."""
     if not has_propensities(policy):
         return ""
     bandit = _bandit(policy, clustered, 3)
     _serve(bandit, 40)
-    bandit.select_many(0)  # whatever is due before a pick, such as a refit, is done once for all copies
+    bandit.select_many(0)  # This does any refit that is due once, and not again in every copy.
     state, picks, stated = bandit._learner.state(), Counter[Any](), dict[Any, list[float]]()
     for seed in range(600):
         learner = bandit._learner.restore(state)
@@ -119,6 +127,8 @@ def _propensities(policy: CompiledPolicy, clustered: bool) -> str:
 
 
 def _order(policy: CompiledPolicy, clustered: bool) -> str:
+    """Return a description of the fault if reversing the list of items changes how often each is picked, or else ""."""
+
     def picks(items: range, first_seed: int) -> np.ndarray:
         counts = np.zeros(_ITEMS)
         for seed in range(first_seed, first_seed + 300):
@@ -134,7 +144,11 @@ def _order(policy: CompiledPolicy, clustered: bool) -> str:
 
 
 def _index(policy: CompiledPolicy, clustered: bool) -> str:
-    """Only where the index is someone's own, and a plain function of the counts."""
+    """Return a description of the fault if the policy does not pick the arm with the highest index, and otherwise "".
+
+    Only a flat `IndexPolicy` is checked, and only if its `index` is the user's own and depends on nothing but the
+    counts.
+    """
     kind = type(policy)
     if clustered or not isinstance(policy, IndexPolicy) or policy.half_life or kind.select is not IndexPolicy.select:
         return ""
@@ -158,7 +172,7 @@ def _index(policy: CompiledPolicy, clustered: bool) -> str:
 
 
 def _could_be(observed: np.ndarray, expected: np.ndarray) -> bool:
-    """A chi-squared test, with the rare outcomes pooled."""
+    """Return whether the `observed` counts fit the `expected` ones, by a chi-squared test that pools rare outcomes."""
     rare = expected < 10
     observed, expected = (np.append(counts[~rare], counts[rare].sum() + 10) for counts in (observed, expected))
     return chdtrc(len(observed), np.sum((observed - expected) ** 2 / expected)) > _SURPRISE

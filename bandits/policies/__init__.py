@@ -1,1 +1,1 @@
-"""A file for each policy. `registry` finds them."""
+"""Holds the built-in bandit policies, one to a module. `registry` finds them by name."""

@@ -1,3 +1,5 @@
+"""Defines the Bayes-UCB policy, which picks by an upper quantile of each arm's posterior."""
+
 from dataclasses import dataclass
 
 from ..kernels.beta import bracket_quantiles, quantile
@@ -8,14 +10,16 @@ from .priors import BetaPolicy
 
 @dataclass(frozen=True)
 class BayesUCB(BetaPolicy, IndexPolicy):
-    """The highest `1 - 1/(t+1)` quantile of Beta(alpha + s, beta + n - s).
+    """Picks the arm with the highest `1 - 1/(t+1)` quantile of its posterior, Beta(alpha + s, beta + n - s).
+
+    An arm has been shown n times and earned s, and t is the total of n over all arms.
 
     Kaufmann, Cappé and Garivier (2012), "On Bayesian upper confidence bounds for bandit problems", c = 0.
 
     Args:
-        alpha: The prior's clicks, 0.01 or more.
-        beta: The prior's impressions without a click, 0.01 or more.
-        half_life: The rounds in which the counts halve; by default they never do.
+        alpha: The number of clicks that the prior stands for, 0.01 or more.
+        beta: The number of impressions without a click that the prior stands for, 0.01 or more.
+        half_life: The number of rounds after which past counts have half their weight. By default they never decay.
 
     Example:
         >>> from bandits import Bandit
@@ -28,12 +32,15 @@ class BayesUCB(BetaPolicy, IndexPolicy):
     name = "bayes-ucb"
 
     def level(self, total: float, count: int) -> float:
+        """Return t + 1, where t is the `total` of impressions. The `count` of arms is not used."""
         return total + 1.0
 
     def index(self, arm: Group, level: float) -> float:
+        """Return the `1 - 1/level` quantile x of the `arm`'s posterior at this `level`, on the scale -ln(1 - x)."""
         a, b = self._posterior(arm)
         return quantile(a, b, 1.0 / level)
 
     def _bracket(self, arms: Arms, group: Group) -> tuple[float, float]:
+        """Return a lower bound on the `group`'s index now, and an upper bound that holds until `arms._valid_until`."""
         a, b = self._posterior(group)
         return bracket_quantiles(a, b, arms.total + 1.0, max(arms._valid_until, arms.total) + 1.0)

@@ -1,4 +1,4 @@
-"""Policies whose methods numba compiles, and the state that they declare."""
+"""Defines the base classes of policies whose methods numba compiles, and the kinds of state that they may declare."""
 
 import difflib
 import inspect
@@ -13,14 +13,14 @@ from ..kernels.memory import column
 from ..kernels.rng import Rng
 from .base import Policy, is_built_in, per_class, setting
 
-_SHARE_PRIOR = 5.0  # an arm's impressions at which their share counts as much as its known propensity
+_SHARE_PRIOR = 5.0  # At this many impressions, an arm's observed share counts as much as its known propensity.
 
 
 class State:
-    """A number that each of a policy's bandits keeps, and that is saved with it.
+    """Declares, as a class attribute of a policy, one number that each of its bandits keeps and that is saved with it.
 
     Args:
-        initial: Its value before any round.
+        initial: The number's value before the first round.
 
     Example:
         >>> from bandits import Bandit
@@ -49,7 +49,9 @@ class State:
 
 
 class ArmNumber(State):
-    """State that names one arm, and follows it when the catalogue changes. It is -1 at first, and once the arm is gone.
+    """Declares policy state that holds the number of one arm, and is kept up to date when the arms are renumbered.
+
+    Its value is -1 at first, and again once that arm is gone.
 
     Example:
         >>> from bandits import Bandit
@@ -73,11 +75,11 @@ class ArmNumber(State):
 
 
 class ArmState:
-    """State with a number for each arm. In compiled code it is an array.
+    """Declares, as a class attribute of a policy, a number for each arm. In compiled methods it is an array.
 
     Args:
-        initial: Its value for a new arm.
-        fades: Under a half-life, shrink it as the arm's counts are.
+        initial: The number's value for a new arm.
+        fades: Whether the number decays with the arm's counts, if the policy has a half-life.
 
     Example:
         >>> from bandits import Bandit
@@ -105,12 +107,12 @@ class ArmState:
 
 
 class ClusterState(ArmState):
-    """State with a number for each cluster, for a policy that pools them."""
+    """Declares a number for each cluster, for a policy of one level that shares information within clusters."""
 
 
 @dataclass(frozen=True)
 class CompiledPolicy(Policy):
-    """The base of a policy that runs at the engine's speed. Write `select`, and whichever other methods you need.
+    """The base class of policies that are compiled to machine code. Write `select`, and any other methods you need.
 
     numba compiles the methods. In them, `self` has the settings, the declared state and the other methods.
 
@@ -127,13 +129,13 @@ class CompiledPolicy(Policy):
     """
 
     counts_pending: ClassVar[bool] = False
-    """Count a pick as shown at once. A policy that draws nothing would else repeat itself until feedback came."""
+    """If True, a pick counts as an impression before its feedback arrives, which keeps picks from repeating."""
     exact_propensities: ClassVar[bool] = True
-    """False if `propensity` is an estimate."""
-    _learns: ClassVar[bool] = True
-    _picks_uniformly: ClassVar[bool] = False  # the engine then spares itself the call
-    _pools_clusters: ClassVar[bool] = False  # it uses the clusters itself, and needs no second level
-    # What holds only for certain methods. A subclass that replaces one of those does not inherit it.
+    """This is True if the `propensity` method returns exact probabilities, and False if it returns estimates."""
+    _learns: ClassVar[bool] = True  # If False, the engine keeps no counts and passes on no feedback.
+    _picks_uniformly: ClassVar[bool] = False  # If True, the engine picks uniformly without calling `select`.
+    _pools_clusters: ClassVar[bool] = False  # If True, the policy uses the clusters itself, with no second level.
+    # Each key is valid only with the methods listed for it. A subclass that overrides one of those does not inherit it.
     _depends: ClassVar[dict[str, tuple[str, ...]]] = {
         "propensity": ("select",),
         "exact_propensities": ("propensity",),
@@ -143,6 +145,8 @@ class CompiledPolicy(Policy):
     }
 
     def __init_subclass__(cls) -> None:
+        """Reset each inherited attribute in `_depends` to its default, if a method it relies on is overridden."""
+
         def distance(name: str) -> int:
             return next(place for place, parent in enumerate(cls.__mro__) if name in vars(parent))
 
@@ -155,45 +159,48 @@ class CompiledPolicy(Policy):
         _check_methods(type(self))
 
     def select(self, arms: Arms, rng: Rng) -> int:
-        """Return an eligible one of the `arms`, drawing from `rng` alone."""
+        """Return the number of the eligible arm to show next, among the `arms`. All randomness must come from `rng`."""
         raise NotImplementedError
 
     def update(self, arms: Arms, arm: int, shown: float, reward: float) -> None:
-        """Take note that `shown` impressions and their total `reward` were just added to the counts of `arm` in `arms`.
+        """Update the policy's state, after `shown` impressions and their `reward` were added to `arm` of the `arms`.
 
         `shown` is usually 1, but is 0 for a late click, and any amount for a warm start or other workers' counts.
         A method with the further parameter `propensity` also gets the probability that the arm had when it was picked.
         """
 
     def propensity(self, arms: Arms, arm: int, rng: Rng) -> float:
-        """The probability that `select` had of returning the `arm` that it just did. Without it, `decide` refuses.
+        """Return the probability with which `select` picked the `arm` that it has just returned.
 
-        It may draw from `rng`, and should leave `arms` and the state as they are.
+        `Bandit.decide` needs this method. It may draw from `rng`, and should leave `arms` and the state as they are.
         """
         raise NotImplementedError
 
     def _warm_start(self, arms: Arms, arm: int, shown: float, reward: float, propensity: float) -> None:
-        """In place of an `update` that takes a propensity, which is here an estimate."""
+        """Learn the `arm`'s counts from a warm start, for a policy whose `update` takes a propensity.
+
+        The policy did not make those picks, so the `propensity` is an estimate. By default this calls `update`.
+        """
         self.update(arms, arm, shown, reward, propensity)  # type: ignore[call-arg]
 
     def _weighs(self, reward: float) -> bool:
-        """Whether `update` has a use for this reward's propensity."""
+        """Return whether `update` needs the pick's propensity for this `reward`. If not, it is not computed."""
         return True
 
     def _refresh(self, arms: Arms, arm: int) -> None:
-        """The arm is new, or its counts or eligibility changed. For policies that keep their arms in a tree."""
+        """Update the policy's heap or sum tree, if any, after the `arm` was added or its counts or status changed."""
 
     def _prior(self) -> tuple[float, float]:
-        """The Beta distribution that beliefs start from."""
+        """Return the two shapes (alpha, beta) of the Beta prior on an arm's click rate. By default it is uniform."""
         return 1.0, 1.0
 
 
 @dataclass(frozen=True)
 class CountingPolicy(CompiledPolicy):
-    """A compiled policy that goes by each arm's counts, and so can forget.
+    """The base class of compiled policies that choose by the arms' counts, which a half-life can make decay.
 
     Args:
-        half_life: The rounds in which the counts halve; by default they never do.
+        half_life: The number of rounds after which past counts have half their weight. By default they never decay.
 
     Example:
         >>> from bandits import UCB1
@@ -206,34 +213,42 @@ class CountingPolicy(CompiledPolicy):
 
 @helper
 def likely_propensity(shown: Any, total: Any, known: Any) -> Any:
-    """An arm's share of some impressions where they are enough to tell, and else the `known` propensity.
+    """Estimate the probability with which an arm was picked, given that it had `shown` of `total` impressions.
 
-    The impression that is being weighed says nothing about how likely it was, and so is left out.
+    The estimate is that share, shrunk toward the `known` propensity when the counts are small. One impression is left
+    out of both counts, because the one that is being weighted says nothing about how likely it was.
     """
     return (np.maximum(shown - 1.0, 0.0) + _SHARE_PRIOR) / (np.maximum(total - 1.0, 0.0) + _SHARE_PRIOR / known)
 
 
 def has_propensities(policy: CompiledPolicy) -> bool:
+    """Return whether the policy can state the probability of its picks, which is so if it defines `propensity`."""
     return type(policy).propensity is not CompiledPolicy.propensity
 
 
 @per_class
 def weighs_feedback(kind: type[CompiledPolicy]) -> bool:
+    """Return whether the policy class's `update` takes a `propensity`, with which to weight each reward."""
     return "propensity" in inspect.signature(kind.update).parameters
 
 
 @per_class
 def declared(kind: type[CompiledPolicy], scope: type) -> dict[str, Any]:
-    """The class's `State`, `ArmState` or `ClusterState`, by name. What fades comes first."""
+    """Return, by name, the state that a policy class declares of one `scope`: `State`, `ArmState` or `ClusterState`.
+
+    State that decays under a half-life comes first.
+    """
     found = {name: inspect.getattr_static(kind, name) for name in dir(kind)}
     found = {
-        name: own for name, own in found.items() if type(own) is scope or (scope is State and isinstance(own, State))
+        name: attribute
+        for name, attribute in found.items()
+        if type(attribute) is scope or (scope is State and isinstance(attribute, State))
     }
     return dict(sorted(found.items(), key=lambda pair: not getattr(pair[1], "fades", False)))
 
 
 def state_columns(kind: type[CompiledPolicy]) -> dict[str, property]:
-    """What compiled code gets for each `ArmState` and `ClusterState`."""
+    """Return, by name, a property for each `ArmState` and `ClusterState`, which gives compiled methods its array."""
     by_arm, by_cluster = declared(kind, ArmState), declared(kind, ClusterState)
     return {name: _arm_column(8 * place, 8 * len(by_arm)) for place, name in enumerate(by_arm)} | {
         name: _cluster_column(8 * place, 8 * len(by_cluster)) for place, name in enumerate(by_cluster)
@@ -241,14 +256,18 @@ def state_columns(kind: type[CompiledPolicy]) -> dict[str, property]:
 
 
 def _arm_column(offset: int, stride: int) -> property:
+    """Return a property that views one column of a policy's table of state by arm. Both arguments are in bytes."""
+
     def get(policy: Any) -> np.ndarray:
         return column(policy._arm_state + offset, policy._arm_count, stride)
 
-    get.__qualname__ = f"arm_column_{offset}"  # compiled functions are linked by name
+    get.__qualname__ = f"arm_column_{offset}"  # Compiled functions are linked by name, so each needs its own.
     return property(get)
 
 
 def _cluster_column(offset: int, stride: int) -> property:
+    """Return a property that views one column of a policy's table of state by cluster. Both arguments are in bytes."""
+
     def get(policy: Any) -> np.ndarray:
         return column(policy._cluster_state + offset, policy._cluster_count, stride)
 
@@ -258,7 +277,7 @@ def _cluster_column(offset: int, stride: int) -> property:
 
 @per_class
 def _check_methods(kind: type[CompiledPolicy]) -> None:
-    """Refuse a class that would not do what its author thinks."""
+    """Raise a `TypeError` if a policy class lacks a required method, misspells one, or gives one wrong parameters."""
     bases = [parent for parent in kind.__mro__ if is_built_in(parent)]
     known = {
         name: list(inspect.signature(method).parameters)
@@ -289,5 +308,5 @@ def _check_methods(kind: type[CompiledPolicy]) -> None:
 
 
 def _original(kind: type, name: str) -> Any:
-    """The attribute as the base that introduced it has it."""
+    """Return the attribute `name` as it is defined in the built-in base class of `kind` that first introduced it."""
     return next(vars(parent)[name] for parent in reversed(kind.__mro__) if name in vars(parent) and is_built_in(parent))

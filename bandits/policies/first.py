@@ -1,3 +1,5 @@
+"""Defines the baseline policy that always makes the same choice."""
+
 from dataclasses import dataclass
 
 from ..kernels.jit import outlined
@@ -8,7 +10,7 @@ from .compiled import CompiledPolicy
 
 @dataclass(frozen=True)
 class First(CompiledPolicy):
-    """Always the first listed arm: the baseline of a fixed choice.
+    """Always picks the first eligible arm in the order of listing, as a baseline that never learns.
 
     Example:
         >>> from bandits import Bandit
@@ -29,6 +31,7 @@ class First(CompiledPolicy):
 
     @outlined
     def _first_candidate(self, arms: Arms) -> int:
+        """Return the lowest-numbered arm among the candidates to which this pick is restricted."""
         arm = candidate(arms, 0)
         for place in range(1, arms._candidate_count):
             arm = min(arm, candidate(arms, place))

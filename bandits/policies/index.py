@@ -1,4 +1,4 @@
-"""Policies that pick the arm with the highest index."""
+"""Defines the base class of policies that give each arm a score, its *index*, and pick the highest."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,13 @@ from .compiled import CountingPolicy, State
 
 @dataclass(frozen=True)
 class IndexPolicy(CountingPolicy):
-    """The base of a policy that is one formula. Write `index`; the engine finds the highest without trying every arm.
+    """The base class of policies that pick the arm with the highest score, or index. Write the formula as `index`.
 
-    Ties are broken uniformly, and propensities come with it.
+    The engine finds the highest index without computing it for every arm. It breaks ties uniformly, and provides the
+    propensities.
 
     Args:
-        half_life: The rounds in which the counts halve; by default they never do.
+        half_life: The number of rounds after which past counts have half their weight. By default they never decay.
 
     Example:
         >>> import math
@@ -33,36 +34,43 @@ class IndexPolicy(CountingPolicy):
     counts_pending = True
     _depends = CountingPolicy._depends | {"_bracket": ("index", "level")}
 
-    _lookahead = State()  # the rounds for which the heap's bounds are taken
-    _work = State()  # indexes worked out since then
-    _first_level = State()
-    _last_level = State()
-    _arms_then = State()
+    _lookahead = State()  # The heap's bounds are computed to hold for this many rounds.
+    _work = State()  # This many exact indexes have been computed since the bounds were renewed.
+    _first_level = State()  # This was the level when the bounds were renewed.
+    _last_level = State()  # This will be the level when they expire.
+    _arms_then = State()  # This was the number of arms when they were renewed.
 
     def index(self, arm: Group, level: float) -> float:
-        """The `arm`'s score, from its counts and the `level`. It must not fall as the level rises."""
+        """Return the `arm`'s score, from its counts and the `level`, which is by default ln(total impressions).
+
+        The score must not fall as the level rises.
+        """
         raise NotImplementedError
 
     def level(self, total: float, count: int) -> float:
-        """All that the index needs of the bandit's `total` impressions and its `count` of arms: by default, ln total.
+        """Return the term of the index that all arms share, from the `total` impressions and the `count` of arms.
 
-        It must not fall as the total rises.
+        By default it is ln(total). It must not fall as the total rises.
         """
         return math.log(max(total, 1.0))
 
     def tag(self, arm: int) -> float:
-        """One further number about the `arm` for the index to go by, usually from an `ArmState` that `update` keeps."""
+        """Return one further number about the `arm` that its index depends on, which `index` then gets as `arm.tag`.
+
+        It usually comes from an `ArmState` that `update` maintains.
+        """
         return 0.0
 
     def select(self, arms: Arms, rng: Rng) -> int:
-        """The one of the `arms` with the highest index; `rng` breaks ties."""
+        """Return the eligible one of the `arms` that has the highest index. Ties are broken at random with `rng`."""
         return self._highest(arms, rng)
 
     def propensity(self, arms: Arms, arm: int, rng: Rng) -> float:
-        """One over the number of `arms` that tied with the `arm`. It needs no `rng`."""
+        """Return the probability of the `arm` just picked: 1 over the number of `arms` that tied. `rng` is not used."""
         return 1.0 / arms._ties
 
     def _highest(self, arms: Arms, rng: Rng) -> int:
+        """Return an arm with the highest index, after renewing the heap's bounds if they are expired or too loose."""
         expired = arms.total >= arms._valid_until
         if expired or self._work > arms._node_count + 8 or self._arms_then != arms.count:
             # Look further ahead if the bounds lasted, and less far if they were too loose to rule much out.
@@ -75,15 +83,21 @@ class IndexPolicy(CountingPolicy):
         return heap.highest(self, arms, rng)
 
     def _index_now(self, arms: Arms, group: Group) -> float:
+        """Return the exact index of the `group`'s arms in this round, and count the evaluation in `_work`."""
         self._work += 1.0
         return self.index(group, self.level(arms.total, arms.count))
 
     def _refresh(self, arms: Arms, arm: int) -> None:
+        """Move the `arm` to the heap's group of arms with the same counts and the same tag."""
         counts = arm_at(arms, arm)
         heap.refile(self, arms, arm, counts.shown, counts.reward, self.tag(arm))
 
     def _bracket(self, arms: Arms, group: Group) -> tuple[float, float]:
-        if not arms._valid_until:  # the levels are not known until the next pick
+        """Return a lower and an upper bound on the `group`'s index, valid until the heap's bounds are next renewed.
+
+        They are its index at the first and at the last level of that period.
+        """
+        if not arms._valid_until:  # The levels are not known until the next pick.
             return 0.0, 0.0
         floor, bound = self.index(group, self._first_level), self.index(group, self._last_level)
         if not floor <= bound:

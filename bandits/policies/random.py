@@ -1,3 +1,5 @@
+"""Defines the baseline policy that picks uniformly at random."""
+
 from dataclasses import dataclass
 
 from ..kernels.layout import Arms
@@ -7,7 +9,7 @@ from .compiled import CompiledPolicy
 
 @dataclass(frozen=True)
 class Random(CompiledPolicy):
-    """Every arm is equally likely, whatever it has earned.
+    """Picks every eligible arm with the same probability, whatever it has earned.
 
     Example:
         >>> from bandits import Bandit

@@ -1,4 +1,4 @@
-"""Policies by name: as people type them, and as files hold them."""
+"""Converts between policies and their names, both as people type them and as saved files hold them."""
 
 import importlib
 import inspect
@@ -20,12 +20,14 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 
 def _subclasses(kind: type[Policy]) -> Iterator[type[Policy]]:
+    """Yield every direct and indirect subclass of the policy class `kind` that has been defined so far."""
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 
 
 def _find_built_in() -> dict[str, type[Policy]]:
+    """Import every module of this package, and return the built-in policy classes by name, in alphabetical order."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f".{module.name}", __package__)
     return dict(
@@ -37,12 +39,13 @@ POLICIES = _find_built_in()
 
 
 def parse_policy(name: str, importer: Importer | None = None, others: Collection[str] = ()) -> AnyPolicy:
-    """The policy that a name stands for, as on the command line.
+    """Return the policy that a `name` stands for, written as on the command line.
 
     Args:
-        name: Such as `epsilon-greedy:0.1`, `thompson:alpha=1:beta=20` or `thompson/ucb1`. One's own compiled policy
-            is `module.Class`, once its module is imported.
-        importer: Gives the object for a `module.Class`, which may then be in plain Python too.
+        name: A name such as `epsilon-greedy:0.1`, `thompson:alpha=1:beta=20` or `thompson/ucb1`. Your own compiled
+            policy is `module.Class`, once its module is imported.
+        importer: A function that imports and returns the object for a `module.Class` name. With it, the policy may
+            also be in plain Python.
         others: Further names to suggest for a typo.
 
     Example:
@@ -56,7 +59,10 @@ def parse_policy(name: str, importer: Importer | None = None, others: Collection
 
 
 def spell(policy: AnyPolicy) -> str:
-    """A name that `parse_policy` reads back, wherever the policy's class can be imported."""
+    """Return the policy's name with its settings, as text that `parse_policy` reads back as the same policy.
+
+    A user's class must be importable wherever the name is read.
+    """
     return "/".join(
         _class_name(type(part)) + spell_settings(part) if isinstance(part, Policy) else _factory_name(part)
         for part in parts_of(policy)
@@ -64,7 +70,10 @@ def spell(policy: AnyPolicy) -> str:
 
 
 def to_stored(policy: AnyPolicy) -> list[dict[str, Any]]:
-    """For JSON: each level's class and all its settings, so that a default may change without changing a file."""
+    """Return the policy as data for JSON: a dict for each level, with its "class" name and its "settings".
+
+    Settings at their default are included, so that a later change of a default does not affect a saved file.
+    """
     levels = parts_of(policy)
     if not all(isinstance(level, Policy) for level in levels):
         raise TypeError("a plain-Python policy cannot be saved without pickle; pickle the bandit if you trust the file")
@@ -72,26 +81,30 @@ def to_stored(policy: AnyPolicy) -> list[dict[str, Any]]:
 
 
 def from_stored(levels: list[dict[str, Any]], importer: Importer | None = None) -> AnyPolicy:
+    """Return the policy that `to_stored` wrote as `levels`. An `importer`, if given, looks up a `module.Class` name."""
     policies: list[Level] = []
     for level in levels:
         kind = _find(level["class"], importer, ())
         if not (isinstance(kind, type) and issubclass(kind, Policy)):
             raise InputError(f"{level['class']} is not a compiled policy's class")
-        if unknown := level["settings"].keys() - {own.name for own in fields(kind)}:
+        if unknown := level["settings"].keys() - {field.name for field in fields(kind)}:
             raise InputError(f"{level['class']} no longer has the setting {unknown.pop()!r} that it was saved with")
         policies.append(kind(**level["settings"]))
     return _joined(policies)
 
 
 def _joined(levels: list[Level]) -> AnyPolicy:
+    """Return the only policy in `levels`, or a `TwoLevel` policy if there are two."""
     return levels[0] if len(levels) == 1 else TwoLevel(*levels)
 
 
 def _class_name(kind: type[Policy]) -> str:
+    """Return the name under which a policy class is saved: its short name if built in, and otherwise `module.Class`."""
     return kind.name if is_built_in(kind) else f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _factory_name(factory: Any) -> str:
+    """Return a plain-Python policy's name as `module.Class`, followed by `:key=value` for each bound keyword."""
     if isinstance(factory, partial) and not factory.args:
         return _factory_name(factory.func) + "".join(f":{name}={value!r}" for name, value in factory.keywords.items())
     return (
@@ -100,7 +113,11 @@ def _factory_name(factory: Any) -> str:
 
 
 def _find(name: str, importer: Importer | None, others: Collection[str]) -> Any:
-    """Without an importer nothing is imported, so a file cannot make us run a module of its choosing."""
+    """Return the built-in policy class with this `name`, or the user's object for a `module.Class` name.
+
+    Without an `importer`, only classes that are already defined are found, so that a saved file cannot make us run a
+    module of its choosing. `others` are further names to suggest for a typo.
+    """
     if "." not in name:
         if name.lower() not in POLICIES:
             raise InputError(f"unknown policy {name!r}: {suggest(name, [*POLICIES, *others], 'policies')}")
@@ -112,10 +129,11 @@ def _find(name: str, importer: Importer | None, others: Collection[str]) -> Any:
         raise InputError(
             f"unknown policy {name!r}: if it is your own, import its module first, or name it with --policy"
         )
-    return defined[-1]  # the latest, where a notebook has defined it again
+    return defined[-1]  # If a notebook has defined the class again, the latest definition wins.
 
 
 def _parse_level(name: str, importer: Importer | None, others: Collection[str]) -> Level:
+    """Return the policy for one level from a `name` with settings, such as "ucb1:c=0.5"."""
     base, *words = (word.strip() for word in name.split(":"))
     found = _find(base, importer, others)
     if isinstance(found, Policy):
@@ -124,15 +142,22 @@ def _parse_level(name: str, importer: Importer | None, others: Collection[str]) 
         settings = _parse_settings(found, words, name)
         try:
             return found(**settings)
-        except TypeError as error:  # a setting without a default was left out, or the class is at fault
+        except TypeError as error:  # A setting without a default was left out, or the class is at fault.
             raise InputError(f"policy {name!r}: {error}") from error
     return partial(found, **_parse_keywords(found, words, name)) if words else found
 
 
 def _parse_keywords(factory: Any, words: list[str], name: str) -> dict[str, Any]:
-    """A plain-Python policy's settings are the further arguments of its constructor."""
+    """Return the keyword arguments for a plain-Python policy's constructor, parsed from `words` such as "share=0.2".
+
+    `name` is the policy's whole name, for error messages.
+    """
     known, settings = (
-        [own for own in list(inspect.signature(factory).parameters)[2:] if own not in Described._fields],
+        [
+            parameter
+            for parameter in list(inspect.signature(factory).parameters)[2:]
+            if parameter not in Described._fields
+        ],
         dict[str, Any](),
     )
     for word in words:
@@ -153,10 +178,15 @@ def _parse_keywords(factory: Any, words: list[str], name: str) -> dict[str, Any]
 
 
 def _parse_settings(kind: type[Policy], words: list[str], name: str) -> dict[str, Any]:
+    """Return the settings for the policy class `kind`, by field name, parsed from `words` such as "c=0.5" or "0.1".
+
+    `name` is the policy's whole name, for error messages.
+    """
     known = {
-        own.name.lower().replace("_", "-"): own.name for own in sorted(fields(kind), key=lambda own: bool(own.kw_only))
+        setting.name.lower().replace("_", "-"): setting.name
+        for setting in sorted(fields(kind), key=lambda setting: bool(setting.kw_only))
     }
-    unnamed, settings = [own.name for own in fields(kind) if is_unnamed(own)], {}
+    unnamed, settings = [setting.name for setting in fields(kind) if is_unnamed(setting)], {}
     for word in words:
         key, equals, text = (part.strip() for part in word.lower().rpartition("="))
         key = key.replace("_", "-")

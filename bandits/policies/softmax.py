@@ -1,3 +1,5 @@
+"""Defines the softmax (Boltzmann) policy, which picks better arms more often."""
+
 import math
 from dataclasses import dataclass
 
@@ -10,11 +12,13 @@ from .compiled import CountingPolicy, State
 
 @dataclass(frozen=True)
 class Softmax(CountingPolicy):
-    """Arms in proportion to `exp(mean / temperature)`, an untried arm's mean being 0.
+    """Picks each arm with a probability in proportion to `exp(mean reward / temperature)`.
+
+    An arm that was never shown has a mean of 0.
 
     Args:
-        temperature: Higher is closer to uniform.
-        half_life: The rounds in which the counts halve; by default they never do.
+        temperature: A higher value makes the picks more uniform, and a lower one makes them greedier.
+        half_life: The number of rounds after which past counts have half their weight. By default they never decay.
 
     Example:
         >>> from bandits import Bandit
@@ -27,7 +31,7 @@ class Softmax(CountingPolicy):
     name = "softmax"
     temperature: float = setting(0.1, above=0, unnamed=True)
 
-    _shift = State()  # taken off every mean, so that the weights stay in a float's range
+    _shift = State()  # This is subtracted from every mean, so that the weights stay in a float's range.
 
     def select(self, arms: Arms, rng: Rng) -> int:
         sum_tree.keep_in_range(self, arms)
@@ -37,8 +41,10 @@ class Softmax(CountingPolicy):
         return sum_tree.share(self, arms, arm)
 
     def _refresh(self, arms: Arms, arm: int) -> None:
+        """Move the `arm` to the sum tree's group for its current mean reward."""
         counts = arm_at(arms, arm)
         sum_tree.refile(self, arms, arm, 1.0, counts.reward / counts.shown if counts.shown else 0.0)
 
     def _weight(self, arms: Arms, group: Group) -> float:
+        """Return the sampling weight of one arm of the `group`, whose `reward` field holds its mean reward."""
         return math.exp((group.reward - self._shift) / self.temperature)

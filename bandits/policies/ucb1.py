@@ -1,3 +1,5 @@
+"""Defines the UCB1 policy, which picks by an upper confidence bound on each arm's mean reward."""
+
 import math
 from dataclasses import dataclass
 
@@ -8,13 +10,15 @@ from .index import IndexPolicy
 
 @dataclass(frozen=True)
 class UCB1(IndexPolicy):
-    """Untried arms first, then the highest `s/n + sqrt(c ln t / n)`.
+    """Picks untried arms first, and then the arm with the highest `s/n + sqrt(c ln t / n)`.
+
+    An arm has been shown n times and earned s, and t is the total of n over all arms.
 
     Auer, Cesa-Bianchi and Fischer (2002), "Finite-time analysis of the multiarmed bandit problem".
 
     Args:
-        c: How much it explores.
-        half_life: The rounds in which the counts halve; by default they never do.
+        c: The weight of exploration. A higher value explores more.
+        half_life: The number of rounds after which past counts have half their weight. By default they never decay.
 
     Example:
         >>> from bandits import Bandit
@@ -28,7 +32,9 @@ class UCB1(IndexPolicy):
     c: float = setting(2.0, least=0, most=1e9)
 
     def level(self, total: float, count: int) -> float:
+        """Return sqrt(c ln t), where t is the `total` of impressions. The `count` of arms is not used."""
         return math.sqrt(self.c * math.log(max(total, 1.0)))
 
     def index(self, arm: Group, level: float) -> float:
+        """Return the `arm`'s mean reward plus `level` / sqrt(its impressions), or infinity if it is untried."""
         return arm.reward / arm.shown + level / math.sqrt(arm.shown) if arm.shown else math.inf
