@@ -52,6 +52,7 @@ class Account:
         store_suffix: What follows the bandit's name in a store for this account's counts.
         tag: A short hash of that, by which a decision ID finds its way back to this account.
         unclaimed: How many of an item's impressions came by `update(item, 0)` and have had no click yet.
+        pending: The positions of the picks of `select_page` whose updates are still to come.
         last_position: The position of the item's latest such impression, which a click on it is taken to have.
         excess: The part of an item's total reward that is counted but was too large to be learnt from.
         largest: The largest amount that was learnt from one of the item's impressions, if it is above the scale.
@@ -70,8 +71,8 @@ class Account:
         self.largest: dict[Hashable, float] = {}
         self.in_stores: list[StoredCounts] = []
         self.report: Callable[[Sequence[Event], bool], None] | None = None
-        self._scale = learner.reward_scale
-        self._pending = PendingPositions()
+        self.reward_scale = learner.reward_scale
+        self.pending = PendingPositions()
 
     # Picking
 
@@ -80,7 +81,7 @@ class Account:
         items = self.learner.select_page(request)
         if request.k > 1:
             for item, position in zip(items, positions_on(len(items), request.k), strict=True):
-                self._pending.expect(item, position)
+                self.pending.expect(item, position)
         return items
 
     def decide(self, request: Request) -> tuple[Page, Sequence[int]]:
@@ -96,13 +97,13 @@ class Account:
 
     def update(self, item: Hashable, reward: float, visitor: Visitor | None) -> None:
         """Count one impression of an item together with its reward."""
-        position = self._pending[item][0] if self._pending and item in self._pending else NO_PAGE
-        learnt = self.learnable(item, reward, 0.0) if self._scale else reward
+        position = self.pending[item][0] if item in self.pending else NO_PAGE
+        learnt = self.learnable(item, reward, 0.0) if self.reward_scale else reward
         self.learner.update(item, position, learnt, visitor)
         if position:
-            self._pending.settle(item)
+            self.pending.settle(item)
             self.last_position[item] = position
-        if self._scale:
+        if self.reward_scale:
             self._note_amount(item, reward, 0.0)
         if self.report:
             self.report(self.impression_events(item, position, reward, learnt, visitor), True)
@@ -122,27 +123,27 @@ class Account:
         """Raise the reward of an impression that is already counted from `before` to the click's reward."""
         learnt = self.learnable(click.item, click.reward, before)
         if learnt:
-            self.learner.learn([Event(click.item, click.position, 0.0, learnt, click.context)])
-        if self._scale:
+            self.learner.learn([click if learnt == click.reward else click._replace(reward=learnt)])
+        if self.reward_scale:
             self._note_amount(click.item, click.reward, before)
 
     def learnable(self, item: Hashable, reward: float, before: float) -> float:
         """Return how much the learner may learn when one impression's reward rises from `before` to `reward`."""
-        if not self._scale:
+        if not self.reward_scale:
             return reward - before
-        return bound_amount(reward, before, self._scale, self.largest.get(item, 0.0))[0]
+        return bound_amount(reward, before, self.reward_scale, self.largest.get(item, 0.0))[0]
 
     def _note_amount(self, item: Hashable, amount: float, before: float) -> None:
         """Update the item's largest amount and its excess, after the learner has had the learnable part of a rise."""
-        assert self._scale
-        learnt, largest = bound_amount(amount, before, self._scale, self.largest.get(item, 0.0))
+        assert self.reward_scale
+        learnt, largest = bound_amount(amount, before, self.reward_scale, self.largest.get(item, 0.0))
         self.raise_largest(item, largest)
         if learnt < amount - before:
             self.excess[item] = self.excess.get(item, 0.0) + (amount - before - learnt)
 
     def raise_largest(self, item: Hashable, amount: float) -> None:
         """Note that this amount was learnt from one of the item's impressions, here or at another worker."""
-        if self._scale and amount > self.largest.get(item, self._scale):
+        if self.reward_scale and amount > self.largest.get(item, self.reward_scale):
             self.largest[item] = amount
 
     def merge(self, events: Sequence[Event]) -> None:
@@ -156,7 +157,7 @@ class Account:
     def room_for_rewards(self, item: Hashable, more_shown: float = 0.0) -> float:
         """Return how much more reward the item's impressions could have earned, if it had `more_shown` more of them."""
         shown, reward = self.learner.counts(item)
-        if self._scale:
+        if self.reward_scale:
             return np.inf if shown + more_shown else 0.0
         return max(shown + more_shown - reward, 0.0)
 
@@ -170,7 +171,7 @@ class Account:
     def remove(self, item: Hashable) -> None:
         """Take an item off offer, and forget all that was counted for it."""
         self.learner.remove(item)
-        self._pending.pop(item, None)
+        self.pending.pop(item, None)
         for name in _BY_ITEM:
             getattr(self, name).pop(item, None)
 
@@ -202,7 +203,7 @@ class Account:
             seed = int(old_state.arrays["rngs"][0].tolist()[0]) if is_seeded else None
             items = list(self.catalogue.slots)
             counts = np.array(list(map(old.counts, items))).reshape(-1, 2)
-            self.learner = start_learner(policy, self.catalogue.on_offer(), seed, self._scale)
+            self.learner = start_learner(policy, self.catalogue.on_offer(), seed, self.reward_scale)
             self.require_late_rewards()
             self.learner.warm_start(items, counts, old.evidence(), None)
             if isinstance(self.learner, CountingLearner) and isinstance(old, CountingLearner):
@@ -221,7 +222,7 @@ class Account:
     def state(self) -> AccountState:
         """Return a copy of everything that the account knows."""
         tables = {name: self._table(getattr(self, name)) for name in _BY_ITEM}
-        pending = [(self.catalogue.slots[item], at) for item, positions in self._pending.items() for at in positions]
+        pending = [(self.catalogue.slots[item], at) for item, positions in self.pending.items() for at in positions]
         tables["pending"] = np.array(pending, float).reshape(-1, 2)
         return AccountState(self.learner.state(), tables, [counts.copy() for counts in self.in_stores])
 

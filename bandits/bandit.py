@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import count, repeat
 from typing import Any, Self
 
 from tlbandit.errors import InputError, counted
@@ -11,7 +13,7 @@ from . import forks
 from .account import Account, AccountState, StoredCounts
 from .catalogue import Catalogue
 from .checks import PLAIN_NUMBERS, as_count, as_counts, as_list, as_request, as_reward, as_scale, as_visitor
-from .clicks import Clicks, Report
+from .clicks import Clicks
 from .decision_ids import LONGEST_ID, KeyRing
 from .features.values import as_features, features_by_item
 from .health import Health
@@ -19,7 +21,7 @@ from .kernels.jit import cache_error
 from .learners.base import Belief, Learner
 from .learners.kinds import start_learner
 from .policies.two_level import AnyPolicy, label
-from .request import Decision, Visitor
+from .request import NO_PAGE, Decision, Visitor
 from .rewards import ClickMemory
 from .segments import Segment, store_suffix
 from .sharing.link import SyncStatus
@@ -31,6 +33,7 @@ from .storage.decisions import DecisionLog, now
 
 Items = Iterable[Hashable]
 DRAWS = 1_000_000  # `probabilities` samples this many picks.
+_decision_from_fields = partial(tuple.__new__, Decision)  # This is `Decision._make`, at a third of the cost.
 
 
 class Bandit:
@@ -156,11 +159,8 @@ class Bandit:
                 request = self._sharing.narrowed(account, request)
             page, positions = account.decide(request)
             ids = self._keys.issue(page, account.tag, positions)
-            time = now()
-            decisions = [
-                Decision(ids[index], time, item, index + 1, page.propensities[index], page.exact)
-                for index, item in enumerate(page.items)
-            ]
+            fields = zip(ids, repeat(now()), page.items, count(1), page.propensities, repeat(page.exact))
+            decisions = list(map(_decision_from_fields, fields))
             if self._log.path and decisions:
                 store = self._sharing.store_name(account)
                 self._log.write_page(request, decisions, page.eligible, store, self._segment_numbers.get(account))
@@ -179,7 +179,12 @@ class Bandit:
         account = self._account_for(visitor) if self._segments else self._account
         self._lock.acquire()
         try:
-            account.update(item, reward, visitor)
+            if account.pending or account.report or account.reward_scale:
+                account.update(item, reward, visitor)
+            else:  # This is all that `Account.update` would do, and calling it would add a quarter to the cost.
+                account.learner.update(item, NO_PAGE, reward, visitor)
+                if not reward:
+                    account.unclaimed[item] += 1
         except KeyError:
             if not self._sharing.is_elsewhere(account, item):
                 raise
@@ -215,7 +220,7 @@ class Bandit:
         `update(item, 0)` it is any text of your own, given with the same `visitor`. A shared bandit returns False for
         an ID that it cannot judge yet, and counts the reward if a later sync shows that it is genuine.
         """
-        scale = self._account.learner.reward_scale
+        scale = self._account.reward_scale
         reward = float(not scale) if reward is None else as_reward(reward, scale)
         visitor = as_visitor(visitor)
         if not isinstance(decision_id, str) or not 0 < len(decision_id) <= LONGEST_ID:
@@ -224,7 +229,7 @@ class Bandit:
         if self._segments:
             account = None if visitor is None else self._account_for(visitor)
         with self._guard:
-            return self._clicks.credit(Report(decision_id, item, reward, visitor, account))
+            return self._clicks.credit(decision_id, item, reward, visitor, account)
 
     def warm_start(
         self,

@@ -87,6 +87,11 @@ class Catalogue:
             problem = "was removed from" if item in self.removed else "is not in"
             raise KeyError(f"item {item!r} {problem} this bandit{spelling_hint(item, self.slots)}") from None
 
+    def items_in(self, slots: Iterable[int]) -> list:
+        """Return the items in these slots."""
+        items = self.items
+        return [items[slot] for slot in slots]
+
     def as_listed(self, item: Hashable) -> Hashable:
         """Return the catalogue's own spelling of an item, such as 7 for 7.0, or the item itself if it is not listed."""
         slot = self.slots.get(item)

@@ -2,20 +2,23 @@
 
 An ID is the prefix followed by the URL-safe Base64, without padding, of
 
-    key's name (3 bytes) | nonce (12 bytes) | AES-GCM-SIV(key, nonce, plaintext, associated data = the item as text)
+    key's name (3 bytes) | nonce (12 bytes) | AES-GCM(key, nonce, plaintext, associated data = the item as text)
 
-The plaintext is the segment's tag (2 bytes), the position (1 byte) and the learner's context token. AES-GCM-SIV
-(RFC 8452) stays authentic even if two of a fleet's random nonces collide, so a key never has to be replaced.
+The plaintext is the segment's tag (2 bytes), the position (1 byte) and the learner's context token. The nonces are
+random (NIST SP 800-38D), so that workers need not agree on them. Among a trillion IDs under one key, the probability
+that any two share a nonce is below 1 in 100,000.
 """
 
-import binascii
 import hashlib
 import os
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+import struct
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, Self
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tlbandit.errors import InputError
 
@@ -25,25 +28,20 @@ PREFIX = "tlb1_"
 LONGEST_ID = 2_000
 MOST_KEYS = 200
 SEGMENT_TAG_BYTES = 2
+_PREFIX_BYTES = PREFIX.encode()
 _KEY_BYTES = 16
 _NAME_BYTES = 3
 _NONCE_BYTES = 12
+_TAG_BYTES = 16  # of the authentication tag
 _HEADER_BYTES = _NAME_BYTES + _NONCE_BYTES
-_SHORTEST_BYTES = _HEADER_BYTES + SEGMENT_TAG_BYTES + 1 + 16  # The last term is the authentication tag.
+_SHORTEST_BYTES = _HEADER_BYTES + SEGMENT_TAG_BYTES + 1 + _TAG_BYTES
+_POSITION_BYTES = [position.to_bytes() for position in range(256)]
 _TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class UnknownKey(InputError):
     """A decision ID is well formed, but names a key that this bandit does not have."""
-
-
-class Receipt(NamedTuple):
-    """What an authentic decision ID says about its impression."""
-
-    segment_tag: bytes
-    position: int
-    context: bytes
 
 
 def has_our_prefix(decision_id: str) -> bool:
@@ -60,7 +58,7 @@ class KeyRing:
     def __init__(self, current: str | None = None, used: Iterable[str] = ()) -> None:
         """Issue IDs under `current`, or under a new random key. IDs may exist already under the `used` keys."""
         self.used: list[str] = []
-        self._ciphers: dict[bytes, AESGCMSIV] = {}
+        self._ciphers: dict[bytes, AESGCM] = {}
         self.add(used)
         self.issue_under(current or os.urandom(_KEY_BYTES).hex())
 
@@ -83,7 +81,7 @@ class KeyRing:
         """Make the key's cipher available, and return the short name by which IDs refer to the key."""
         secret = bytes.fromhex(key)
         name = hashlib.blake2b(secret, digest_size=_NAME_BYTES).digest()
-        self._ciphers[name] = AESGCMSIV(secret)
+        self._ciphers[name] = AESGCM(secret)
         return name
 
     def issue(self, page: Page, segment_tag: bytes, positions: Sequence[int]) -> list[str]:
@@ -93,30 +91,28 @@ class KeyRing:
             self.add([self.current])
         name = self._current_name
         encrypt = self._ciphers[name].encrypt
-        randomness = os.urandom(_NONCE_BYTES * len(positions))
-        ids = []
-        start = 0
-        for item, position, context in zip(page.items, positions, page.contexts, strict=True):
-            nonce = randomness[start : start + _NONCE_BYTES]
-            start += _NONCE_BYTES
-            sealed = encrypt(nonce, segment_tag + position.to_bytes() + context, _as_bytes(item))
-            ids.append(_as_text(name + nonce + sealed))
-        return ids
+        nonces = _nonce_splitter(len(positions))(os.urandom(_NONCE_BYTES * len(positions)))
+        lines = []
+        for item, position, context, nonce in zip(page.items, positions, page.contexts, nonces, strict=True):
+            plaintext = segment_tag + _POSITION_BYTES[position] + context
+            sealed = encrypt(nonce, plaintext, str(item).encode("utf-8", "surrogatepass"))
+            lines.append(b2a_base64(name + nonce + sealed))
+        return _as_ids(lines)
 
-    def verify(self, decision_id: str, item: Hashable) -> Receipt:
-        """Return what the ID says, if it is exactly as it was issued for this item.
+    def verify(self, decision_id: str, item: Hashable) -> tuple[bytes, int, bytes]:
+        """Return the segment's tag, the position and the context token in an ID, if it is authentic and for this item.
 
         Raises:
             UnknownKey: If the ID is well formed, but this ring lacks its key.
             InputError: If the ID was altered or made up, or was issued for another item.
         """
+        encoded = decision_id.removeprefix(PREFIX).encode("ascii", "replace")
         try:
-            encoded = decision_id[len(PREFIX) :].encode("ascii")
-            packed = binascii.a2b_base64(encoded.translate(_FROM_URL_SAFE) + b"==")
+            packed = a2b_base64(encoded.translate(_FROM_URL_SAFE) + b"==")
         except ValueError:
             packed = b""
         # Base64 has several spellings of the same bytes, and each would otherwise count as a decision of its own.
-        if len(packed) < _SHORTEST_BYTES or _as_text(packed) != decision_id:
+        if len(packed) < _SHORTEST_BYTES or _as_ids([b2a_base64(packed)]) != [decision_id]:
             raise InputError(f"the decision ID {decision_id!r:.80} was altered or cut short")
         cipher = self._ciphers.get(packed[:_NAME_BYTES])
         if cipher is None:
@@ -124,13 +120,14 @@ class KeyRing:
                 f"the decision ID {decision_id!r:.80} was not issued by this bandit, by one that it was saved or "
                 "copied from, or by one that shares its store"
             )
+        associated = str(item).encode("utf-8", "surrogatepass")
         try:
-            plaintext = cipher.decrypt(packed[_NAME_BYTES:_HEADER_BYTES], packed[_HEADER_BYTES:], _as_bytes(item))
+            plaintext = cipher.decrypt(packed[_NAME_BYTES:_HEADER_BYTES], packed[_HEADER_BYTES:], associated)
         except InvalidTag:
             raise InputError(
                 f"the decision ID {decision_id!r:.80} was altered, or was not issued for item {item!r:.80}"
             ) from None
-        return Receipt(plaintext[:SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES + 1 :])
+        return plaintext[:SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES + 1 :]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the keys in a form that JSON can hold."""
@@ -142,9 +139,13 @@ class KeyRing:
         return cls(stored.get("current"), stored.get("used", ()))
 
 
-def _as_bytes(item: Hashable) -> bytes:
-    return str(item).encode("utf-8", "surrogatepass")
+@lru_cache(64)
+def _nonce_splitter(count: int) -> Callable[[bytes], tuple[bytes, ...]]:
+    """Return a function that cuts random bytes into this many nonces."""
+    return struct.Struct(f"{_NONCE_BYTES}s" * count).unpack
 
 
-def _as_text(packed: bytes) -> str:
-    return PREFIX + binascii.b2a_base64(packed).translate(_TO_URL_SAFE, b"=\n").decode()
+def _as_ids(lines: list[bytes]) -> list[str]:
+    """Return the IDs for some lines of standard Base64. Converting them together is twice as fast as one at a time."""
+    text = _PREFIX_BYTES.join([b"", *lines]).translate(_TO_URL_SAFE, b"=")
+    return text.decode().splitlines()

@@ -13,7 +13,7 @@ ROUNDING = 1e-9  # Counts that differ by less than this are equal.
 
 def token_of(decision_id: str, item: Hashable) -> str:
     """Return the short hash by which bandits and stores remember that this decision was rewarded."""
-    return hashlib.blake2b(ascii((decision_id, str(item))).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(f"({decision_id!a}, {str(item)!a})".encode(), digest_size=12).hexdigest()
 
 
 def read_claim(claim: str) -> tuple[str, float]:

@@ -177,8 +177,8 @@ def hold_page(address: int, page: int, length: int) -> None:
 
 
 @entry_point()
-def show_page(address: int, page: int, length: int, factors: int, last_position: int) -> float:
-    """Count an impression without a reward for each slot of a page, and return the engine's clock.
+def show_page(address: int, page: int, length: int, factors: int, last_position: int) -> None:
+    """Count an impression without a reward for each slot of a page.
 
     For the policy, an impression at position p, from 1, counts as `factors[min(p, last_position)]` impressions.
     """
@@ -190,7 +190,6 @@ def show_page(address: int, page: int, length: int, factors: int, last_position:
         factor = float64s(factors, last_position + 1)[min(index + 1, last_position)]
         if factor != 1.0:
             core.shift(slot, factor - 1.0, 0.0)
-    return core.clock
 
 
 @entry_point(releases_gil=True)

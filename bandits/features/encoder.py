@@ -207,15 +207,25 @@ class _CellByCell:
         self._to_bytes = to_bytes
         self._functions: dict[tuple[Any, type], Callable[[Any], bytes]] = {}  # by a column's name and a value's type
         self._layouts: dict[tuple, list[Callable[[Any], bytes]] | None] = {}  # by all a visitor's names and types
+        self._last_visitor: Mapping[Any, Any] | None = None
+        self._last_values: dict[Any, Any] = {}
+        self._last_bytes = b""
 
     def render(self, visitor: Mapping[Any, Any] | None) -> bytes:
         """Return the bytes of a visitor's rounded reading."""
         if not visitor:
             return b""
+        if visitor is self._last_visitor and visitor == self._last_values:  # An update usually follows its pick.
+            return self._last_bytes
         values = visitor.values()
         layout = (*visitor, *map(type, values))
         functions = self._layouts.get(layout) or self._plan(layout)
-        return b"".join(map(operator.call, functions, values)) if functions else self._render_whole(visitor)
+        if not functions:
+            return self._render_whole(visitor)
+        self._last_visitor = visitor
+        self._last_values = dict(visitor)
+        self._last_bytes = b"".join(map(operator.call, functions, values))
+        return self._last_bytes
 
     def _render_whole(self, attributes: Mapping[Any, Any]) -> bytes:
         return self._to_bytes(self._encoder.rounded(read(attributes)))

@@ -44,7 +44,7 @@ class Histogram:
 
     def add(self, number: float) -> None:
         """Count one number."""
-        middle = self.nearest(number)
+        middle = number if number in self.counts else self.nearest(number)
         self.counts[middle] = self.counts.get(middle, 0) + 1
         self.rounded += middle != number
         self.total = total = self.total + 1

@@ -24,12 +24,13 @@ _MOST_DORMANT = 12  # So many dormant values keep their features, in case they c
 
 # Numbers
 _QUANTILES = np.array([0.01, 0.03, 0.08, 0.16, 0.3, 0.5, 0.7, 0.84, 0.92, 0.97, 0.99])
-_SETTLED_NUMBERS = 1_000  # After this many, a column's encoding only changes if a quantile moves by `_MOVED_RANK`.
+_SETTLED_NUMBERS = 300  # After this many, a column's encoding only changes if a quantile moves by `_MOVED_RANK`.
 _MOVED_RANK = 0.1
 _LIKE_NORMAL = 0.9  # Numbers that correlate less than this with their normal scores are replaced by those.
 _MOST_CODES = 32  # A column with at most so many distinct whole numbers also has a feature for each.
 _MOST_CODES_IN_ALL = 40
 _LARGEST_CODE = 1e6
+_NUMBERS_TO_JUDGE_CODES = 1_000  # After this many numbers, a stray one no longer rules codes out.
 
 # When there is too little room, features are ranked by how often they occur, times this weight for their kind.
 _PRIORITY = {NAME: 20.0, NUMBER: 1.0, BEND: 1 / 30, PRESENT: 1 / 30, CODE: 1 / 40}
@@ -78,7 +79,7 @@ class _Column:
             return
         if is_whole and abs(number) < _LARGEST_CODE and (number in self.codes or len(self.codes) < _MOST_CODES):
             self.codes[number] = self.codes.get(number, 0) + 1
-        elif self.histogram.total <= _SETTLED_NUMBERS:
+        elif self.histogram.total <= _NUMBERS_TO_JUDGE_CODES:
             self.codes = None
 
 

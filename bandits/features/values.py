@@ -16,6 +16,7 @@ from tlbandit.numbers import parse_number
 VISITOR_PREFIX = "visitor."  # in a decision log, for an attribute whose name the log has a use for
 LARGEST_NUMBER = 1e150  # Larger numbers are left out, since their squares would not be finite.
 _MOST_PARTS = 32  # of a list
+_LONGEST_CACHED_TEXT = 100
 _PLAIN_SCALARS = frozenset({str, int, bool, type(None)})
 
 Features = dict[str, Any]  # an item's, as JSON can hold them
@@ -101,7 +102,7 @@ def parts_of(value: Any) -> list:
 def flattened(attributes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each attribute's name and value, with the fields of a nested record named as in `address.city`."""
     for name, value in attributes.items():
-        if type(value) not in _PLAIN_SCALARS and type(value) is not float and isinstance(value, Mapping):
+        if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
@@ -114,38 +115,51 @@ def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = No
     each column that had a value, by the column's key.
     """
     reading: Reading = []
-    for name, value in flattened(attributes or {}):
-        column, is_readable, has_codes = _about(name)
-        if not is_readable:
+    for name, value in attributes.items() if attributes else ():
+        column, is_readable, _ = _about(name)
+        if is_readable and (type(value) is int or (type(value) is str and len(value) <= _LONGEST_CACHED_TEXT)):
+            entries = _cached_read_value(name, value)
+        elif type(value) is not float and isinstance(value, Mapping):
+            reading += read({f"{name}.{field}": part for field, part in value.items()}, names)
             continue
-        if type(value) in (int, float) and not has_codes and abs(value) < LARGEST_NUMBER:
-            reading.append((column, float(value)))
         else:
-            words = _words_in_text(value) if type(value) is str and len(value) < 100 else _words_in(value)
-            if not words:
-                continue
-            if len(words) > 1 and _is_vector([number for _, number in words]):
-                reading += read({f"{name}#{place}": word[1] for place, word in enumerate(words, 1)}, names)
-                continue
-            for word_hash, number in words:
-                if math.isnan(number):
-                    reading.append((column, word_hash))
-                elif has_codes or len(words) > 1:
-                    reading.append((column, hash_of(repr(number))))
-                elif abs(number) < LARGEST_NUMBER:
-                    reading.append((column, number))
-        if names is not None and column not in names:
-            names[column] = name.removeprefix(VISITOR_PREFIX)[:100]
+            entries = _read_value(name, value) if is_readable else []
+        if entries is None:
+            numbers = map(parse_number, _words_in(value))
+            reading += read({f"{name}#{place}": number for place, number in enumerate(numbers, 1)}, names)
+        elif entries:
+            reading += entries
+            if names is not None and column not in names:
+                names[column] = str(name).removeprefix(VISITOR_PREFIX)[:100]
     return reading
 
 
-def _words_in(value: Any) -> list[tuple[int, float]]:
-    """Return the hash of each of a value's entries that is not missing, with the number that it spells or NaN."""
-    words = map(as_word, parts_of(value)[:_MOST_PARTS])
-    return [(hash_of(word), parse_number(word)) for word in words if word]
+def _read_value(name: Any, value: Any) -> Reading | None:
+    """Return the reading of one column's value, or None if the value is a vector, whose parts count as columns."""
+    column, _, has_codes = _about(name)
+    if type(value) in (int, float) and not has_codes and abs(value) < LARGEST_NUMBER:
+        return [(column, float(value))]
+    words = _words_in(value)
+    numbers = list(map(parse_number, words))
+    if len(words) > 1 and _is_vector(numbers):
+        return None
+    reading: Reading = []
+    for word, number in zip(words, numbers, strict=True):
+        if math.isnan(number):
+            reading.append((column, hash_of(word)))
+        elif has_codes or len(words) > 1:
+            reading.append((column, hash_of(repr(number))))
+        elif abs(number) < LARGEST_NUMBER:
+            reading.append((column, number))
+    return reading
 
 
-_words_in_text = lru_cache(2_000)(_words_in)
+_cached_read_value = lru_cache(4_000, typed=True)(_read_value)
+
+
+def _words_in(value: Any) -> list[str]:
+    """Return those of a value's entries that are not missing, as words."""
+    return [word for word in map(as_word, parts_of(value)[:_MOST_PARTS]) if word]
 
 
 def _is_vector(numbers: list[float]) -> bool:
@@ -153,10 +167,10 @@ def _is_vector(numbers: list[float]) -> bool:
     return all(abs(number) < LARGEST_NUMBER for number in numbers) and not all(map(float.is_integer, numbers))
 
 
-@lru_cache(2_000)
-def _about(name: str) -> tuple[int, bool, bool]:
+@lru_cache(2_000, typed=True)
+def _about(name: Any) -> tuple[int, bool, bool]:
     """Return a column's key, whether it may be read at all, and whether its numbers are names."""
-    return column_key(name), not is_identifier(name), is_code(name)
+    return column_key(name), not is_identifier(name), is_code(str(name))
 
 
 def is_code(name: str) -> bool:

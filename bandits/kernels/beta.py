@@ -81,6 +81,20 @@ def tail(a: float, b: float, depth: float) -> float:
     return _betainc(b, a, math.exp(-depth), 0) if depth < _DEEP else math.exp(-b * depth - log_beta(a, b)) / b
 
 
+@helper
+def rough_tail(a: float, b: float, depth: float, log_norm: float) -> float:
+    """Return `tail` to about three digits, several times as fast. `log_norm` is `log_beta(a, b)`."""
+    if a == 1.0 or a + b >= _MOST_COUNTS or not _SHALLOW < depth < -math.log(_SHALLOW):
+        return tail(a, b, depth)
+    rate = -math.expm1(-depth)
+    density = math.exp((a - 1.0) * math.log(rate) - b * depth - log_norm)
+    if rate * (a + b) > a:
+        ratio = _tail_over_density(a, b, rate, 1e-4)
+        return density * ratio if ratio else tail(a, b, depth)
+    ratio = _tail_over_density(b, a, 1.0 - rate, 1e-4)  # Below the mean, the other tail's fraction converges faster.
+    return 1.0 - density * rate / (1.0 - rate) * ratio if ratio else tail(a, b, depth)
+
+
 @outlined
 def quantile(a: float, b: float, probability: float) -> float:
     """Return the value that -ln(1 - X) exceeds with the given `probability`, where X is drawn from Beta(a, b)."""

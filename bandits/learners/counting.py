@@ -30,6 +30,8 @@ from .slots import SlotLayout
 _TOKEN_TAG = b"p"
 _PROPENSITIES = struct.Struct("<dd")
 _NO_ITEM = object()
+_ONE_SLOT = array("q", [0])
+_ONE_PROPENSITY = array("d", [0.0])
 
 
 class CountingLearner(Learner):
@@ -68,12 +70,12 @@ class CountingLearner(Learner):
     def select_page(self, request: Request) -> list:
         slots = self._pick(request, with_propensities=False)[0]
         direct(serve.hold_page)(self.layout.address, *slots.buffer_info())
-        return list(map(self.catalogue.items.__getitem__, slots))
+        return self.catalogue.items_in(slots)
 
     def decide(self, request: Request) -> Page:
         is_exact = self._has_exact_propensities
         slots, propensities, eligible = self._pick(request, with_propensities=True)
-        items = list(map(self.catalogue.items.__getitem__, slots))
+        items = self.catalogue.items_in(slots)
         engine = self.layout.engine
         if engine.weighs_feedback:
             contexts = [_TOKEN_TAG + _PROPENSITIES.pack(*engine.propensities[slot]) for slot in slots]
@@ -81,9 +83,9 @@ class CountingLearner(Learner):
             contexts = [b""] * len(items)
         factors = self.positions.factors.buffer_info()[0]
         last_position = LAST_POSITION if request.k > 1 else 0
-        clock = direct(serve.show_page)(engine.address, *slots.buffer_info(), factors, last_position)
+        direct(serve.show_page)(engine.address, *slots.buffer_info(), factors, last_position)
         if last_position:
-            self.positions.count_page(items, positions_on(len(items), request.k), clock)
+            self.positions.count_page(items, positions_on(len(items), request.k))
         return Page(items, propensities, contexts, eligible, is_exact)
 
     @cached_property
@@ -106,8 +108,8 @@ class CountingLearner(Learner):
         if request.k > 1:
             self.positions.refit_if_due()
         length = min(request.k, len(self.catalogue.slots))
-        slots = array("q", bytes(8 * length))
-        propensities = array("d", bytes(8 * length))
+        slots = _ONE_SLOT * length
+        propensities = _ONE_PROPENSITY * length
         try:
             eligible = direct(serve.pick_page)(
                 self.layout.address,
@@ -122,17 +124,19 @@ class CountingLearner(Learner):
             engine.marks[:] = engine.bandits["_candidate_count"] = 0
             steps.set_statuses(engine.address, np.flatnonzero(engine.item_statuses == EXCLUDED), OPEN)
             raise
-        del slots[eligible:], propensities[eligible:]
+        if eligible < length:
+            del slots[eligible:], propensities[eligible:]
         return slots, propensities, eligible
 
     # Learning
 
     def update(self, item: Hashable, position: int, reward: float, visitor: Visitor | None) -> None:
         slot = self._last_slot if item is self._last_item else self.catalogue.slot(item)
-        reward = reward / self._unit
+        if self.reward_scale:
+            reward = reward / self._unit
         self._update(self.layout.address, slot, 1.0, reward)
         if position:
-            self.positions.count(item, position, (1.0, reward, 1.0, reward))
+            self.positions.count(item, position, (1.0, float(reward), 1.0, float(reward)))
 
     def learn(self, events: Sequence[Event]) -> None:
         if len(events) == 1 and not events[0].shown and events[0].fresh is None:

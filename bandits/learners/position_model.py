@@ -6,7 +6,9 @@ item, the order then changes, and that settles the question.
 """
 
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,8 @@ from .slots import SlotLayout
 
 _FIRST_FIT = 100.0  # impressions
 _REFIT_GROWTH = 1.05
-_ONE_IMPRESSION = (1.0, 0.0, 1.0, 0.0)
+_MOST_UNSORTED = 4_096  # Impressions are sorted into cells this many at a time, or fewer under a short half-life.
+_BATCHES_PER_HALF_LIFE = 50
 
 
 class PositionModel:
@@ -34,6 +37,9 @@ class PositionModel:
         self._layout = layout
         self._half_life = layout.engine.half_life
         self._cells: dict[Hashable, cells.Cells] = {}
+        self._unsorted_items: list = []
+        self._unsorted_positions: list[int] = []
+        self._batch_size = min(self._half_life / _BATCHES_PER_HALF_LIFE or _MOST_UNSORTED, _MOST_UNSORTED)
         self.factors = array("d", [1.0] * (LAST_POSITION + 1))
         self._impressions = 0.0
         self._refit_at = _FIRST_FIT
@@ -52,11 +58,22 @@ class PositionModel:
         rates = np.array([reward / shown for shown, reward in self._prior_counts])
         self.factors[1 : len(rates) + 1] = array("d", rates / rates.mean())
 
-    def count_page(self, items: list, positions: Sequence[int], clock: float) -> None:
+    def count_page(self, items: list, positions: Sequence[int]) -> None:
         """Record a page's impressions, which the engine has already counted by their positions' factors."""
-        for item, position in zip(items, positions, strict=True):
-            cells.add(self._cells.setdefault(item, {}), position, _ONE_IMPRESSION, clock, self._half_life)
+        self._unsorted_items += items
+        self._unsorted_positions += positions
         self._impressions += len(items)
+        if len(self._unsorted_items) >= self._batch_size:
+            self._sort_into_cells()
+
+    def _sort_into_cells(self) -> None:
+        """Add the impressions of the latest pages to their cells, which is much faster for many at once."""
+        clock = self._clock
+        counts = Counter(zip(self._unsorted_items, self._unsorted_positions, strict=True))
+        for (item, position), shown in counts.items():
+            cells.add(self._cells.setdefault(item, {}), position, (shown, 0.0, shown, 0.0), clock, self._half_life)
+        self._unsorted_items = []
+        self._unsorted_positions = []
 
     def count(self, item: Hashable, position: int, amounts: Sequence[float]) -> None:
         """Record a cell's four amounts, which the engine has just taken at face value, and correct the engine."""
@@ -69,12 +86,14 @@ class PositionModel:
 
     def forget(self, item: Hashable) -> None:
         """Drop the counts of an item that was removed."""
+        self._sort_into_cells()
         self._cells.pop(item, None)
 
     def refit_if_due(self) -> None:
         """Draw new factors if the impressions have grown enough since the last time, and correct the engine."""
         if self._impressions < self._refit_at:
             return
+        self._sort_into_cells()
         table = self._table()
         table = table[table[:, 2] > 0]
         self._refit_at = max(self._impressions * _REFIT_GROWTH, self._impressions + len(table))
@@ -100,18 +119,17 @@ class PositionModel:
 
     def _table(self) -> np.ndarray:
         """Return a row for each cell, with its item's slot, its position and its five numbers."""
-        numbers: list[float] = []
-        for item, by_position in self._cells.items():
-            slot = self._catalogue.slots[item]
-            for position, cell in by_position.items():
-                numbers += (slot, position)
-                numbers += cell
-        return np.array(numbers, float).reshape(-1, 7)
+        by_position = self._cells.values()
+        slots = np.fromiter(map(self._catalogue.slots.__getitem__, self._cells), float)
+        positions = np.fromiter(chain.from_iterable(by_position), float)
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(map(dict.values, by_position))), float)
+        return np.column_stack([slots.repeat(list(map(len, by_position))), positions, numbers.reshape(-1, 5)])
 
     def state(self) -> dict[str, Any]:
         """Return all that it knows in a form that JSON can hold, with each item given by its slot."""
         return {
             "cells": self._table().tolist(),
+            "unsorted": [list(map(self._catalogue.slots.get, self._unsorted_items)), list(self._unsorted_positions)],
             "prior_counts": self._prior_counts,
             "impressions": self._impressions,
             "refit_at": self._refit_at,
@@ -124,6 +142,9 @@ class PositionModel:
             raise ValueError("it has the wrong number of positions")
         for slot, position, *cell in stored["cells"]:
             self._cells.setdefault(self._catalogue.items[int(slot)], {})[int(position)] = cell
+        unsorted_slots, unsorted_positions = stored["unsorted"]
+        self._unsorted_items = [self._catalogue.items[slot] for slot in unsorted_slots]
+        self._unsorted_positions = list(unsorted_positions)
         self._prior_counts = stored["prior_counts"]
         self._impressions = stored["impressions"]
         self._refit_at = stored["refit_at"]
@@ -131,6 +152,7 @@ class PositionModel:
 
     def inherit(self, other: "PositionModel", is_applied: bool) -> None:
         """Take over another learner's counts. `is_applied` says whether this engine already allows for its factors."""
+        other._sort_into_cells()
         clock_change = self._clock - other._clock
         for item, by_position in other._cells.items():
             self._cells[item] = {at: [*cell[:4], cell[4] + clock_change] for at, cell in by_position.items()}

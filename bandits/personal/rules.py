@@ -185,7 +185,9 @@ class Rules(Model):
         if score:
             centre = parts["cluster_centres"][parts["clusters"][item]]
             main_columns = np.argsort(-centre)[:_CATEGORIES_IN_A_REASON]
-            main_categories = ", ".join(parts["category_names"][column] for column in main_columns)
+            main_categories = ", ".join(
+                parts["category_names"][column] for column in main_columns if centre[column] > 1e-6
+            )
             return f"no rule, so the nearest cluster of items: {main_categories}"
         return ""
 

@@ -169,9 +169,8 @@ def _parse_keywords(factory: Any, words: list[str], name: str) -> dict[str, Any]
             settings[key] = text
             continue
         try:
-            settings[key] = (
-                _WORDS[text.lower()] if text.lower() in _WORDS else int(text) if text.isdecimal() else float(text)
-            )
+            as_number = int if text.removeprefix("-").isdecimal() else float
+            settings[key] = _WORDS[text.lower()] if text.lower() in _WORDS else as_number(text)
         except ValueError:
             raise InputError(f"policy {name!r}: the setting {text!r} must be a number") from None
     return settings

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from ..kernels import sum_tree
-from ..kernels.beta import log_beta, log_rate, quantile, tail
+from ..kernels.beta import log_beta, log_rate, quantile, rough_tail, tail
 from ..kernels.groups import any_member
 from ..kernels.jit import outlined
 from ..kernels.layout import NONE, Arms, Group, after_subtree, arm_at, candidate, group_in, group_of, node_at
@@ -20,7 +20,10 @@ from .priors import BetaPolicy
 
 _ALWAYS = math.inf  # the hazard of a group so likely to pass the threshold that it is simply drawn
 _LIKELY = 0.5
-_DRAWS, _ERROR = 400, 0.1  # for a propensity, and its relative standard error
+# A propensity is sampled until its relative standard error is this small, with a number of draws between the next two.
+_ERROR = 0.1
+_FEWEST_DRAWS = 24
+_MOST_DRAWS = 4_000
 _FEW = 8  # up to this many draws cost less than inverting the distribution of their maximum
 
 
@@ -58,18 +61,12 @@ class Thompson(BetaPolicy):
         return any_member(arms, group_in(arms, self._winning_node(arms, rng)[1]), rng)
 
     def propensity(self, arms: Arms, arm: int, rng: Rng) -> float:
-        # There is no formula. Where wins are common they are counted, the real draw among them.
-        group = group_of(arms, arm)
         if arms.eligible_count == 1:
             return 1.0
         if arms._candidate_count:
             return self._share_beyond_others(arms, arm, rng)
-        wins = 1
-        for _ in range(_DRAWS - 1):
-            wins += self._winning_node(arms, rng)[1] == group._node
-        if wins >= _DRAWS // 10:
-            return wins / (_DRAWS * group._size)
-        group._size -= 1
+        group = group_of(arms, arm)
+        group._size -= 1  # This leaves the arm out of the draws.
         sum_tree.resize(arms, group)
         share = self._share_beyond_others(arms, arm, rng)
         group._size += 1
@@ -78,20 +75,31 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _share_beyond_others(self, arms: Arms, arm: int, rng: Rng) -> float:
-        """The mean of the arm's tail beyond the others' best draw. Unlike a count of wins, it has no floor."""
+        """Estimate the arm's probability of winning, E[P(its draw > M)], from samples of the others' highest draw M.
+
+        This is the Rao-Blackwellised form of counting its wins, so it needs far fewer samples and has no floor.
+        """
         a, b = self._posterior(group_of(arms, arm))
-        draws, total, squares = 0, 0.0, 0.0
-        while draws < _DRAWS // 8 or (total**2 * (1.0 / draws + _ERROR**2) <= squares and draws < 10 * _DRAWS):
-            best = (
-                self._best_candidate(arms, rng, arm)[0] if arms._candidate_count else self._winning_node(arms, rng)[0]
-            )
-            beyond = tail(a, b, best)
-            draws, total, squares = draws + 1, total + beyond, squares + beyond**2
-        # If the draws ran out, they may have missed all that matters. The real one shows that it can win.
-        return total / draws if draws < 10 * _DRAWS else (total + 1.0 / arms.eligible_count) / draws
+        log_norm = log_beta(a, b)
+        draws = 0
+        total = squares = 0.0
+        while draws < _MOST_DRAWS:
+            if arms._candidate_count:
+                highest = self._best_candidate(arms, rng, arm)[0]
+            else:
+                highest = self._winning_node(arms, rng)[0]
+            beyond = rough_tail(a, b, highest, log_norm)
+            draws += 1
+            total += beyond
+            squares += beyond**2
+            if draws >= _FEWEST_DRAWS and squares < total**2 * (1.0 / draws + _ERROR**2):
+                return total / draws
+        # The samples may have missed all that matters, but the real pick shows that the arm can win.
+        return (total + 1.0 / arms.eligible_count) / draws
 
     @outlined
     def _best_candidate(self, arms: Arms, rng: Rng, left_out: int) -> tuple[float, int]:
+        """Return the highest draw among the candidates other than `left_out`, and the arm that drew it."""
         best, leader = -1.0, NONE
         for place in range(arms._candidate_count):
             arm = candidate(arms, place)
@@ -107,6 +115,7 @@ class Thompson(BetaPolicy):
         sum_tree.refile(self, arms, arm, counts.shown, counts.reward)
 
     def _winning_node(self, arms: Arms, rng: Rng) -> tuple[float, int]:
+        """Return the highest draw among all eligible arms, and the node of the group that drew it."""
         best, leader = self._draw_candidates(arms, rng)
         fell_short = best <= self._threshold or not self._threshold
         if fell_short:
@@ -118,6 +127,7 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _move_threshold(self, arms: Arms) -> None:
+        """Set the threshold to the lowest recent winning draw, and work out every group's hazard anew."""
         self._threshold, self._lowest_winner, self._work = self._lowest_winner, 0.0, 0.0
         if self._threshold < 1e-100:  # the slope would overflow
             self._threshold = 0.0
@@ -126,7 +136,7 @@ class Thompson(BetaPolicy):
         sum_tree.reweigh(self, arms)
 
     def _weight(self, arms: Arms, group: Group) -> float:
-        """The hazard: -ln of the probability that a member is no candidate. Caches the envelope's decay."""
+        """Return the hazard, -ln P(a member is no candidate), and cache the decay rate of the group's envelope."""
         if not self._threshold:
             return 0.0
         a, b = self._posterior(group)
@@ -141,6 +151,7 @@ class Thompson(BetaPolicy):
         return -math.log1p(-probability) if probability < _LIKELY else _ALWAYS
 
     def _draw_candidates(self, arms: Arms, rng: Rng) -> tuple[float, int]:
+        """Return the highest draw among the arms that pass the threshold or are always drawn, and its node."""
         best, leader = 0.0, 1
         jump = rng.exponential()
         node = 1
@@ -162,7 +173,7 @@ class Thompson(BetaPolicy):
                 return best, leader
 
     def _draw_group(self, group: Group, rng: Rng, jump: float, best: float) -> tuple[float, float]:
-        """The better of `best` and the group's candidates, and what is left of the jump past its end."""
+        """Return the higher of `best` and the group's candidate draws, and what is left of the jump after the group."""
         hazard = group._score
         if hazard == _ALWAYS:
             self._work += min(group._size, _FEW)
@@ -179,6 +190,7 @@ class Thompson(BetaPolicy):
         return best, jump - members * hazard
 
     def _accepts(self, group: Group, rng: Rng, beyond: float) -> bool:
+        """Return whether rejection sampling accepts a draw from the envelope this far beyond the threshold."""
         power = group.reward + (self.alpha - 1.0)  # of the rate in the density
         if not power:
             return True
@@ -187,6 +199,7 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _draw_the_rest(self, arms: Arms, rng: Rng, best: float, leader: int) -> tuple[float, int]:
+        """Draw every arm given that it fell short of the threshold, and return the highest draw and its node."""
         ceiling = self._threshold if self._threshold else math.inf
         for node in range(1, arms._node_count + 1):
             group = group_in(arms, node)
@@ -198,7 +211,7 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _maximum(self, group: Group, rng: Rng, ceiling: float, best: float) -> float:
-        """The better of `best` and the members' draws, given that none of them passed `ceiling`."""
+        """Return the higher of `best` and the members' draws, given that none of them passed `ceiling`."""
         a, b = self._posterior(group)
         if group._size <= _FEW:
             for _ in range(group._size):

@@ -30,8 +30,8 @@ class Follower:
         self._found: Replica | None = None
         self._found_records: list[Record] = []
 
-    def receive(self, reply: Reply) -> set[str]:
-        """Apply a reply, and return the keys of the items that may have changed in `replica`."""
+    def receive(self, reply: Reply, worker: str) -> set[str]:
+        """Apply a reply, and return the keys of the items that it has news of for this worker."""
         self._snapshot_number = reply.base.number
         if reply.snapshot is not None:
             self._found = Replica.loads(reply.snapshot, reply.base.mark)
@@ -42,7 +42,7 @@ class Follower:
         touched = set()
         for record in reply.records:
             if record.number > self.cursor.number:
-                touched |= replica.apply(record)
+                touched |= replica.apply(record, worker)
                 self.cursor = Cursor(record.number, record.mark)
         if not self._found:
             self._remember(reply.records, replica)

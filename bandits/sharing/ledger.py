@@ -100,7 +100,7 @@ class Ledger:
         Its reward will count as far as the store finds that no worker has had it. This worker has had `before`.
         """
         outbox = self.outbox
-        scale = self._account.learner.reward_scale
+        scale = self._account.reward_scale
         needed = 0.0 if is_verified else impressions_claimed(click.reward, before, bool(scale))
         is_expected = is_verified or self._may_have_unclaimed(click.item, needed)
         outbox.claimed[click.item] += needed if is_expected else 0.0
@@ -204,6 +204,7 @@ class Ledger:
             entry.counts.append((key, self._clock.earliest(first_shown), position, amounts))
         for item, position, _, reward, context, _ in outbox.details:
             entry.details.append((key_of(item), position, reward, _as_text(context)))
+        self._due |= {key for key, _, _, _ in outbox.relayed}
         entry.unclaimed = {key_of(item): count for item, count in outbox.unclaimed.items()}
         entry.largest = {key_of(item): amount for item, amount in outbox.largest.items()}
         for click in outbox.clicks.values():
@@ -230,7 +231,7 @@ class Ledger:
         """Add to a worker's first entry what the store must know of its catalogue and its settings."""
         entry.digest = self.merger.digest
         entry.half_life = self._account.learner.half_life
-        entry.in_amounts = bool(self._account.learner.reward_scale)
+        entry.in_amounts = bool(self._account.reward_scale)
         entry.origin = self._provisional_name if self._has_used_provisional_name else ""
         if entry.digest not in replica.digests:  # Else an item that the store lacks was removed from it.
             entry.listed = self.merger.unlisted(replica)
@@ -249,7 +250,7 @@ class Ledger:
         """Take in the store's reply to a message, and return whether the exchange is complete."""
         with self.lock:
             self._clock.received(reply.time)
-            self._due |= self.follower.receive(reply)
+            self._due |= self.follower.receive(reply, self._worker)
             self.merger.missed_records |= reply.snapshot is not None
             replica = self.follower.replica
             if replica is None or self.follower.repair:
@@ -268,7 +269,7 @@ class Ledger:
             return True
 
     def _check_units(self, replica: Replica) -> None:
-        if replica.in_amounts not in (None, bool(self._account.learner.reward_scale)):
+        if replica.in_amounts not in (None, bool(self._account.reward_scale)):
             theirs, ours = ("amounts", "clicks") if replica.in_amounts else ("clicks", "amounts")
             raise InputError(f"the store counts {theirs}, and this bandit {ours}; share it under another name=")
 
@@ -286,7 +287,7 @@ class Ledger:
         merger.follows_since = min(merger.follows_since, replica.digests.get(merger.digest, math.inf))
         plan = merger.plan(replica, self._due)
         with self._bandit_lock:
-            merger.carry_out(plan, self._worker, self.outbox.changes, self.outbox.forget)
+            merger.carry_out(plan, self.outbox.changes, self.outbox.forget)
             if not self._has_joined and merger.on_changed:
                 for key in replica.retired:
                     merger.on_changed(from_key(key))
@@ -295,7 +296,7 @@ class Ledger:
                 self.has_more_to_send = True
             if self._keys and replica.keys and not self._has_joined:
                 self._keys.issue_under(replica.keys[0])
-        self._due = set()
+        self._due = set(merger.deferred)
         self._has_joined = True
 
     def compaction(self) -> tuple[Cursor, str, int] | None:

@@ -52,6 +52,7 @@ class Merger:
         brought: The keys of those items.
         follows_since: The store's moves and features from before this time give way to the account's own.
         missed_records: Whether a snapshot has taken the place of records that the account has not learnt from.
+        deferred: The keys of the items whose rewards in the store still await their impressions.
         on_changed: This is told of each item whose place in the catalogue another worker changed.
     """
 
@@ -68,6 +69,7 @@ class Merger:
         self._numbers_as_text -= set(self.brought)
         self.follows_since = math.inf
         self.missed_records = False
+        self.deferred: set[str] = set()
         self.on_changed: Callable[[Hashable], None] | None = None
         self._learnt_clicks = ClickMemory()  # the rewards that a contextual model has had, confirmed or not
 
@@ -140,14 +142,15 @@ class Merger:
         is_worth_it = sum(shown for shown, _ in missed.values()) > _WORTH_ADOPTING * checkpoint.impressions
         return (checkpoint, missed) if is_worth_it else (None, {})
 
-    def carry_out(self, plan: Plan, worker: str, changing: Container[str], forget: Callable[[Hashable], None]) -> None:
+    def carry_out(self, plan: Plan, changing: Container[str], forget: Callable[[Hashable], None]) -> None:
         """Change the account as planned, under the bandit's lock.
 
-        `worker` is this worker's name. The items in `changing` have changes on their way to the store, and are left for
-        later. `forget` is called with each item whose counts are dropped.
+        The items in `changing` have changes on their way to the store, and are left for later. `forget` is called with
+        each item whose counts are dropped.
         """
         account = self._account
         events = []
+        self.deferred = set()
         adopted: dict[Hashable, tuple[float, float]] = {}
         for update in plan.updates:
             if update.key in changing:
@@ -161,11 +164,13 @@ class Merger:
             if not update.events:
                 continue
             room = account.room_for_rewards(update.item, sum(event.shown for event in update.events))
+            offered = update.holding.reward
             sums, within = split_off(update.holding.defer(update.events, room), plan.covered)
+            if update.holding.reward < offered:
+                self.deferred.add(update.key)
             adopted |= within
             if account.learner.uses_context and update.key in plan.details:
-                details = [detail for detail in plan.details[update.key] if detail.worker != worker]
-                sums = itemise(sums, [self._as_event(update.item, detail) for detail in details])
+                sums = itemise(sums, [self._as_event(update.item, detail) for detail in plan.details[update.key]])
             events += sums
         if plan.checkpoint:
             assert isinstance(account.learner, ContextualLearner)

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, fields
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 from .. import cells
@@ -45,7 +46,7 @@ class Row:
 
     def without_cells(self) -> list:
         """Return the values of all its fields but `cells`, in order."""
-        return [getattr(self, name) for name in _ROW_FIELDS]
+        return list(_fields_but_cells(self))
 
     def to_list(self) -> list:
         """Return the row in a compact form that JSON can hold."""
@@ -59,13 +60,12 @@ class Row:
         return row
 
 
-_ROW_FIELDS = [row_field.name for row_field in fields(Row)][:-1]
+_fields_but_cells = attrgetter(*[row_field.name for row_field in fields(Row)][:-1])
 
 
 class Detail(NamedTuple):
     """One impression or click behind an item's latest counts, with its context, for a contextual learner."""
 
-    worker: str  # that made the impression, or "" for a click
     position: int
     shown: float
     reward: float
@@ -151,10 +151,11 @@ class Replica:
         """Return whether the worker's entry of this number and time is in. If that is forgotten, assume that it is."""
         return self.seen[worker][0] >= number if worker in self.seen else time <= self.forgotten
 
-    def apply(self, record: Record, without_gaps: bool = False) -> set[str]:
-        """Apply one record of the log unless it is a repeat, and return the keys of the items that it concerns.
+    def apply(self, record: Record, reader: str = "", without_gaps: bool = False) -> set[str]:
+        """Apply one record of the log unless it is a repeat, and return the keys of the items that it has news of.
 
-        With `without_gaps`, also skip an entry unless its worker's previous one is in.
+        `reader` is the name of the worker that asks, to which its own impressions are no news. With `without_gaps`,
+        an entry is also skipped unless its worker's previous one is in.
         """
         stored = json.loads(record.entry)
         if "repairs" in stored:
@@ -176,8 +177,13 @@ class Replica:
         for key, floor in entry.floors.items():
             self._raise_to_floor(entry, key, Floor(*floor))
         self._count_impressions(entry)
-        touched = {*entry.listed, *entry.changes, *entry.floors, *(counted[0] for counted in entry.counts)}
-        self._release_held(entry, touched)
+        touched = {*entry.listed, *entry.changes, *entry.floors}
+        counted = {key for key, _, _, _ in entry.counts}
+        touched |= self._release_held(entry, touched | counted)
+        if entry.worker != reader:
+            touched |= counted
+            for key, position, reward, context in entry.details:
+                self.details[key].append(Detail(position, 1.0, reward, context))
         touched |= self._count_clicks(entry, dict(map(read_claim, record.repeats.split(","))))
         self._trim()
         return touched
@@ -273,8 +279,6 @@ class Replica:
             self.rows[key].reported += entry.unclaimed[key]
         for key in entry.largest.keys() & self.rows.keys():
             self.rows[key].largest = max(self.rows[key].largest, entry.largest[key])
-        for key, position, reward, context in entry.details:
-            self.details[key].append(Detail(entry.worker, position, 1.0, reward, context))
 
     def _count_clicks(self, entry: Entry, claimed: dict[str, float]) -> set[str]:
         """Credit or hold an entry's clicks, and return their items. `claimed` has earlier entries' rewards by token."""
@@ -287,12 +291,15 @@ class Replica:
                 self.held[f"{click.token}={click.reward}"] = [click, entry.worker]
         return touched
 
-    def _release_held(self, entry: Entry, touched: set[str]) -> None:
-        """Credit the held clicks for which the `touched` items now have an impression, and drop those that expired."""
+    def _release_held(self, entry: Entry, keys: set[str]) -> set[str]:
+        """Credit the held clicks that these items now have room for, drop expired ones, and return their items."""
+        released = set()
         for name, (stored, worker) in list(self.held.items()):
             click = Click(*stored)
-            if click.time < entry.time - HOLD_SECONDS or (click.key in touched and self._settle(click, worker)):
+            if click.time < entry.time - HOLD_SECONDS or (click.key in keys and self._settle(click, worker)):
                 del self.held[name]
+                released.add(click.key)
+        return released
 
     def _settle(self, click: Click, worker: str) -> bool:
         """Credit a click, or drop it if its item was removed, and return True. Return False if it has to wait."""
@@ -314,7 +321,7 @@ class Replica:
         self._add(row, click.position, 0.0, learnt)
         self._add(row, EXCESS, 0.0, rise - learnt)
         if click.context and learnt:
-            detail = Detail("", click.position, 0.0, learnt, click.context, click.token, click.reward)
+            detail = Detail(click.position, 0.0, learnt, click.context, click.token, click.reward)
             self.details[click.key].append(detail)
         return True
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from . import rivals
-from .common import COMMAND, ROOT, measure, print_table, real_data
+from .common import COMMAND, ROOT, checkout_of, measure, print_table, real_data
 
 _DROPPED = ["charset-normalizer", "duckdb"]  # that earlier commits depend on
 # Each side runs its own benchmarks' functions, in a process of its own.
@@ -161,14 +161,12 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=(parts := ["results", "costs", "commands", "logs"]), default=parts)
     parser.add_argument("--passes", type=int, default=4)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        files = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+    with checkout_of(options.commit) as folder:
         python = rivals.interpreter("dropped", [_DROPPED]) or sys.exit(1)
-        then, now = Side(Path(folder), *python.parents[1].glob("lib/*/site-packages")), Side(ROOT)
+        then, now = Side(folder, *python.parents[1].glob("lib/*/site-packages")), Side(ROOT)
         with then.process, now.process:
             if "results" in options.only:
-                print_table(["Run", "Rows", "Policies whose rows differ"], compare_results(then, now, Path(folder)))
+                print_table(["Run", "Rows", "Policies whose rows differ"], compare_results(then, now, folder))
             if "costs" in options.only:
                 header = ["Cost now over then", "A round, flat", "Two levels", "A served step, flat", "Two levels"]
                 print_table(header, compare_costs(then, now, options.passes))
@@ -177,7 +175,7 @@ def main() -> None:
                 print_table(header, compare_commands(then, now, options.passes))
             if "logs" in options.only:
                 header = ["A million rows", "Seconds then", "Now", "Peak MB then", "Now"]
-                print_table(header, compare_logs(then, now, options.passes, Path(folder)))
+                print_table(header, compare_logs(then, now, options.passes, folder))
 
 
 if __name__ == "__main__":

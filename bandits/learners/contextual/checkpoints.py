@@ -74,6 +74,9 @@ def adopt(
     for name in _BY_ITEM:
         arrays[name] *= kept[:, None]
         arrays[name][rows] += share[:, None] * theirs.arrays[name][: len(slots)]
+    # A checkpoint has no moments. The precisions are the same sums, with each impression weighted by its information.
+    precisions = arrays["precisions"][rows]
+    arrays["moments"][rows] = precisions * (arrays["tallies"][rows, SHOWN] / precisions[:, 0].clip(1e-300))[:, None]
 
     their_impressions = arrays["tallies"][:, SHOWN].sum() - own_impressions
     own_means, their_means = (

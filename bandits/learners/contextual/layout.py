@@ -66,6 +66,7 @@ class Core:
     slot_of_row: Address
     precisions: Address  # with the next, the natural parameters of the Gaussian factor that its impressions make
     shifts: Address
+    moments: Address  # the sum of x x' over its impressions, up to a factor
     tallies: Address
     faded_at: Address
     is_stale: Address  # whether it has had an impression since its margins were worked out
@@ -150,6 +151,9 @@ class Core:
 
     def shift_of(self, row: int) -> Any:
         return float64s(self.shifts + 8 * row * self.width, self.width)
+
+    def moments_of(self, row: int) -> Any:
+        return float32s(self.moments + 4 * row * self.pairs, self.pairs)
 
     def margin_of(self, row: int) -> Any:
         return float32s(self.margins + 4 * row * self.pairs, self.pairs)

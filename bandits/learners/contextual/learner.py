@@ -97,7 +97,7 @@ class ContextualLearner(Learner):
 
     def select_page(self, request: Request) -> list:
         slots = self._pick(request, *self.catalogue.eligible(request))[1]
-        return list(map(self.catalogue.items.__getitem__, slots))
+        return self.catalogue.items_in(slots)
 
     def decide(self, request: Request) -> Page:
         candidates, excluded = self.catalogue.eligible(request)
@@ -115,7 +115,7 @@ class ContextualLearner(Learner):
         for index, slot in enumerate(slots):
             self._items.shown[slot] += 1
             contexts.append(tokens.TAG + tokens.SCORE.pack(scores[2 * index], scores[2 * index + 1]) + packed)
-        return Page(list(map(self.catalogue.items.__getitem__, slots)), propensities, contexts, eligible, True)
+        return Page(self.catalogue.items_in(slots), propensities, contexts, eligible, True)
 
     def _pick(self, request: Request, candidates: array, excluded: array) -> tuple[array, list[int], int]:
         """Return the visitor's sparse row, the slots of a page, and the number of items that were eligible."""

@@ -22,6 +22,7 @@ _LARGE_BATCH = 50.0  # From this many impressions in one sum on, the prior is wi
 # A click is overdue if the item's reward exceeds this multiple of what its factors expected, plus this margin.
 _OVERDUE_RATIO = 1.3
 _OVERDUE_MARGIN = 2.0
+_MOST_MOMENT_WEIGHT = 1e5  # Beyond so many impressions the moments are halved, since they have single precision.
 _NEGLIGIBLE_SHRINKAGE = 1e-3  # A factor that shrinks its score's variance by less waits for the refit to do so.
 
 
@@ -135,6 +136,8 @@ def tally(core: Core, count: int, row: int, shown: float, reward: float, expecte
     indexes = int64s(core.indexes, core.width)
     for entry in range(count):
         float64s(core.feature_sums, core.width)[indexes[entry]] += shown * float64s(core.values, core.width)[entry]
+    if shown:
+        _add_moments(core, count, row, shown)
     core.clock += shown
     core.earned += reward
 
@@ -151,18 +154,45 @@ def _pending_factor(mean: float, variance: float, amounts: int) -> tuple[float, 
     return least, shift - (precision - least) * posterior_mean
 
 
+@helper
+def _add_moments(core: Core, count: int, row: int, shown: float) -> None:
+    """Add impressions with the unpacked features to a row's moments."""
+    indexes = int64s(core.indexes, core.width)
+    values = float64s(core.values, core.width)
+    moments = core.moments_of(row)
+    if moments[0] > _MOST_MOMENT_WEIGHT:
+        for at in range(core.pairs):
+            moments[at] *= 0.5
+    for one in range(count):
+        for other in range(one + 1):
+            moments[pair(indexes[one], indexes[other])] += shown * values[one] * values[other]
+
+
 @outlined
-def _overdue_factor(core: Core, row: int, mean: float, reward: float) -> tuple[float, float]:
-    """OLD"""
-    tallies, precisions = core.tallies_of(row), core.precision_of(row)
-    usual = 0.0
+def _add_overdue_click(core: Core, count: int, row: int, reward: float) -> None:
+    """Learn from a click that is one of many more than the factors of the item's impressions were made for.
+
+    While their clicks were on the way, those impressions looked hopeless, and so were given almost no precision. The
+    click restores its share of what they say about the coefficients, by expanding their log likelihood around the
+    item's mean score, as one step of Newton's method would. With M as the mean of x x' over the impressions, m as the
+    mean of x, and w as the information that comes with one unit of reward,
+
+        precision += reward * w * M,    shift += reward * (w * mean score * m + x - m)
+    """
+    tallies = core.tallies_of(row)
+    moments, precision, shift = core.moments_of(row), core.precision_of(row), core.shift_of(row)
+    earned = tallies[REWARD] + reward
+    mean_score = math.log(earned / (tallies[SHOWN] if core.amounts else max(tallies[SHOWN] - earned, 0.5)))
+    information = reward * (1.0 if core.amounts else 1.0 - rate_of(mean_score, 0))
+    for at in range(core.pairs):
+        precision[at] += information * moments[at] / moments[0]
     for feature in range(core.width):
-        usual += precisions[pair(feature, 0)] * core.all_means()[feature * core.row_capacity + row]
-    earned = tallies[1] + reward
-    level = math.log(earned / (tallies[0] if core.amounts else max(tallies[0] - earned, 0.5)))
-    score = level + (mean - usual / precisions[0] if precisions[0] > 0 else 0.0)
-    precision = reward * (1.0 if core.amounts else 1.0 - rate_of(score, 0))
-    return precision, precision * (score + 1.0)
+        shift[feature] += (information * mean_score - reward) * moments[pair(feature, 0)] / moments[0]
+    add_factor(core, count, row, 0.0, reward)
+    # The factors that the impressions did get still pull toward their hopeless scores, so all are raised alike.
+    rise = max(mean_score - shift[0] / precision[0], 0.0)
+    for feature in range(core.width):
+        shift[feature] += rise * precision[pair(feature, 0)]
 
 
 def learn(
@@ -182,6 +212,24 @@ def learn(
     """
     row = core.row_of(slot)
     count = unpack(core, context, position)
+    tallies = core.tallies_of(row)
+    is_overdue = tallies[REWARD] + reward > _OVERDUE_RATIO * tallies[EXPECTED] + _OVERDUE_MARGIN
+    if not shown and is_overdue and tallies[SHOWN] > 0 and core.moments_of(row)[0] > 0:
+        _add_overdue_click(core, count, row, reward)
+        core.due_at -= reward * core.impressions / (core.earned + 1.0)  # It is as much news as its impressions were.
+        tally(core, count, row, 0.0, reward, reward / _OVERDUE_RATIO)
+        call_refit(core.refit_kernel, (core, slot, 0.0))
+    else:
+        _add_event(core, count, row, shown, reward, picked_mean, picked_variance)
+    if core.stage or core.clock >= core.due_at:
+        call_refit(core.refit_kernel, (core, -1, REFIT_SLICE))
+
+
+@helper
+def _add_event(
+    core: Core, count: int, row: int, shown: float, reward: float, picked_mean: float, picked_variance: float
+) -> None:
+    """Give a row the factor of an event with the unpacked features. The arguments are as for `learn`."""
     mean, variance = score_of(core, count, row)
     is_decision = picked_variance > 0
     if not is_decision:
@@ -191,25 +239,16 @@ def learn(
         precision, shift = _pending_factor(picked_mean, picked_variance, core.amounts)
     else:
         precision, shift = factor_of(picked_mean, picked_variance, shown if shown else 1.0, reward, core.amounts)
-    tallies = core.tallies_of(row)
-    if shown:
-        expected = shown * rate_of((shift * variance + mean) / (precision * variance + 1.0), core.amounts)
-    elif tallies[SHOWN] > 0 and tallies[REWARD] + reward > _OVERDUE_RATIO * tallies[EXPECTED] + _OVERDUE_MARGIN:
-        precision, shift = _overdue_factor(core, row, mean, reward)
-        expected = reward / _OVERDUE_RATIO
-        core.due_at -= reward * core.impressions / (core.earned + 1.0)  # It is as much news as its impressions were.
-    else:
+    if not shown:
         pending_precision, pending_shift = _pending_factor(picked_mean, picked_variance, core.amounts)
         precision -= pending_precision
         shift -= pending_shift + min(precision, 0.0) * mean
         precision = max(precision, 0.0)
-        expected = 0.0
+    expected = shown * rate_of((shift * variance + mean) / (precision * variance + 1.0), core.amounts)
     add_factor(core, count, row, precision, shift)
     tally(core, count, row, shown, reward, expected)
     _condition(core, count, row, precision, shift - precision * mean, variance)
     core.usual_deviation += 0.02 * min(shown, 1.0) * (math.sqrt(variance) - core.usual_deviation)
-    if core.stage or core.clock >= core.due_at:
-        call_refit(core.refit_kernel, (core, -1, REFIT_SLICE))
 
 
 @helper

@@ -19,7 +19,7 @@ from .refit import IDLE
 
 MOST_FEATURES = 128  # of a visitor
 _MOST_ENTRIES = 25_000_000  # This bounds the items times the pairs of a visitor's features, should all items be shown.
-_MOST_DENSE_ENTRIES = 1_000_000  # Up to this many of those, at 16 bytes each, every item has a row from the start.
+_MOST_DENSE_ENTRIES = 1_000_000  # Up to this many of those, at 20 bytes each, every item has a row from the start.
 _ROW_GROWTH = 1.2
 _POSITION_BANDS = np.array([1, 2, 3, 4, 6, 9, 16])  # Each band starts at one of these positions, counted from 0.
 _SHORT_WAIT = 3e7  # multiplications
@@ -28,7 +28,7 @@ _SAVED_FIELDS = (
     *("due_at", "stage", "cursor", "iteration", "decrement"),
 )
 # These arrays hold what the impressions of each row say.
-_BY_ROW = ("precisions", "shifts", "tallies", "margins", "margin_shifts")
+_BY_ROW = ("precisions", "shifts", "moments", "tallies", "margins", "margin_shifts")
 
 
 def most_features(slots: int) -> int:
@@ -95,6 +95,7 @@ class Model:
             "slot_of_row": np.arange(rows, dtype=np.int32),
             "precisions": np.zeros((rows, pairs)),
             "shifts": np.zeros((rows, width)),
+            "moments": np.zeros((rows, pairs), np.float32),
             "tallies": np.zeros((rows, 3)),
             "faded_at": np.zeros(rows),
             "is_stale": np.zeros(rows, np.uint8),
@@ -319,7 +320,7 @@ class Model:
         one, other = sources[np.array(np.tril_indices(len(sources)))]
         high, low = np.maximum(one, other), np.minimum(one, other)
         pair_sources = np.where(low == NONE, NONE, _pairs(high) + low)
-        for name, indexes in (("precisions", pair_sources), ("shifts", sources)):
+        for name, indexes in (("precisions", pair_sources), ("moments", pair_sources), ("shifts", sources)):
             new_arrays[name][new_rows] = old_arrays[name][old_rows].take(indexes, axis=1) * (indexes != NONE)
         for name, indexes in (("covariances", pair_sources), ("means", sources)):
             copied = old_arrays[name].take(old_rows, axis=1).take(indexes, axis=0)

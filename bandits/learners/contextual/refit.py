@@ -210,6 +210,7 @@ def _gather(core: Core, row: int) -> int:
         faded_at[row] = core.clock
         _scale(core.precision_of(row), core.pairs, kept)
         _scale(core.shift_of(row), width, kept)
+        _scale(core.moments_of(row), core.pairs, kept)
         _scale(core.tallies_of(row), 3, kept)
     work = _marginalise(core, row) + 2 * _apply_to_item(core, row, core.weights)
     gradient, diagonal = core.vector(1), core.vector(2)

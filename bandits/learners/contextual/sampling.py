@@ -6,7 +6,7 @@ from ...features.encoder import FeatureEncoder
 from ...features.statistics import ColumnStatistics
 from ...features.values import Reading
 
-_ALL_OBSERVED = 1_000  # The first so many visitors are all observed, and after that one in `_MEAN_GAP`.
+_ALL_OBSERVED = 500  # The first so many visitors are all observed, and after that one in `_MEAN_GAP`.
 _MEAN_GAP = 16
 _FIRST_REVIEW = 4
 _REVIEW_GROWTH = 1.5
