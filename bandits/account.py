@@ -13,6 +13,7 @@ from .learners.base import Belief, Learner, LearnerState
 from .learners.contextual.learner import ContextualLearner
 from .learners.counting import CountingLearner
 from .learners.kinds import restore_learner, start_learner
+from .learners.python import PythonLearner
 from .policies.contextual import Contextual
 from .policies.two_level import AnyPolicy
 from .positions import PendingPositions, positions_on
@@ -109,6 +110,15 @@ class Account:
             self.report(self.impression_events(item, position, reward, learnt, visitor), True)
         elif not reward:
             self.unclaimed[item] += 1
+
+    def update_many(self, feedback: Sequence[tuple[Hashable, float]], visitor: Visitor | None) -> None:
+        """Count an impression for each (item, reward), or none at all if one of them raises."""
+        for item, _ in feedback:
+            self.catalogue.slot(item)
+        if isinstance(self.learner, PythonLearner):
+            self.learner.tell([(item, self.learnable(item, reward, 0.0)) for item, reward in feedback], visitor)
+        for item, reward in feedback:
+            self.update(item, reward, visitor)
 
     def impression_events(
         self, item: Hashable, position: int, reward: float, learnt: float, visitor: Visitor | None
@@ -239,7 +249,7 @@ class Account:
             for slot, number in table.tolist():
                 item = account.catalogue.items[int(slot)]
                 if name == "pending":
-                    account._pending.expect(item, int(number))
+                    account.pending.expect(item, int(number))
                 elif name in _BY_ITEM:
                     getattr(account, name)[item] = int(number) if name == "last_position" else number
         return account

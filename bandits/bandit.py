@@ -199,14 +199,10 @@ class Bandit:
         account = self._account_for(visitor)
         with self._guard:
             elsewhere = {item for item, _ in pairs if self._sharing.is_elsewhere(account, item)}
-            for item, _ in pairs:
-                if item not in elsewhere:
-                    account.catalogue.slot(item)
-            for item, reward in pairs:
+            account.update_many([pair for pair in pairs if pair[0] not in elsewhere], visitor)
+            for item, reward in pairs if elsewhere else ():
                 if item in elsewhere:
                     self._sharing.relay(account, item, reward, visitor)
-                else:
-                    account.update(item, reward, visitor)
 
     def click(
         self, decision_id: str, item: Hashable, reward: float | None = None, visitor: Visitor | None = None

@@ -84,7 +84,7 @@ def put_item(bandit: OwnBandit, item: str, cluster: str | None = None, features:
     try:
         if item in bandit and cluster is not None:
             bandit.move(item, cluster)
-        else:
+        if item not in bandit or features is not None:
             bandit.add(item, cluster, features)
     except InputError as error:
         raise HTTPException(422, str(error)) from error
@@ -102,7 +102,7 @@ def health(bandit: OwnBandit, response: Response) -> dict:
     if error and not isinstance(error, ConnectionError):
         response.status_code = 503
     state = "failing" if response.status_code == 503 else "stale" if age > STALE_SECONDS else "ok"
-    return {"state": state, "worker": os.getpid(), "items": len(bandit.items)}
+    return {"state": state, "faults": list(bandit.health.faults), "worker": os.getpid(), "items": len(bandit.items)}
 
 
 @app.get("/metrics")

@@ -15,13 +15,13 @@ import numpy as np
 
 from bandits import Bandit, Segment, SegmentedBandit
 from bandits.account import StoredCounts
+from bandits.checkpoint import Checkpoint
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.learners.counting import CountingLearner
 from bandits.migrations.archives import upgrade_exported_cell
 from bandits.migrations.format_1 import UNNAMED_STORE
 from bandits.policies.registry import from_stored
 from bandits.policies.two_level import AnyPolicy
-from bandits.storage.checkpoint import Checkpoint
 from bandits.storage.ids import from_key, key_of
 from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted

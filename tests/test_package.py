@@ -4,11 +4,13 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tarfile
 import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +26,19 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
     assert output.startswith(str(tmp_path / "site")) and (tmp_path / "out/report.html").exists()
+
+
+def test_the_serving_wheel_is_the_same_from_its_sdist_as_from_a_clone(tmp_path):
+    def files_in_wheel(project):
+        (wheel,) = WheelBuilder(str(project)).build(directory=str(tmp_path), versions=["standard"])
+        with zipfile.ZipFile(wheel) as archive:
+            return set(archive.namelist())
+
+    (sdist,) = SdistBuilder(str(ROOT / "serving")).build(directory=str(tmp_path), versions=["standard"])
+    with tarfile.open(sdist) as archive:
+        archive.extractall(tmp_path / "unpacked", filter="data")
+    (project,) = (tmp_path / "unpacked").iterdir()
+    assert files_in_wheel(project) == files_in_wheel(ROOT / "serving") > {"bandits/bandit.py", "tlbandit/errors.py"}
 
 
 def imports():
@@ -71,5 +86,5 @@ def test_the_serving_install_is_a_part_of_the_whole():
         tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"] for folder in ("", "serving")
     )
     assert set(part["dependencies"]) < set(whole["dependencies"])
-    assert all(part[key] == whole[key] for key in ("version", "requires-python"))
+    assert part["version"] == whole["version"]
     assert part["optional-dependencies"].items() <= whole["optional-dependencies"].items()

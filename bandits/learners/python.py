@@ -2,7 +2,7 @@
 
 import copy
 from array import array
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 from ..catalogue import Catalogue
@@ -23,6 +23,7 @@ class PythonLearner(CountingLearner):
 
     def __init__(self, catalogue: Catalogue, layout: SlotLayout, reward_scale: float | None) -> None:
         super().__init__(catalogue, layout, reward_scale)
+        self._told = 0  # how many of the next updates the user's code has had already
         for level in layout.engine.levels:
             if "_tell" in level.state:  # `update` passes feedback on, so the engine must not do so as well.
                 level.state["_tell"][:] = 0
@@ -57,12 +58,19 @@ class PythonLearner(CountingLearner):
             excluded = array("q", sorted(set(self.catalogue.slots.values()) - set(candidates)))
         return array("q"), excluded
 
-    def update(self, item: Hashable, position: int, reward: float, visitor: Visitor | None) -> None:
-        """Pass an impression to the user's code before counting it, so that nothing counts if that raises."""
+    def tell(self, feedback: Sequence[tuple[Hashable, float]], visitor: Visitor | None) -> None:
+        """Pass the user's code the (item, reward) of the next updates, so that none is counted if that code raises."""
         self._pass_visitor(visitor)
-        for bandit, arm in self._arms_of(self.catalogue.slot(item)):
-            if instance := self.layout.engine.instances.get(bandit):
-                instance.tell(arm, reward / self._unit)
+        for item, reward in feedback:
+            for bandit, arm in self._arms_of(self.catalogue.slot(item)):
+                if instance := self.layout.engine.instances.get(bandit):
+                    instance.tell(arm, reward / self._unit)
+        self._told = len(feedback)
+
+    def update(self, item: Hashable, position: int, reward: float, visitor: Visitor | None) -> None:
+        if not self._told:
+            self.tell([(item, reward)], visitor)
+        self._told -= 1
         super().update(item, position, reward, visitor)
 
     def _arms_of(self, slot: int) -> list[tuple[int, int]]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..checkpoint import Checkpoint
 from ..features import tokens
 from ..features.histogram import Histogram
-from ..storage.checkpoint import Checkpoint
 from . import format_1
 
 Header = dict[str, Any]

@@ -9,6 +9,10 @@ from .store import Cursor, Record, Reply
 # The log is cut when it has grown to about the size of a snapshot, so that cutting it is cheap on average.
 _LOG_BYTES = 50_000
 _LOG_BYTES_PER_ITEM = 100
+# A worker that finds its place cut from the log gets only sums and one other worker's model. So where contexts matter,
+# the records of the last few syncs stay, up to this size, for the workers that sync about as often.
+_SYNCS_KEPT = 3
+_MOST_KEPT_BYTES = 16_000_000
 
 
 class Follower:
@@ -19,12 +23,14 @@ class Follower:
         repair: An entry that puts back what the store has lost, and must be sent before any other; or else "".
     """
 
-    def __init__(self) -> None:
+    def __init__(self, needs_contexts: bool) -> None:
         self.replica: Replica | None = None
         self.cursor = Cursor(-1, "")
         self.repair = ""
         self._recent: deque[Record] = deque()
         self._recent_bytes = 0
+        self._needs_contexts = needs_contexts
+        self._earlier_cursors = deque([0], maxlen=_SYNCS_KEPT)  # their numbers, before the last replies with records
         self._snapshot_number = 0
         # After a snapshot, the store's content and records are kept apart until they have all that `replica` has.
         self._found: Replica | None = None
@@ -40,6 +46,8 @@ class Follower:
         replica = self._found or self.replica
         assert replica is not None
         touched = set()
+        if reply.records:
+            self._earlier_cursors.append(self.cursor.number)
         for record in reply.records:
             if record.number > self.cursor.number:
                 touched |= replica.apply(record, worker)
@@ -68,6 +76,9 @@ class Follower:
         checkpoint_bytes = len(replica.checkpoint[0]) if replica.checkpoint else 0
         most_bytes = _LOG_BYTES + _LOG_BYTES_PER_ITEM * len(replica.rows) + checkpoint_bytes
         while self._recent_bytes > most_bytes:
+            is_recent = self._recent[0].number >= self._earlier_cursors[0]
+            if self._needs_contexts and is_recent and self._recent_bytes <= _MOST_KEPT_BYTES:
+                break
             self._recent_bytes -= len(self._recent.popleft().entry)
 
     def compactable_from(self) -> int | None:

@@ -112,21 +112,33 @@ def split_off(events: Sequence[Event], covered: Mapping[Hashable, Sequence[float
 
 
 def itemise(sums: Sequence[Event], details: Sequence[Event]) -> list[Event]:
-    """Return one item's sums of events with as much of them as possible replaced by its latest single events.
+    """Return sums of events with as much of them as possible replaced by the latest single events, in their order.
 
-    The result adds up to the same counts, so nothing is learnt twice. What is left of the sums comes first.
+    The result adds up to the same counts for each item, so nothing is learnt twice. What is left of the sums comes
+    first.
     """
-    learnable = [event for event in sums if event.position != EXCESS]
-    left_shown = total_shown = sum(event.shown for event in learnable)
-    left_reward = total_reward = sum(event.reward for event in learnable)
+    totals: dict[Hashable, list[float]] = {}
+    for event in sums:
+        if event.position != EXCESS:
+            total = totals.setdefault(event.item, [0.0, 0.0])
+            total[0] += event.shown
+            total[1] += event.reward
+    unexplained = {item: list(total) for item, total in totals.items()}
     singles = []
     for detail in reversed(details):
-        if detail.shown <= left_shown + 1e-6 and detail.reward <= left_reward * (1 + ROUNDING) + ROUNDING:
+        left = unexplained.get(detail.item)
+        if left and detail.shown <= left[0] + 1e-6 and detail.reward <= left[1] * (1 + ROUNDING) + ROUNDING:
             singles.append(detail)
-            left_shown -= detail.shown
-            left_reward -= detail.reward
-    shown_share = 1 - max(left_shown, 0.0) / (total_shown or 1.0)
-    reward_share = 1 - max(left_reward, 0.0) / (total_reward or 1.0)
-    rest = [_without(event, event.shown * shown_share, event.reward * reward_share, True) for event in learnable]
-    excess = [event for event in sums if event.position == EXCESS]
-    return [*excess, *(event for event in rest if event.shown or event.reward), *reversed(singles)]
+            left[0] -= detail.shown
+            left[1] -= detail.reward
+    rest = []
+    for event in sums:
+        if event.position != EXCESS:
+            shown_share, reward_share = (
+                1 - max(left, 0.0) / (total or 1.0)
+                for left, total in zip(unexplained[event.item], totals[event.item], strict=True)
+            )
+            event = _without(event, event.shown * shown_share, event.reward * reward_share, are_newest=True)
+        if event.shown or event.reward:
+            rest.append(event)
+    return rest + singles[::-1]

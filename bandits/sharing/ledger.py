@@ -48,7 +48,7 @@ class Ledger:
         self._account = account
         self._keys = keys
         self._bandit_lock = bandit_lock
-        self.follower = Follower()
+        self.follower = Follower(account.learner.uses_context)
         self.merger = Merger(account)
         self.on_new_keys: Callable[[], None] = lambda: None
         self.has_more_to_send = False
@@ -78,7 +78,7 @@ class Ledger:
         self._become_new_worker()
         if not is_sound:  # The parent was in the middle of an exchange.
             self._due |= self.merger.holdings.keys()
-            self.follower = Follower()
+            self.follower = Follower(self._account.learner.uses_context)
 
     # Under the bandit's lock
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from .. import cells
 from ..account import Account, StoredCounts
+from ..checkpoint import Checkpoint
 from ..learners.contextual.learner import ContextualLearner
 from ..request import EXCESS, Event
 from ..rewards import ROUNDING, ClickMemory
-from ..storage.checkpoint import Checkpoint
 from ..storage.ids import from_key, key_of
 from .entries import Floor
 from .holdings import Holding, itemise, split_off
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     """All that an account has to do to catch up with a replica, worked out without the bandit's lock."""
 
     updates: list[Update]
-    details: dict[str, list[Detail]]
+    details: list[Detail]
     checkpoint: Checkpoint | None
     covered: dict[Hashable, tuple[float, float]]  # by item, the missed counts that the checkpoint stands for
 
@@ -123,8 +123,8 @@ class Merger:
                 updates.append(Update(key, item, row, is_new, after, events))
             elif item in on_offer or key in self.holdings:
                 updates.append(Update(key, item, None, False, holding, []))
-        details = replica.details
-        replica.details = defaultdict(list)
+        details = replica.details if self._account.learner.uses_context else []
+        replica.details = []
         return Plan(updates, details, *self._checkpoint_to_adopt(replica))
 
     def _checkpoint_to_adopt(self, replica: Replica) -> tuple[Checkpoint | None, dict[Hashable, tuple[float, float]]]:
@@ -169,13 +169,11 @@ class Merger:
             if update.holding.reward < offered:
                 self.deferred.add(update.key)
             adopted |= within
-            if account.learner.uses_context and update.key in plan.details:
-                sums = itemise(sums, [self._as_event(update.item, detail) for detail in plan.details[update.key]])
             events += sums
         if plan.checkpoint:
             assert isinstance(account.learner, ContextualLearner)
             account.learner.adopt(plan.checkpoint, adopted)
-        account.merge(events)
+        account.merge(itemise(events, list(map(self._as_event, plan.details))) if plan.details else events)
 
     def _place(self, update: Update, forget: Callable[[Hashable], None]) -> None:
         """Add, remove, move or describe one item as the store has it."""
@@ -215,14 +213,15 @@ class Merger:
             learner.learn([click._replace(reward=0.0, fresh=(0.0, rise))])
             self._learnt_clicks.add(token, click.reward)
 
-    def _as_event(self, item: Hashable, detail: Detail) -> Event:
+    def _as_event(self, detail: Detail) -> Event:
         """Return a detail as an event, in which a reward that the model has anticipated is no longer fresh."""
         fresh = None
         if detail.token:
             learnt = self._learnt_clicks.get(detail.token) or 0.0
             fresh = 0.0, min(detail.reward, max(detail.earned - learnt, 0.0))
             self._learnt_clicks.add(detail.token, max(learnt, detail.earned))
-        return Event(item, detail.position, detail.shown, detail.reward, a2b_base64(detail.context), fresh)
+        context = a2b_base64(detail.context)
+        return Event(from_key(detail.key), detail.position, detail.shown, detail.reward, context, fresh)
 
     def take_checkpoint(self) -> Checkpoint | None:
         """Return a contextual learner's model for workers that come later, or None for any other learner."""

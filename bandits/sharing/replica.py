@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field, fields
 from itertools import islice
 from operator import attrgetter
@@ -66,6 +65,7 @@ _fields_but_cells = attrgetter(*[row_field.name for row_field in fields(Row)][:-
 class Detail(NamedTuple):
     """One impression or click behind an item's latest counts, with its context, for a contextual learner."""
 
+    key: str
     position: int
     shown: float
     reward: float
@@ -103,7 +103,7 @@ class Replica:
         in_amounts: Whether rewards are amounts, as they were for the first worker to join.
         repairs: How often a worker has put back what the store had lost.
         checkpoint: One worker's `Checkpoint` as text, with each item's (times shown, reward) in the store by then.
-        details: By item, the latest impressions and clicks until a learner takes them. They are not stored.
+        details: The latest impressions and clicks in order, until a learner takes them. They are not stored.
     """
 
     origins: list[str]
@@ -122,7 +122,7 @@ class Replica:
     in_amounts: bool | None = None
     repairs: int = 0
     checkpoint: tuple[str, dict[str, list[float]]] | None = None
-    details: dict[str, list[Detail]] = field(default_factory=lambda: defaultdict(list))
+    details: list[Detail] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the replica without its details, in a form that JSON can hold."""
@@ -183,7 +183,7 @@ class Replica:
         if entry.worker != reader:
             touched |= counted
             for key, position, reward, context in entry.details:
-                self.details[key].append(Detail(position, 1.0, reward, context))
+                self.details.append(Detail(key, position, 1.0, reward, context))
         touched |= self._count_clicks(entry, dict(map(read_claim, record.repeats.split(","))))
         self._trim()
         return touched
@@ -321,8 +321,9 @@ class Replica:
         self._add(row, click.position, 0.0, learnt)
         self._add(row, EXCESS, 0.0, rise - learnt)
         if click.context and learnt:
-            detail = Detail(click.position, 0.0, learnt, click.context, click.token, click.reward)
-            self.details[click.key].append(detail)
+            self.details.append(
+                Detail(click.key, click.position, 0.0, learnt, click.context, click.token, click.reward)
+            )
         return True
 
     # Upkeep

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from bandits import Contextual
+from bandits.checkpoint import Checkpoint
 from bandits.learners.contextual.learner import ContextualLearner
-from bandits.storage.checkpoint import Checkpoint
 from bandits.storage.ids import key_of
 
 from ..arrays import Flags, Ints

@@ -1,8 +1,10 @@
 """`contextual` beside Vowpal Wabbit, LinUCB and linear Thompson sampling; and what it costs to serve."""
 
 import argparse
+import gc
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -129,35 +131,66 @@ def costs(seeds: range) -> None:
     )
 
 
-def in_a_fleet(seed: int, count: int) -> float:
-    """A worker syncs every 100 of the fleet's rounds. A click goes to the next worker, by its decision's ID alone."""
+def memory(seeds: range) -> None:
+    """Print the size of a bandit of 100,000 items, of which 5,000 were shown, in memory and in its file."""
+    rng = np.random.default_rng(seeds[0])
+    features = {item: {"genre": f"g{rng.integers(10)}", "price": rng.random()} for item in range(100_000)}
+    Bandit(Contextual(), [0]).decide()  # This loads the kernels, which are not the bandit's memory.
+    tracemalloc.start()
+    bandit = Bandit(Contextual(), features, features=features, seed=0)
+    for turn in range(10_000):
+        visitor = {f"a{at}": rng.random() if at % 2 else f"v{rng.integers(5)}" for at in range(5)}
+        bandit.update(turn % 5_000 * 20, rng.random() < 0.05, visitor)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    with tempfile.TemporaryDirectory() as folder:
+        bandit.save(path := Path(folder) / "bandit")
+        print_table(["Memory, MB", "File, MB"], [[f"{held / 1e6:.0f}", f"{path.stat().st_size / 1e6:.0f}"]])
+
+
+def in_a_fleet(seed: int, count: int, picks_between_syncs: int = 0, syncs_early: bool = False) -> float:
+    """Return what `count` workers earn, when each click goes to the next worker by its decision's ID alone.
+
+    With `syncs_early`, a worker is also checked 20 times between syncs for being far behind, as its thread would do.
+    """
     task, picks = shop(seed), []
     with tempfile.TemporaryDirectory() as folder:
         workers = [start(task, seed * count + number) for number in range(count)]
         for worker in workers if count > 1 else ():
             worker.share(Path(folder) / "store.db", every=None)
         for turn, visitor in enumerate(task.visitors.to_dict("records")):
-            picks.append((decision := workers[turn % count].decide(visitor=visitor)).item)
+            worker = workers[turn % count]
+            picks.append((decision := worker.decide(visitor=visitor)).item)
             if task.chances[turn, decision.item] > task.luck[turn]:
                 workers[(turn + 1) % count].click(decision.id, decision.item)
-            if count > 1 and turn % (100 // count) == 0:
-                workers[turn // (100 // count) % count].sync()
+            worker_picks = turn // count + 1
+            is_checked = syncs_early and worker_picks % (picks_between_syncs // 20) == 0
+            is_behind = is_checked and worker._links[worker._account].ledger.is_behind
+            if count > 1 and (is_behind or worker_picks % picks_between_syncs == 0):
+                worker.sync()
         for worker in workers:
             worker.close()
     return task.earned(picks)
 
 
 def fleet(seeds: range) -> None:
-    one, four = (np.array(Parallel(-1)(delayed(in_a_fleet)(seed, count) for seed in seeds)) for count in (1, 4))
-    error = np.std(four - one, ddof=1) / np.sqrt(len(one)) / one.mean()
-    print_table(
-        ["One worker", "Four", "Ratio"],
-        [[f"{one.mean():.4f}", f"{four.mean():.4f}", f"{four.mean() / one.mean():.3f} ± {error:.3f}"]],
-    )
+    def earned(*settings: int) -> np.ndarray:
+        return np.array(Parallel(-1)(delayed(in_a_fleet)(seed, *settings) for seed in seeds))
+
+    alone = earned(1)
+
+    def row(name: str, *settings: int) -> list[str]:
+        four = earned(4, *settings)
+        error = np.std(four - alone, ddof=1) / np.sqrt(len(alone)) / alone.mean()
+        return [name, f"{four.mean() / alone.mean():.3f} ± {error:.3f}"]
+
+    cases = [("100", 100), ("1,000, with early syncs (the default)", 1_000, True), ("1,000, `every=None`", 1_000)]
+    print_table(["A worker's picks between syncs", "Four workers earn, over one"], (row(*case) for case in cases))
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (rewards, movielens, speed, costs, fleet)}
+    parts = {own.__name__: own for own in (rewards, movielens, speed, costs, memory, fleet)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=1_000, help="the constants were fixed on lower ones")

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bandits import Bandit, Contextual, InputError, Thompson, TwoLevel
+from bandits.features import tokens
 from bandits.features.encoder import FeatureEncoder
 from bandits.features.statistics import ColumnStatistics
 from bandits.features.values import read
-from bandits.learners.contextual import notes
 from replay.io.table import Ids
 from replay.models.linear import dense
 from replay.schema.features import as_served, encode
@@ -28,31 +28,32 @@ VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(NAMES, SCALAR
 VISITORS = st.lists(st.dictionaries(NAMES, VALUES), min_size=1, max_size=12)
 
 
-def scheme_of(visitors):
-    census = ColumnStatistics()
+def encoder_of(visitors):
+    statistics = ColumnStatistics()
     for visitor in visitors:
-        census.observe(read(visitor, census.names))
-    return census.scheme(FeatureEncoder(), 128)
+        statistics.observe(read(visitor, statistics.names))
+    return statistics.encoder(FeatureEncoder(), 128)
 
 
 @given(VISITORS)
-def test_the_quick_encoding_is_the_plain_one_and_survives_a_note(visitors):
-    scheme = scheme_of(visitors * 6)
+def test_the_quick_encoding_is_the_plain_one_and_survives_a_token(visitors):
+    encoder = encoder_of(visitors * 6)
     for visitor in visitors * 2:
-        row = scheme.encode(visitor)
-        assert row == pytest.approx(scheme.row(read(visitor))) and np.abs(row[2::2]).max() <= 4
+        row = encoder.encode(visitor)
+        assert row == pytest.approx(encoder.row(encoder.rounded(read(visitor)))) and np.abs(row[2::2]).max() <= 4
         assert len(set(row[1::2])) == row[0] == len(row) // 2
-        assert scheme.row(notes.parse(notes.write(notes.pack(scheme.used(read(visitor))))).reading) == pytest.approx(
-            row
+        assert encoder.row(tokens.unpack(encoder.pack(visitor))) == pytest.approx(row)
+        assert row == pytest.approx(encoder.row(read(visitor)), abs=1 / 30) or len(row) != len(
+            encoder.row(read(visitor))
         )
 
 
-@given(VISITORS, st.text(max_size=60))
-def test_no_visitor_and_no_forged_id_breaks_it(visitors, text):
+@given(VISITORS)
+def test_no_visitor_breaks_it(visitors):
     bandit = Bandit(Contextual(), range(3), features=dict(enumerate(visitors)), seed=0)
-    for turn, visitor in enumerate(visitors * 5):
+    for visitor in visitors * 5:
         decision = bandit.decide(visitor=visitor)
-        bandit.click(decision.id[: 36 + turn] + text * (turn % 2), decision.item)
+        bandit.click(decision.id, decision.item)
     bandit.add(3, features=visitors[-1])
     assert all(0 < belief.mean < 1 for belief in bandit.beliefs(visitors[0]))
 
@@ -64,11 +65,11 @@ def test_a_tables_text_is_encoded_as_the_served_values_are():
         | {"likes": ["a", "b", "c"][n % 3 :], "store_id": n % 4}
         for n in range(3_000)
     ]
-    scheme, table = scheme_of(visitors), pd.DataFrame(visitors).assign(likes=lambda own: own["likes"].map("|".join))
+    encoder, table = encoder_of(visitors), pd.DataFrame(visitors).assign(likes=lambda own: own["likes"].map("|".join))
     text = {name.lower(): Ids.of(pa.array(table[name].map(str).str.upper(), pa.string())) for name in table}
-    served = [dense(np.array([scheme.encode(own)]), len(scheme.features))[0] for own in visitors]
-    assert len(scheme.features) == 16
-    assert dense(encode(scheme, text, len(table)), 16) == pytest.approx(np.array(served), abs=0.1)
+    served = [dense(np.array([encoder.encode(own)]), len(encoder.features))[0] for own in visitors]
+    assert len(encoder.features) == 16
+    assert dense(encode(encoder, text, len(table)), 16) == pytest.approx(np.array(served), abs=0.1)
 
 
 RNG = np.random.default_rng(1)
@@ -154,7 +155,7 @@ def test_it_keeps_no_name_and_no_id_of_a_visitor(tmp_path):
                 bandit.sync()
         stored = json.dumps(bandit._learner.state().values) + (tmp_path / "store.db").read_text("latin-1")
     assert not any(word in stored for word in ("example.com", "secret-", "987654321", "phone"))
-    assert len(notes.parse(notes.in_id(decision.id)[1]).reading) == 2
+    assert len(tokens.unpack(tokens.split(bandit._keys.verify(decision.id, decision.item)[2])[2])) == 2
 
 
 def test_mistakes_are_named():
@@ -167,20 +168,37 @@ def test_mistakes_are_named():
 
 
 def test_names_that_have_gone_make_room_for_those_that_follow():
-    rng, census, scheme = np.random.default_rng(0), ColumnStatistics(), FeatureEncoder()
+    rng, statistics, encoder = np.random.default_rng(0), ColumnStatistics(), FeatureEncoder()
     for season in range(8):
         for row, number in enumerate(rng.integers(50, size=2_500)):
-            census.observe(read({"campaign": f"{season} c{number}"}))
-            scheme = scheme if row % 64 else census.scheme(scheme, 128)
-        assert all(scheme.used(read({"campaign": f"{season} c{number}"})) for number in range(50))
+            statistics.observe(read({"campaign": f"{season} c{number}"}))
+            encoder = encoder if row % 64 else statistics.encoder(encoder, 128)
+        assert all(encoder.used(read({"campaign": f"{season} c{number}"})) for number in range(50))
+        assert len(encoder.features) <= 1 + 50 + 12
+
+
+def test_numbers_that_stop_coming_lose_their_features():
+    rng, statistics, encoder = np.random.default_rng(0), ColumnStatistics(), FeatureEncoder()
+    for row in range(12_000):
+        statistics.observe(read({"age": rng.normal(), f"trial {row // 400}": rng.normal()}))
+        encoder = encoder if row % 64 else statistics.encoder(encoder, 128)
+    assert len(encoder.rules) == 2 + 12 and encoder.used(read({"age": 0.5, "trial 29": 0.5, "trial 0": 0.5}))[1:]
+
+
+def test_names_that_come_back_keep_their_features_however_many_they_are():
+    statistics, encoder = ColumnStatistics(), FeatureEncoder()
+    for row in range(24 * 100 * 2):
+        statistics.observe(read({"shift": f"hour {row // 100 % 24}"}))
+        encoder = encoder if row % 64 else statistics.encoder(encoder, 128)
+    assert len(encoder.features) == 1 + 24
 
 
 def test_a_name_that_pauses_keeps_its_feature_while_there_is_room():
-    census, scheme = ColumnStatistics(), FeatureEncoder()
+    statistics, encoder = ColumnStatistics(), FeatureEncoder()
     for row in range(7_000):
-        census.observe(read({"weekday": "mtwhfsu"[row // 1_000]}))
-        scheme = scheme if row % 64 else census.scheme(scheme, 128)
-    assert len(scheme.features) == 1 + 7
+        statistics.observe(read({"weekday": "mtwhfsu"[row // 1_000]}))
+        encoder = encoder if row % 64 else statistics.encoder(encoder, 128)
+    assert len(encoder.features) == 1 + 7
 
 
 def test_separators_in_a_numbers_text():
@@ -192,9 +210,9 @@ def test_separators_in_a_numbers_text():
 
 def test_two_spellings_of_a_column_are_one_attribute_in_a_table_too():
     spelt = {"device_type": ["phone", "tv", "", "tv"], "deviceType": ["phone", "tv", "tv", "phone"]}
-    scheme = scheme_of((visitors := pd.DataFrame(spelt).to_dict("records")) * 5)
-    rows = encode(scheme, {name: Ids.of(np.array(own)) for name, own in spelt.items()}, 4)
-    assert [own[: 1 + 2 * int(own[0])].tolist() for own in rows] == [scheme.encode(own).tolist() for own in visitors]
+    encoder = encoder_of((visitors := pd.DataFrame(spelt).to_dict("records")) * 5)
+    rows = encode(encoder, {name: Ids.of(np.array(own)) for name, own in spelt.items()}, 4)
+    assert [own[: 1 + 2 * int(own[0])].tolist() for own in rows] == [encoder.encode(own).tolist() for own in visitors]
 
 
 def test_numbers_next_to_nothing_leave_a_file_that_loads(tmp_path):

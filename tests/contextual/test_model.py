@@ -1,6 +1,7 @@
 """The contextual kernels against dense algebra, quadrature and another library."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from bandits import Bandit, Contextual
 from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
 from bandits.learners.contextual.learning import factor_of
+from bandits.request import Request
 from replay.models.linear import dense
 from replay.protocols import make_protocol
 from replay.schema.needs import Needs
@@ -100,10 +102,11 @@ def test_it_picks_by_its_formula_with_the_propensities_that_it_states():
         assert min(chances.values()) == pytest.approx(0.01 / 40) and sum(chances.values()) == pytest.approx(1)
     bandit.select_many(2)  # gives the second position its feature
     visitor = min(visitors, key=lambda own: max(bandit.probabilities(own).values()))
-    chances, pages = (
-        bandit.probabilities(visitor),
-        [bandit._learner.propose(2, None, None, visitor) for _ in range(20_000)],
-    )
+    chances, learner, request, pages = bandit.probabilities(visitor), bandit._learner, Request(2, visitor=visitor), []
+    for _ in range(20_000):  # without learning from them
+        items = learner.select_page(request)
+        propensities = learner.model.scratch["propensities"]
+        pages.append([SimpleNamespace(item=item, propensity=propensities[at]) for at, item in enumerate(items)])
     assert all(first.propensity == pytest.approx(chances[first.item]) for first, _ in pages)
     for key in (lambda page: page[0].item, lambda page: (page[0].item, page[1].item)):
         stated = {
@@ -138,8 +141,37 @@ def test_the_simulator_makes_a_served_bandits_choices(slate):
     learner.reseed(7)
     world = np.random.SFC64(np.random.SeedSequence(7).spawn(2)[1])
     for _ in range(500):
-        page = learner.select_many(slate, None, None, None)
+        page = learner.select_page(Request(slate))
         chances = rates[list(map(int, page))] * protocol.horizon.factors
         assert simulator.advance(np.array([1]))[0] == pytest.approx(np.minimum(chances, 1).sum())
-        for item, chance in zip(page, chances, strict=True):
-            learner.update(item, to_unit(np.uint64(world.random_raw())) < chance, None)
+        for position, (item, chance) in enumerate(zip(page, chances, strict=True), 1):
+            learner.update(item, position, to_unit(np.uint64(world.random_raw())) < chance, None)
+
+
+def test_items_without_rows_are_scored_as_if_they_had_them(monkeypatch):
+    def served(most_dense_entries):
+        monkeypatch.setattr("bandits.learners.contextual.model._MOST_DENSE_ENTRIES", most_dense_entries)
+        shop = Shop(items=400)
+        bandit = shop.bandit()
+        for turn, visitor in enumerate(shop.visitors(3_000)):
+            item = f"f{turn % 150}"
+            bandit.update(item, shop.rng.random() < shop.chance(visitor, item), visitor)
+        bandit.add("new", features={"genre": "crime", "year": 1960})
+        bandit._learner.model.refit(8)
+        bandit = copy.deepcopy(bandit)
+        beliefs = sorted(bandit.beliefs(visitor), key=lambda belief: belief.id)
+        return bandit._learner.model, np.array([belief[5:] for belief in beliefs])
+
+    (dense_model, expected), (sparse_model, found) = served(10**9), served(0)
+    assert dense_model.is_dense and sparse_model.core["rows_used"] == 150 and sparse_model.row_capacity < 220
+    assert found == pytest.approx(expected, rel=0.05)
+
+
+def test_a_model_without_spare_rows_serves_as_well_and_resumes_exactly(monkeypatch):
+    monkeypatch.setattr("bandits.learners.contextual.model._MOST_DENSE_ENTRIES", 0)
+    shop = Shop(items=300)
+    shop.serve(bandit := shop.bandit(), 6_000)
+    twin = copy.deepcopy(bandit)
+    earned = Shop(items=300).serve(bandit, 2_000)
+    assert earned == Shop(items=300).serve(twin, 2_000) and earned > 0.7 * shop.best()
+    assert not bandit._learner.model.is_dense

@@ -4,8 +4,9 @@ from collections import deque
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
-from bandits import Bandit, Contextual, Hierarchical
+from bandits import Bandit, Contextual, Hierarchical, InputError
 
 from .shops import DEVICES, Shop
 
@@ -151,7 +152,7 @@ def test_features_and_counts_pass_through_another_policy(tmp_path):
     assert all(new.with_policy(Hierarchical()).counts(item) == old.counts(item) for item in old.items)
 
 
-def test_a_hundred_thousand_items_with_candidates():
+def test_a_hundred_thousand_items_with_candidates(tmp_path):
     features = {item: {"genre": "abcd"[item % 4]} for item in range(100_000)}
     bandit, rng, hits = Bandit(Contextual(), features, features=features, seed=0), np.random.default_rng(0), []
     for turn in range(1_500):
@@ -159,6 +160,8 @@ def test_a_hundred_thousand_items_with_candidates():
         hits.append(item % 4 == turn % 4)
         bandit.update(item, hits[-1], visitor)
     assert np.mean(hits[-300:]) > 0.9
+    bandit.save(tmp_path / "b")
+    assert bandit._learner.model.row_capacity < 2_000 and (tmp_path / "b").stat().st_size < 15e6
 
 
 @pytest.mark.parametrize(("scale", "amount"), [(None, 1), (50, 50)])
@@ -227,3 +230,74 @@ def test_another_policy_inherits_counts_that_allow_for_positions():
     heir = bandit.with_policy(Hierarchical())
     assert means(heir, None) == pytest.approx([rate * factors.mean() for rate in rates.values()], rel=0.25)
     assert heir.counts("c") == bandit.counts("c")
+
+
+def test_a_burst_of_late_clicks_is_used_at_once():
+    rng, bandit = np.random.default_rng(0), Bandit(Contextual(), range(20), seed=0)
+    shown = [(bandit.decide(visitor={"device": DEVICES[turn % 2]}), turn % 2) for turn in range(1_200)]
+    for decision, device in shown:
+        if rng.random() < (0.24 if decision.item % 2 == device else 0.02):
+            bandit.click(decision.id, decision.item)
+    assert (
+        np.mean([bandit.decide(visitor={"device": DEVICES[turn % 2]}).item % 2 == turn % 2 for turn in range(50)]) > 0.9
+    )
+
+
+def test_the_rarer_of_two_answers_is_not_locked_out():
+    shares = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        names = [
+            rng.choice(size, 3_000, p=(p := 0.7 ** np.arange(size)) / p.sum()) for size in (7, 16, 7, 14, 6, 5, 20)
+        ]
+        numbers = rng.normal(size=(4, 3_000))
+        score = sum(rng.normal(0, 0.6, 20)[column] for column in names) + 0.5 * numbers.sum(axis=0)
+        labels = rng.random(3_000) < expit(score - score.mean() - 1.7)
+        bandit, picks = Bandit(Contextual(), [0, 1], seed=seed), []
+        for turn, label in enumerate(labels.tolist()):
+            visitor = {f"c{at}": f"v{column[turn]}" for at, column in enumerate(names)}
+            visitor |= {f"n{at}": number for at, number in enumerate(numbers[:, turn].tolist())}
+            picks.append(bandit.select(visitor=visitor))
+            bandit.update(picks[-1], picks[-1] == label, visitor)
+        shares.append(np.mean(picks[1_500:]))
+    assert min(shares) > 0.02
+
+
+def test_a_shared_model_learns_from_a_click_at_once_and_only_once(tmp_path):
+    one, other = (Bandit(Contextual(), ["a"], seed=0).share(tmp_path / "store.db", every=None) for _ in range(2))
+    with one, other:
+        decisions = [one.decide() for _ in range(100)]
+        before = means(one, None)[0]
+        for decision in decisions[:30]:
+            one.click(decision.id, "a")
+        assert before < 0.05 and means(one, None)[0] == pytest.approx(0.3, abs=0.05) and one.counts("a") == (100, 0)
+        for worker in (one, other):
+            worker.sync()
+        for decision in decisions[:30]:
+            other.click(decision.id, "a")
+    assert [worker._learner.model.core["earned"] for worker in (one, other)] == [30, 30]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_items_features_can_be_replaced(is_shared, tmp_path):
+    shop = Shop(taste=0.0)
+    shop.appeal = {item: 2.0 * (features["genre"] == "crime") for item, features in shop.features.items()}
+    workers = [shop.bandit() for _ in range(1 + 2 * is_shared)]
+    for worker in workers[:2] if is_shared else ():
+        worker.share(tmp_path / "store.db", every=None)
+    shop.serve(workers[0], 3_000)
+    workers[0].add("new", features={"genre": "comedy"})
+    workers[0].update("new", 0)
+    for genre, low, high in (("comedy", 0, 0.1), ("crime", 0.15, 0.5)):
+        workers[0].add("new", features={"genre": genre})
+        for worker in workers[:2] if is_shared else ():
+            worker.sync()
+        assert all(low < means(worker, None)[-1] < high for worker in workers[:2])
+    if is_shared:
+        workers[2].share(tmp_path / "store.db", every=None)
+    else:
+        with pytest.raises(InputError, match="already in this bandit"):
+            workers[0].add("new")
+    for worker in workers:
+        worker.close()
+        assert worker.counts("new") == (1, 0) and worker._learner.catalogue.features_of("new") == {"genre": "crime"}

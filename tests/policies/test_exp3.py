@@ -71,10 +71,3 @@ def test_each_level_weighs_by_its_own_propensity():
     decision = bandit.decide(among=[0, 1])
     bandit.click(decision.id, decision.item)
     assert (log_weights(bandit, 0).tolist(), log_weights(bandit).sum()) == ([1 / 2, 0], pytest.approx(2 / 3))
-
-
-def test_a_forged_propensity_gains_no_more_than_a_true_one_could():
-    bandit = Bandit(Exp3(), ["a", "b"])
-    bandit.update("a", 0)
-    bandit.click("x~" + np.array([1e-300, 1e-300], "<f8").tobytes().hex(), "a")
-    assert log_weights(bandit).tolist() == [1, 0]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import replay
-from bandits import Bandit, Hierarchical, Segment, SegmentedBandit, Thompson
+from bandits import Bandit, Contextual, Hierarchical, Segment, SegmentedBandit, Thompson
 from tlbandit import InputError
 
 
@@ -95,3 +95,55 @@ def test_an_export_knows_what_its_logs_positions_are_worth(tmp_path):
         if turn % 10 == 0:  # so few clicks at the bottom must not turn the order round
             bandit.click(page[2].id, page[2].item)
     assert bandit._learner.positions.factors[1:4] == pytest.approx([1.3, 0.97, 0.73], rel=0.15)
+
+
+def serve_shop(bandit, offers, rounds, rng):
+    """Return each item's share of the picks. `offers` has each item's chance of a sale and its price."""
+    picks = []
+    for _ in range(rounds):
+        picks.append(item := bandit.select())
+        chance, price = offers[item]
+        bandit.update(item, price * (rng.random() < chance))
+    return {item: picks.count(item) / rounds for item in offers}
+
+
+@pytest.mark.parametrize("policy", [Thompson(), Hierarchical(), Contextual()], ids=str)
+@pytest.mark.parametrize("amount", [1e5, 1e12])
+@pytest.mark.parametrize("how", ["update", "click", "rising clicks", "another worker", "file"])
+def test_one_wild_amount_is_counted_but_does_not_take_over(policy, amount, how, tmp_path):
+    offers, rng = {"good": (0.1, 100), "bad": (0.02, 100)}, np.random.default_rng(0)
+    bandit, other = (Bandit(policy, offers, seed=0, reward_scale=100) for _ in range(2))
+    with bandit.share(tmp_path / "store.db", every=None), other.share(tmp_path / "store.db", every=None):
+        serve_shop(bandit, offers, 3_000, rng)
+        shown, earned = bandit.counts("bad")
+        if how == "another worker":
+            other.click(bandit.decide(among=["bad"]).id, "bad", amount)
+            other.sync()
+        elif how == "file":
+            bandit.update("bad", amount)
+            bandit.save(tmp_path / "b")
+    if how == "update":
+        bandit.update("bad", amount)
+    elif "click" in how:
+        decision = bandit.decide(among=["bad"])
+        for reported in np.geomspace(100, amount, 30) if "rising" in how else [amount]:
+            bandit.click(decision.id, "bad", reported)
+    elif how == "file":
+        bandit = Bandit.load(tmp_path / "b").share(tmp_path / "store.db", every=None)
+    with bandit:
+        assert bandit.counts("bad") == (shown + 1, pytest.approx(earned + amount))
+        assert {belief.id: belief.reward for belief in bandit.beliefs()}["bad"] == pytest.approx(earned + amount)
+        assert serve_shop(bandit, offers, 3_000, rng)["good"] > 0.85
+
+
+@pytest.mark.parametrize("policy", [Thompson(), Hierarchical(), Contextual()], ids=str)
+def test_an_item_that_really_earns_rare_large_amounts_wins(policy):
+    offers = {"steady": (0.1, 50), "rare": (0.01, 2_000)}
+    shares = []
+    for seed in range(10):
+        bandit = Bandit(policy, offers, seed=seed, reward_scale=100)
+        rng = np.random.default_rng(seed)
+        for item in ["steady", "rare"] * 500:
+            bandit.update(item, offers[item][1] * (rng.random() < offers[item][0]))
+        shares.append(serve_shop(bandit, offers, 3_000, rng)["rare"])
+    assert np.sum(np.array(shares) > 0.9) >= 8

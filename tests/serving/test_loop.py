@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import uuid
 from contextlib import closing
 from pathlib import Path
 
@@ -70,13 +71,15 @@ def test_a_saved_bandit_is_a_target(cli):
 @pytest.mark.parametrize("policy", [EpsilonGreedy(0.4), Thompson(half_life=50)], ids=str)
 def test_the_decision_log_reads_back_as_it_is(tmp_path, policy):
     rng, rates, path = np.random.default_rng(0), {"007": 0.1, "7": 0.2, "=1+1": 0.3}, tmp_path / "log.jsonl"
-    bandit, other = (Bandit(policy, rates, seed=seed).log_to(path) for seed in (1, 2))
+    bandit = Bandit(policy, rates, seed=1).log_to(path)
+    other = bandit.with_policy(policy).log_to(path)
     other.warm_start(dict.fromkeys(rates, (10**4, 0)))
     for _ in range(8_000):
         decision = bandit.decide()
         if rng.random() < rates[decision.item]:
             bandit.click(decision.id, decision.item)
             other.click(decision.id, decision.item)  # a second worker logs it again
+    other.update("7", 0)
     other.click("never decided", "7")
     rules = replay.segments(path, "reward")
     assert rules["rule"].tolist() == ["item = =1+1"] and "of 8,000 rows" in rules.attrs["notes"][0]
@@ -183,3 +186,20 @@ def test_an_export_of_a_bandits_own_log_believes_what_that_bandit_did(tmp_path):
         tmp_path / "log.jsonl", policies="thompson", clusters="none", rounds=50, replicates=2, out=tmp_path / "o"
     )
     assert replay.export(tmp_path / "o").beliefs() == bandit.with_policy(Thompson()).beliefs()
+
+
+@pytest.mark.parametrize("policy", ["thompson", "contextual"])
+@pytest.mark.parametrize("items", [[1, 2, 3], ["", " a", "b\ud83d", (1, 2), uuid.UUID(int=7)]], ids=["numbers", "odd"])
+def test_an_export_of_a_services_log_has_its_ids_and_counts_with_it(items, policy, tmp_path):
+    store, log = tmp_path / "store.db", tmp_path / "log.jsonl"
+    with Bandit(EpsilonGreedy(1), items, seed=0).log_to(log).share(store, every=None) as service:
+        for turn in range(600):
+            decision = service.decide(visitor={"device": "ab"[turn % 2]})
+            if turn % 5 == 0:
+                service.click(decision.id, decision.item)
+    replay.run(log, policies=policy, clusters="none", rounds=50, replicates=2, out=tmp_path / "out")
+    with replay.export(tmp_path / "out").share(store, every=None) as export:
+        assert {item: export.counts(item) for item in export.items} == {item: service.counts(item) for item in items}
+        assert export.click(decision.id, decision.item)
+    with service.share(store):
+        assert service.counts(decision.item) == export.counts(decision.item) and service.items == items

@@ -5,12 +5,17 @@ import os
 import random
 import shutil
 import signal
+from contextlib import ExitStack, suppress
 
 import pytest
 import redis
 
+import replay
 from bandits import Bandit, EpsilonGreedy
 from bandits.sharing import follower
+
+from ..servers import Failover, full_disk, skewed_clock
+from .test_decision_ids import alterations, counts_as_click
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FIRST_ITEMS = {f"first-{number}": number % 3 for number in range(8)}
@@ -19,8 +24,8 @@ FIRST_ITEMS = {f"first-{number}": number % 3 for number in range(8)}
 class Fleet:
     """The ledger counts a worker's feedback when a sync of its own succeeds."""
 
-    def __init__(self, store, server, folder, seed):
-        self.server = server
+    def __init__(self, store, failover, folder, seed):
+        self.failover = failover
         self.store, self.folder, self.rng = store, folder, random.Random(seed)
         self.clusters, self.ledger = dict(FIRST_ITEMS), {item: [0, 0] for item in FIRST_ITEMS}
         self.unsent, self.unclicked, self.added, self.backup = {}, [], 0, None
@@ -110,13 +115,65 @@ class Fleet:
         self.ledger[item] = [self.ledger[item][0] + count, self.ledger[item][1] + count / 2]
 
     def restart_the_store(self):
-        if self.server:
-            self.server.kill()
+        if self.failover:
+            self.failover.servers[0].kill()
             with pytest.raises(ConnectionError):
                 self.any_worker().sync()
-            self.server.start()
+            self.failover.servers[0].start()
             for worker in self.unsent:
                 self.sync(worker)
+
+    def fail_over(self):
+        if self.failover:
+            self.failover.switch()
+            for worker in self.unsent:
+                item = self.rng.choice(sorted(self.ledger))
+                worker.update(item, 0.5)
+                self.unsent[worker].append((item, 1, 0.5, None))
+                with suppress(ConnectionError):
+                    worker.sync()
+                self.sync(worker)
+
+    def forge(self):
+        """An altered ID that still looks like the fleet's, or a real one with another item."""
+        if self.unclicked:
+            decision, worker = self.rng.choice(self.unclicked), self.any_worker()
+            altered = self.rng.choice([text for text in alterations(decision.id) if "tlb1_" in text.lower()])
+            other_item = self.rng.choice(sorted(self.ledger.keys() - {decision.item}))
+            assert not counts_as_click(worker, altered, decision.item)
+            assert not counts_as_click(worker, decision.id, other_item)
+
+    def click_early(self):
+        """The click reaches the store before its impression, and one of the two workers has a wrong clock."""
+        shower, clicker = self.any_worker(), self.any_worker()
+        self.sync(shower)
+        skews = self.rng.sample([0, self.rng.choice([-3_600, -5, 5, 1e8])], 2)
+        with skewed_clock(skews[0]):
+            decision = shower.decide()
+        with skewed_clock(skews[1]):
+            assert clicker.click(decision.id, decision.item)
+            self.sync(clicker)
+        self.unsent[shower].append((decision.item, 1, 1, None))
+        with skewed_clock(skews[0]):
+            self.sync(shower)
+
+    def fill_the_disk(self):
+        """Neither the worker's log nor a SQLite store can be written for a while."""
+        worker, path = self.any_worker(), self.folder / f"log-{self.rng.randrange(2**32)}.jsonl"
+        self.sync(worker)
+        worker.log_to(path)
+        already_unsent = len(self.unsent[worker])
+        with full_disk(self.rng.randrange(200)):
+            self.serve(worker)
+            assert "log" in worker.health.faults
+            if not self.failover:
+                with pytest.raises(ConnectionError):
+                    worker.sync()
+        self.serve(worker)
+        decisions = [decision for *_, decision in self.unsent[worker][already_unsent:] if decision]
+        self.sync(worker)
+        assert not worker.health.faults
+        assert replay.estimate(path).attrs["notes"][0].count(f"{len(decisions)} impressions") == 1
 
     def die(self):
         if len(self.unsent) > 2:
@@ -181,6 +238,7 @@ class Fleet:
 WEIGHTS = {"serve": 30, "sync": 20, "click": 15, "churn": 8, "join": 2, "die": 3, "close": 2, "save": 1}
 WEIGHTS |= {"lose_a_reply": 2, "redeploy": 0.5, "back_up": 1, "lose_the_store": 1, "check": 1}
 WEIGHTS |= {"fork": 1.5, "restart_the_store": 0.5}
+WEIGHTS |= {"forge": 4, "click_early": 4, "fail_over": 0.7, "fill_the_disk": 0.7}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -188,10 +246,12 @@ def test_counts_equal_the_ledger(store, tmp_path, seed, monkeypatch, request):
     monkeypatch.setattr("atexit.register", lambda *call: None)  # a worker that dies sends nothing more
     if seed % 2:  # so that the log is cut all the time
         monkeypatch.setattr(follower, "_LOG_BYTES", 8_000)
-    fleet = Fleet(store, isinstance(store, str) and request.getfixturevalue("redis_server"), tmp_path, seed)
-    for step in fleet.rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500):
-        getattr(fleet, step)()
-    fleet.check()
+    with ExitStack() as stack:
+        failover = isinstance(store, str) and stack.enter_context(Failover(request.getfixturevalue("redis_server")))
+        fleet = Fleet(failover.url if failover else store, failover, tmp_path, seed)
+        for step in fleet.rng.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500):
+            getattr(fleet, step)()
+        fleet.check()
 
 
 def stored_bytes(store):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...checkpoint import Checkpoint
 from ...features.encoder import FeatureEncoder
 from ...features.items import ItemEncoder
 from ...storage import ids
-from ...storage.checkpoint import Checkpoint
 from .items import ItemSlots
 from .layout import REWARD, SHOWN
 from .model import Model

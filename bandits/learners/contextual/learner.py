@@ -11,6 +11,7 @@ import numpy as np
 from tlbandit.errors import InputError
 
 from ...catalogue import Catalogue
+from ...checkpoint import Checkpoint
 from ...features import tokens
 from ...features.encoder import FeatureEncoder
 from ...features.items import ItemEncoder
@@ -19,7 +20,6 @@ from ...kernels.jit import direct
 from ...kernels.layout import NONE
 from ...policies.contextual import Contextual
 from ...request import Event, Page, Request, Visitor
-from ...storage.checkpoint import Checkpoint
 from ..base import Belief, Learner, LearnerState
 from . import calls, checkpoints
 from .beliefs import list_beliefs, usual_counts
