@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from tlbandit.errors import InputError
 
 from .checks import spelling_hint
@@ -42,7 +44,8 @@ class Catalogue:
         self.items = list(state.items)
         self.has_clusters = state.clusters is not None
         self.clusters: list = list(state.clusters or [None] * len(self.items))
-        self._features = list(state.features)  # as JSON, which takes half the memory of a dict
+        # JSON in an array takes a quarter of the memory that dicts would. The array may have entries to spare.
+        self._features = np.array(state.features, np.dtypes.StringDType())
         self.slots: dict[Any, int] = {self.items[slot]: slot for slot in state.order}
         self.removed: dict[Any, None] = dict.fromkeys(state.removed)
         if not len(self.items) == len(self.clusters) == len(self._features) or None in self.slots:
@@ -55,19 +58,22 @@ class Catalogue:
             raise InputError("a bandit needs at least one item")
         for item in items:
             _check_id(item, "an item")
-        described = [_as_json(as_features(features[item], item)) if item in features else "" for item in items]
         order: Any = range(len(items))
-        catalogue = cls(CatalogueState(items, _clusters_of(items, clusters), described, order, []))
+        catalogue = cls(CatalogueState(items, _clusters_of(items, clusters), [""] * len(items), order, []))
         if len(catalogue.slots) < len(items):
             twice = next(item for item, count in Counter(items).items() if count > 1)
             raise InputError(f"item {twice!r} is listed twice")
+        for slot, item in enumerate(items if len(features) else ()):
+            if item in features:
+                catalogue._features[slot] = _as_json(as_features(features[item], item))
         return catalogue
 
     def state(self) -> CatalogueState:
         """Return a copy of the content, from which the constructor makes an equal catalogue."""
         clusters = list(self.clusters) if self.has_clusters else None
         order = list(self.slots.values())
-        return CatalogueState(list(self.items), clusters, list(self._features), order, list(self.removed))
+        features = self._features[: len(self.items)].tolist()
+        return CatalogueState(list(self.items), clusters, features, order, list(self.removed))
 
     def on_offer(self) -> "Catalogue":
         """Return a copy with only the items on offer, in consecutive slots, from which another learner can start."""
@@ -150,7 +156,9 @@ class Catalogue:
         """Fill a slot, which may be the one after the last. With None as the item, the slot is only described."""
         self.items[slot : slot + 1] = [item]
         self.clusters[slot : slot + 1] = [cluster]
-        self._features[slot : slot + 1] = [_as_json(features)]
+        if slot == len(self._features):
+            self._features = np.append(self._features, np.zeros(slot // 4 + 1, self._features.dtype))
+        self._features[slot] = _as_json(features)
         if item is not None:
             self.slots[item] = slot
             self.removed.pop(item, None)
@@ -179,7 +187,7 @@ class Catalogue:
         sources = list(sources)
         self.items = [self.items[source] if source >= 0 else None for source in sources]
         self.clusters = [self.clusters[source] if source >= 0 else None for source in sources]
-        self._features = [self._features[source] if source >= 0 else "" for source in sources]
+        self._features = self._features[np.array(sources, int)]
         self.slots = {item: slot for slot, item in enumerate(self.items) if item is not None}
 
 

@@ -2,9 +2,9 @@
 
 import argparse
 import gc
+import mmap
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -131,19 +131,23 @@ def costs(seeds: range) -> None:
     )
 
 
+def resident_bytes() -> int:
+    """Return this process's resident memory, on Linux."""
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
 def memory(seeds: range) -> None:
     """Print the size of a bandit of 100,000 items, of which 5,000 were shown, in memory and in its file."""
     rng = np.random.default_rng(seeds[0])
     features = {item: {"genre": f"g{rng.integers(10)}", "price": rng.random()} for item in range(100_000)}
-    Bandit(Contextual(), [0]).decide()  # This loads the kernels, which are not the bandit's memory.
-    tracemalloc.start()
+    serve(task := shop(0, rounds=100), start(task, 0))  # This loads the kernels, which are not the bandit's memory.
+    before = resident_bytes()
     bandit = Bandit(Contextual(), features, features=features, seed=0)
     for turn in range(10_000):
         visitor = {f"a{at}": rng.random() if at % 2 else f"v{rng.integers(5)}" for at in range(5)}
         bandit.update(turn % 5_000 * 20, rng.random() < 0.05, visitor)
-    gc.collect()
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
+    held = resident_bytes() - before
     with tempfile.TemporaryDirectory() as folder:
         bandit.save(path := Path(folder) / "bandit")
         print_table(["Memory, MB", "File, MB"], [[f"{held / 1e6:.0f}", f"{path.stat().st_size / 1e6:.0f}"]])

@@ -73,7 +73,7 @@ def test_a_folder_repeats_its_run_and_notices_changed_data(cli, shop):
     assert cli("run", "--experiment", "first/settings.toml", "--out", "second")[0] == 0
     assert Path("first/results.csv").read_text() == Path("second/results.csv").read_text()
     record = json.loads(Path("first/run.json").read_text())
-    assert record["tlbandit_results_format"] == 2 and "numba" in record["versions"]
+    assert record["tlbandit_results_format"] == 3 and "numba" in record["versions"]
     pd.read_csv(shop[0])[1:].to_csv(shop[0], index=False)
     status, _, err = cli("run", "--experiment", "first/settings.toml", "--out", "third")
     assert status == 2 and "is not the data" in err

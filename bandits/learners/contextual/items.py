@@ -11,7 +11,6 @@ from ...features.values import Features, hash_of
 from .model import slots_for
 
 _FEWEST_RETIRED = 200
-_SPARE_FEATURES = 3  # An item that is added later may have this many more features set than any item so far.
 _CHUNK = 2_000  # This many items are encoded at a time, which bounds the memory that it takes.
 
 
@@ -60,13 +59,14 @@ class ItemSlots:
         return described
 
     def encode_all(self) -> tuple[ItemEncoder, np.ndarray]:
-        """Return an item encoder that is fitted anew, and every slot's sparse row, with slots and cells to spare."""
+        """Return an item encoder that is fitted anew, and every slot's sparse row, with some slots to spare."""
         count = len(self.shown)
         encoder = ItemEncoder.fit(self.described(ItemEncoder.sample_of(count)))
-        starts = range(0, count, _CHUNK)
-        chunks = [encoder.rows(self.described(range(start, min(start + _CHUNK, count)))) for start in starts]
-        rows = np.zeros((slots_for(count), max(chunk.shape[1] for chunk in chunks) + 2 * _SPARE_FEATURES), np.float32)
-        for start, chunk in zip(starts, chunks, strict=True):
+        rows = np.zeros((slots_for(count), 0), np.float32)
+        for start in range(0, count, _CHUNK):
+            chunk = encoder.rows(self.described(range(start, min(start + _CHUNK, count))))
+            if chunk.shape[1] > rows.shape[1]:
+                rows = np.pad(rows, [(0, 0), (0, chunk.shape[1] - rows.shape[1])])
             rows[start : start + len(chunk), : chunk.shape[1]] = chunk
         self.changes = 0
         return encoder, rows

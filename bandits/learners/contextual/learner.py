@@ -287,8 +287,13 @@ class ContextualLearner(Learner):
             self.item_encoder, item_features = self._items.encode_all()
             self.use(self.model.rearranged(self.model.encoder, item_features, self.item_encoder.groups))
             self.model.refit_briefly(5)
-        else:
-            self.model.describe(slot, self.item_encoder.rows(self._items.described([slot]))[0])
+            return
+        [row] = self.item_encoder.rows(self._items.described([slot]))
+        item_features = self.model.arrays["item_features"]
+        if len(row) > item_features.shape[1]:  # It has more features set than any item so far.
+            widened = np.pad(item_features, [(0, 0), (0, len(row) - item_features.shape[1])])
+            self.use(self.model.rearranged(self.model.encoder, widened))
+        self.model.describe(slot, row)
 
     def _open(self, slot: int) -> None:
         """Put a slot on offer for a new item, after making room for it or forgetting the item that it had."""

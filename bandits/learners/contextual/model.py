@@ -1,6 +1,7 @@
 """Owns a `Core` and its arrays, and makes a new one when the features or the number of items change."""
 
 import math
+import mmap
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -20,7 +21,9 @@ from .refit import IDLE
 MOST_FEATURES = 128  # of a visitor
 _MOST_ENTRIES = 25_000_000  # This bounds the items times the pairs of a visitor's features, should all items be shown.
 _MOST_DENSE_ENTRIES = 1_000_000  # Up to this many of those, at 20 bytes each, every item has a row from the start.
-_ROW_GROWTH = 1.2
+_ROW_GROWTH = 1.06  # With the spare rows of `slots_for`, a model that is full grows by an eighth.
+_COPIED_ENTRIES = 50_000  # Rows are copied in parts of this size, so that no large temporary array is needed.
+_LARGE_BYTES = 500_000
 _POSITION_BANDS = np.array([1, 2, 3, 4, 6, 9, 16])  # Each band starts at one of these positions, counted from 0.
 _SHORT_WAIT = 3e7  # multiplications
 _SAVED_FIELDS = (
@@ -51,6 +54,14 @@ def slots_for(count: int) -> int:
 
 def _pairs(width: int) -> int:
     return width * (width + 1) // 2
+
+
+def _zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarray:
+    """Return a table of zeros. A large one has pages of its own, which go back to the system when the model grows."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < _LARGE_BYTES:
+        return np.zeros(shape, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
 
 
 class Model:
@@ -93,16 +104,16 @@ class Model:
             "intercept_variances": np.zeros(slots, np.float32),
             "row_of_slot": np.arange(slots, dtype=np.int32) if self.is_dense else np.full(slots, NONE, np.int32),
             "slot_of_row": np.arange(rows, dtype=np.int32),
-            "precisions": np.zeros((rows, pairs)),
-            "shifts": np.zeros((rows, width)),
-            "moments": np.zeros((rows, pairs), np.float32),
+            "precisions": _zeros((rows, pairs)),
+            "shifts": _zeros((rows, width)),
+            "moments": _zeros((rows, pairs), np.float32),
             "tallies": np.zeros((rows, 3)),
             "faded_at": np.zeros(rows),
             "is_stale": np.zeros(rows, np.uint8),
-            "margins": np.zeros((rows, pairs), np.float32),
-            "margin_shifts": np.zeros((rows, width)),
-            "means": np.zeros((width, rows), np.float32),
-            "covariances": np.zeros((pairs, rows), np.float32),
+            "margins": _zeros((rows, pairs), np.float32),
+            "margin_shifts": _zeros((rows, width)),
+            "means": _zeros((width, rows), np.float32),
+            "covariances": _zeros((pairs, rows), np.float32),
             "intercept_covariance": np.zeros(_pairs(columns)),
             "priors": first_priors(np.array(encoder.groups), columns),
             "blocks": np.zeros((_pairs(columns), width)),
@@ -159,7 +170,7 @@ class Model:
         """Return a model that is dense if that takes little memory, and else has room for `rows` shown items."""
         if len(item_features) * _pairs(len(encoder.features)) <= _MOST_DENSE_ENTRIES:
             return cls(encoder, item_features, item_groups, half_life)
-        capacity = min(slots_for(max(int(rows * _ROW_GROWTH / 1.06), 64)), len(item_features))
+        capacity = min(slots_for(max(int(rows * _ROW_GROWTH), 64)), len(item_features))
         return cls(encoder, item_features, item_groups, half_life, capacity)
 
     def reseed(self, seed: Seed) -> None:
@@ -244,10 +255,8 @@ class Model:
         self.refit_briefly()
 
     def describe(self, slot: int, features: np.ndarray) -> None:
-        """Give a slot this sparse row of features, as far as there is room, and the posterior that follows."""
-        stored = self.arrays["item_features"][slot]
-        stored[: len(features)] = features[: len(stored)]
-        stored[0] = min(stored[0], len(stored) // 2)
+        """Give a slot this sparse row of features, which must fit, and the posterior that follows."""
+        self.arrays["item_features"][slot, : len(features)] = features
         self._publish(slot)
 
     # Changing the layout
@@ -262,9 +271,10 @@ class Model:
         """Return a model for this encoder that knows what this one does about the features that both have.
 
         It may have other `item_features`, with at least as many slots. If they come from another item encoder, give its
-        `item_groups`. Each of `more_slots` gets a row. The new model's next refit is due at once.
+        `item_groups`. Each of `more_slots` gets a row. The new model's next refit is due at once, and
+        it may take over this one's item features.
         """
-        features = self.arrays["item_features"].copy() if item_features is None else item_features
+        features = self.arrays["item_features"] if item_features is None else item_features
         groups = item_groups or self.item_groups
         slots = np.union1d(self.arrays["slot_of_row"][self.rows_with_data()], more_slots).astype(np.int32)
         if self.stays_dense:
@@ -315,20 +325,21 @@ class Model:
     def _copy_rows(self, old: "Model", sources: np.ndarray, slots: np.ndarray) -> None:
         """Copy the rows of these slots, which have a row in both models, with zeros for the features that are new."""
         new_arrays, old_arrays = self.arrays, old.arrays
-        new_rows = new_arrays["row_of_slot"][slots]
-        old_rows = old_arrays["row_of_slot"][slots]
         one, other = sources[np.array(np.tril_indices(len(sources)))]
         high, low = np.maximum(one, other), np.minimum(one, other)
         pair_sources = np.where(low == NONE, NONE, _pairs(high) + low)
-        for name, indexes in (("precisions", pair_sources), ("moments", pair_sources), ("shifts", sources)):
-            new_arrays[name][new_rows] = old_arrays[name][old_rows].take(indexes, axis=1) * (indexes != NONE)
-        for name, indexes in (("covariances", pair_sources), ("means", sources)):
-            copied = old_arrays[name].take(old_rows, axis=1).take(indexes, axis=0)
-            copied[indexes == NONE] = 0
-            new_arrays[name][:, new_rows] = copied
-        for name in ("tallies", "faded_at"):
-            new_arrays[name][new_rows] = old_arrays[name][old_rows]
-        new_arrays["is_stale"][new_rows] = 1
+        step = max(_COPIED_ENTRIES // len(pair_sources), 1)
+        for start in range(0, len(slots), step):
+            new_rows = new_arrays["row_of_slot"][slots[start : start + step]]
+            old_rows = old_arrays["row_of_slot"][slots[start : start + step]]
+            for name, indexes in (("precisions", pair_sources), ("moments", pair_sources), ("shifts", sources)):
+                new_arrays[name][new_rows] = old_arrays[name][old_rows].take(indexes, axis=1) * (indexes != NONE)
+            for name, indexes in (("covariances", pair_sources), ("means", sources)):
+                copied = old_arrays[name].take(old_rows, axis=1).take(indexes, axis=0)
+                new_arrays[name][:, new_rows] = copied * (indexes != NONE)[:, None]
+            for name in ("tallies", "faded_at"):
+                new_arrays[name][new_rows] = old_arrays[name][old_rows]
+            new_arrays["is_stale"][new_rows] = 1
 
     # Its state
 
