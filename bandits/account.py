@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -46,6 +46,16 @@ class AccountState:
     in_stores: list[StoredCounts] = field(default_factory=list)
 
 
+class Observer(Protocol):
+    """Is told of each impression that an account has counted, to pass it on to other workers."""
+
+    def record_page(self, page: Page, positions: Sequence[int]) -> None:
+        """Take note of the impressions of a page that `decide` picked."""
+
+    def record_update(self, events: Sequence[Event]) -> None:
+        """Take note of the impression of an `update`, which may be followed by the excess of its reward."""
+
+
 class Account:
     """Passes requests and feedback to a learner, keeps track of positions, and bounds what one amount can teach.
 
@@ -58,7 +68,7 @@ class Account:
         excess: The part of an item's total reward that is counted but was too large to be learnt from.
         largest: The largest amount that was learnt from one of the item's impressions, if it is above the scale.
         in_stores: The parts of the counts that stores have too, apart from a store that it is shared through now.
-        report: While the account is shared, this is told of its events, and whether they came by `update`.
+        observer: While the account is shared, this is told of its impressions.
     """
 
     def __init__(self, learner: Learner, store_suffix: str = "") -> None:
@@ -71,7 +81,7 @@ class Account:
         self.excess: dict[Hashable, float] = {}
         self.largest: dict[Hashable, float] = {}
         self.in_stores: list[StoredCounts] = []
-        self.report: Callable[[Sequence[Event], bool], None] | None = None
+        self.observer: Observer | None = None
         self.reward_scale = learner.reward_scale
         self.pending = PendingPositions()
 
@@ -89,9 +99,8 @@ class Account:
         """Return a page whose impressions have been counted, and the positions that their rewards will have."""
         page = self.learner.decide(request)
         positions = positions_on(len(page.items), request.k)
-        if self.report:
-            picks = zip(page.items, positions, page.contexts, strict=True)
-            self.report([Event(item, position, 1.0, 0.0, context) for item, position, context in picks], False)
+        if self.observer:
+            self.observer.record_page(page, positions)
         return page, positions
 
     # Learning
@@ -106,8 +115,8 @@ class Account:
             self.last_position[item] = position
         if self.reward_scale:
             self._note_amount(item, reward, 0.0)
-        if self.report:
-            self.report(self.impression_events(item, position, reward, learnt, visitor), True)
+        if self.observer:
+            self.observer.record_update(self.impression_events(item, position, reward, learnt, visitor))
         elif not reward:
             self.unclaimed[item] += 1
 

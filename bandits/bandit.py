@@ -179,7 +179,7 @@ class Bandit:
         account = self._account_for(visitor) if self._segments else self._account
         self._lock.acquire()
         try:
-            if account.pending or account.report or account.reward_scale:
+            if account.pending or account.observer or account.reward_scale:
                 account.update(item, reward, visitor)
             else:  # This is all that `Account.update` would do, and calling it would add a quarter to the cost.
                 account.learner.update(item, NO_PAGE, reward, visitor)

@@ -4,9 +4,13 @@ A cell is the list [times shown, reward, faded times shown, faded reward, clock]
 says up to when the faded counts have faded. The first four numbers are called its *amounts*.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 Cells = dict[int, list[float]]  # by position
+
+_LARGEST_BATCH = 4_096
+_BATCHES_PER_HALF_LIFE = 50
 
 
 def add(cells: Cells, position: int, amounts: Sequence[float], clock: float, half_life: float) -> None:
@@ -33,3 +37,29 @@ def total(cells: Cells) -> tuple[float, float]:
         shown += cell[0]
         reward += cell[1]
     return shown, reward
+
+
+class Batch:
+    """The latest impressions without a reward, which are much faster to add to their cells together than one by one.
+
+    They are taken to be of one age, so under a short half-life a batch holds only a few.
+    """
+
+    def __init__(self, half_life: float) -> None:
+        self.items: list[Hashable] = []
+        self.positions: list[int] = []
+        self._size = min(half_life / _BATCHES_PER_HALF_LIFE or _LARGEST_BATCH, _LARGEST_BATCH)
+
+    def add(self, items: Iterable[Hashable], positions: Iterable[int]) -> bool:
+        """Add an impression of each item at the matching position, and return whether the batch is full."""
+        self.items += items
+        self.positions += positions
+        return len(self.items) >= self._size
+
+    def drain(self) -> Iterator[tuple[Hashable, int, Sequence[float]]]:
+        """Empty the batch, and yield each of its items and positions with the four amounts to add to that cell."""
+        counts = Counter(zip(self.items, self.positions, strict=True))
+        self.items = []
+        self.positions = []
+        for (item, position), shown in counts.items():
+            yield item, position, (float(shown), 0.0, float(shown), 0.0)

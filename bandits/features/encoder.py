@@ -207,6 +207,8 @@ class _CellByCell:
         self._to_bytes = to_bytes
         self._functions: dict[tuple[Any, type], Callable[[Any], bytes]] = {}  # by a column's name and a value's type
         self._layouts: dict[tuple, list[Callable[[Any], bytes]] | None] = {}  # by all a visitor's names and types
+        self._last_layout: tuple = ()
+        self._last_functions: list[Callable[[Any], bytes]] | None = None
         self._last_visitor: Mapping[Any, Any] | None = None
         self._last_values: dict[Any, Any] = {}
         self._last_bytes = b""
@@ -219,11 +221,14 @@ class _CellByCell:
             return self._last_bytes
         values = visitor.values()
         layout = (*visitor, *map(type, values))
-        functions = self._layouts.get(layout) or self._plan(layout)
+        if layout != self._last_layout:  # Comparing is faster than hashing.
+            self._last_functions = self._plan(layout)
+            self._last_layout = layout
+        functions = self._last_functions
         if not functions:
             return self._render_whole(visitor)
         self._last_visitor = visitor
-        self._last_values = dict(visitor)
+        self._last_values = {**visitor}
         self._last_bytes = b"".join(map(operator.call, functions, values))
         return self._last_bytes
 

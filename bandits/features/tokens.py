@@ -5,11 +5,12 @@ Each entry of that is a column's key (3 bytes), followed by a name's hash (3 byt
 """
 
 import struct
+from array import array
 
 from .values import Reading
 
 TAG = b"c"
-SCORE = struct.Struct("<ff")
+SCORE = struct.Struct("=ff")  # as an array of float32 has them
 NO_SCORE = SCORE.pack(0.0, 0.0)  # A variance of 0 says that the item was not picked by `decide`.
 MOST_PACKED_BYTES = 1_400  # This keeps a decision's ID within its longest allowed length.
 _READING_START = len(TAG) + SCORE.size
@@ -41,6 +42,12 @@ def unpack(packed: bytes) -> Reading:
         else:
             break
     return reading
+
+
+def join_all(scores: array, packed: bytes) -> list[bytes]:
+    """Return the context tokens of a page, from its visitor's packed reading and each score's mean and variance."""
+    score_bytes = scores.tobytes()
+    return [TAG + score_bytes[start : start + SCORE.size] + packed for start in range(0, len(score_bytes), SCORE.size)]
 
 
 def split(token: bytes) -> tuple[float, float, bytes]:

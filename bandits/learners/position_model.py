@@ -6,7 +6,6 @@ item, the order then changes, and that settles the question.
 """
 
 from array import array
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import Any
@@ -21,8 +20,6 @@ from .slots import SlotLayout
 
 _FIRST_FIT = 100.0  # impressions
 _REFIT_GROWTH = 1.05
-_MOST_UNSORTED = 4_096  # Impressions are sorted into cells this many at a time, or fewer under a short half-life.
-_BATCHES_PER_HALF_LIFE = 50
 
 
 class PositionModel:
@@ -37,9 +34,7 @@ class PositionModel:
         self._layout = layout
         self._half_life = layout.engine.half_life
         self._cells: dict[Hashable, cells.Cells] = {}
-        self._unsorted_items: list = []
-        self._unsorted_positions: list[int] = []
-        self._batch_size = min(self._half_life / _BATCHES_PER_HALF_LIFE or _MOST_UNSORTED, _MOST_UNSORTED)
+        self._batch = cells.Batch(self._half_life)
         self.factors = array("d", [1.0] * (LAST_POSITION + 1))
         self._impressions = 0.0
         self._refit_at = _FIRST_FIT
@@ -60,20 +55,14 @@ class PositionModel:
 
     def count_page(self, items: list, positions: Sequence[int]) -> None:
         """Record a page's impressions, which the engine has already counted by their positions' factors."""
-        self._unsorted_items += items
-        self._unsorted_positions += positions
         self._impressions += len(items)
-        if len(self._unsorted_items) >= self._batch_size:
-            self._sort_into_cells()
+        if self._batch.add(items, positions):
+            self._drain_batch()
 
-    def _sort_into_cells(self) -> None:
-        """Add the impressions of the latest pages to their cells, which is much faster for many at once."""
+    def _drain_batch(self) -> None:
         clock = self._clock
-        counts = Counter(zip(self._unsorted_items, self._unsorted_positions, strict=True))
-        for (item, position), shown in counts.items():
-            cells.add(self._cells.setdefault(item, {}), position, (shown, 0.0, shown, 0.0), clock, self._half_life)
-        self._unsorted_items = []
-        self._unsorted_positions = []
+        for item, position, amounts in self._batch.drain():
+            cells.add(self._cells.setdefault(item, {}), position, amounts, clock, self._half_life)
 
     def count(self, item: Hashable, position: int, amounts: Sequence[float]) -> None:
         """Record a cell's four amounts, which the engine has just taken at face value, and correct the engine."""
@@ -86,14 +75,14 @@ class PositionModel:
 
     def forget(self, item: Hashable) -> None:
         """Drop the counts of an item that was removed."""
-        self._sort_into_cells()
+        self._drain_batch()
         self._cells.pop(item, None)
 
     def refit_if_due(self) -> None:
         """Draw new factors if the impressions have grown enough since the last time, and correct the engine."""
         if self._impressions < self._refit_at:
             return
-        self._sort_into_cells()
+        self._drain_batch()
         table = self._table()
         table = table[table[:, 2] > 0]
         self._refit_at = max(self._impressions * _REFIT_GROWTH, self._impressions + len(table))
@@ -129,7 +118,7 @@ class PositionModel:
         """Return all that it knows in a form that JSON can hold, with each item given by its slot."""
         return {
             "cells": self._table().tolist(),
-            "unsorted": [list(map(self._catalogue.slots.get, self._unsorted_items)), list(self._unsorted_positions)],
+            "batch": [list(map(self._catalogue.slots.get, self._batch.items)), list(self._batch.positions)],
             "prior_counts": self._prior_counts,
             "impressions": self._impressions,
             "refit_at": self._refit_at,
@@ -142,9 +131,8 @@ class PositionModel:
             raise ValueError("it has the wrong number of positions")
         for slot, position, *cell in stored["cells"]:
             self._cells.setdefault(self._catalogue.items[int(slot)], {})[int(position)] = cell
-        unsorted_slots, unsorted_positions = stored["unsorted"]
-        self._unsorted_items = [self._catalogue.items[slot] for slot in unsorted_slots]
-        self._unsorted_positions = list(unsorted_positions)
+        batch_slots, batch_positions = stored["batch"]
+        self._batch.add(self._catalogue.items_in(batch_slots), batch_positions)
         self._prior_counts = stored["prior_counts"]
         self._impressions = stored["impressions"]
         self._refit_at = stored["refit_at"]
@@ -152,7 +140,7 @@ class PositionModel:
 
     def inherit(self, other: "PositionModel", is_applied: bool) -> None:
         """Take over another learner's counts. `is_applied` says whether this engine already allows for its factors."""
-        other._sort_into_cells()
+        other._drain_batch()
         clock_change = self._clock - other._clock
         for item, by_position in other._cells.items():
             self._cells[item] = {at: [*cell[:4], cell[4] + clock_change] for at, cell in by_position.items()}

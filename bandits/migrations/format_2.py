@@ -87,7 +87,7 @@ def _counting_account(ids: dict[str, Any], values: dict[str, Any], old: Arrays) 
         "values": {
             "positions": {
                 "cells": positions["cells"],
-                "unsorted": [[], []],
+                "batch": [[], []],
                 "prior_counts": positions["known"],
                 "impressions": impressions,
                 "refit_at": refit_at,
@@ -271,7 +271,7 @@ def _entry(old: dict[str, Any], notes: _Notes) -> dict[str, Any]:
     new["is_retry"] = old["again"]
     new["changes"] = {key: [*change[:3], change[3] or None] for key, change in old["changes"].items()}
     new["floors"] = {key: [*floor, 0.0] for key, floor in old["floors"].items()}
-    new["details"] = [[*detail, notes.token(note)] for *detail, note in old["details"]]
+    new["details"] = [field for *detail, note in old["details"] for field in (*detail, notes.token(note))]
     new["clicks"] = [
         [token, key, position, reward, before, time, True, life, None, notes.token(note)]
         for token, key, position, reward, time, _, life, before, _, note in old["clicks"]

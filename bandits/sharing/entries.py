@@ -1,5 +1,6 @@
 """What a worker appends to the store's log at each sync, with items as keys and times by the store's clock."""
 
+from binascii import b2a_base64
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,6 +8,11 @@ from ..features.values import Features
 
 ADD = "add"
 MOVE = "move"
+
+
+def context_as_text(context: bytes) -> str:
+    """Return a context token in Base64, as an entry holds it."""
+    return b2a_base64(context, newline=False).decode()
 
 
 class Change(NamedTuple):
@@ -52,8 +58,8 @@ class Entry:
     changes: dict[str, Change] = field(default_factory=dict)
     # Each has an item, a time no later than its first impression, a position, and the four amounts of a cell.
     counts: list[tuple[str, float, int, list[float]]] = field(default_factory=list)
-    # Each has the item, position, reward and Base64 context token of one of those impressions.
-    details: list[tuple[str, int, float, str]] = field(default_factory=list)
+    # The item, position, reward and Base64 context token of one of those impressions after another, in one flat list.
+    details: list = field(default_factory=list)
     unclaimed: dict[str, int] = field(default_factory=dict)  # how many of them came by `update(item, 0)`
     largest: dict[str, float] = field(default_factory=dict)  # the largest amount learnt from one, if above the scale
     clicks: list[Click] = field(default_factory=list)

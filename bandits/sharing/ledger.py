@@ -8,7 +8,7 @@ import math
 import secrets
 import threading
 import time
-from binascii import a2b_base64, b2a_base64
+from binascii import a2b_base64
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -17,11 +17,11 @@ from tlbandit.errors import InputError
 from .. import cells
 from ..account import Account, StoredCounts
 from ..decision_ids import MOST_KEYS, KeyRing
-from ..request import EXCESS, Event
+from ..request import EXCESS, Event, Page
 from ..rewards import ROUNDING, impressions_claimed
 from ..storage.ids import from_key, key_of
 from .clock import StoreClock
-from .entries import Click, Entry, Floor
+from .entries import Click, Entry, Floor, context_as_text
 from .follower import Follower
 from .merging import Merger
 from .outbox import Counted, Outbox
@@ -90,9 +90,11 @@ class Ledger:
         self._has_used_provisional_name = True
         return self._provisional_name
 
-    def record(self, events: Sequence[Event], by_update: bool) -> None:
-        """Put events that the account has counted in the outbox."""
-        self.outbox.record(events, by_update)
+    def record_page(self, page: Page, positions: Sequence[int]) -> None:
+        self.outbox.record_page(page, positions)
+
+    def record_update(self, events: Sequence[Event]) -> None:
+        self.outbox.record_update(events)
 
     def claim(self, token: str, click: Event, before: float, is_verified: bool) -> bool:
         """Put a click in the outbox, and return False if it seems to have no impression.
@@ -108,7 +110,7 @@ class Ledger:
             self.merger.anticipate(token, click, before)
         if unsent := outbox.clicks.get(token):
             before = unsent.before
-        context = _as_text(click.context) if self._account.learner.uses_context else ""
+        context = context_as_text(click.context) if self._account.learner.uses_context else ""
         key = key_of(click.item)
         outbox.clicks[token] = Click(
             token, key, click.position, click.reward, before, time.monotonic(), is_verified, None, scale, context
@@ -202,8 +204,7 @@ class Ledger:
         entry = Entry(self._worker, self._number, self._clock.latest(time.monotonic()), outbox.changes)
         for key, first_shown, position, amounts in self._book(outbox) + outbox.relayed:
             entry.counts.append((key, self._clock.earliest(first_shown), position, amounts))
-        for item, position, _, reward, context, _ in outbox.details:
-            entry.details.append((key_of(item), position, reward, _as_text(context)))
+        entry.details = outbox.details()
         self._due |= {key for key, _, _, _ in outbox.relayed}
         entry.unclaimed = {key_of(item): count for item, count in outbox.unclaimed.items()}
         entry.largest = {key_of(item): amount for item, amount in outbox.largest.items()}
@@ -318,7 +319,3 @@ def _learnable(row: Row) -> list[float]:
     """Return an item's times shown, and its reward without the excess."""
     shown, reward = cells.total(row.cells)
     return [shown, reward - row.excess]
-
-
-def _as_text(context: bytes) -> str:
-    return b2a_base64(context, newline=False).decode()

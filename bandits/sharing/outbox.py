@@ -1,15 +1,16 @@
 """What a worker has counted or changed since its last entry. It is only touched under the bandit's lock."""
 
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from .. import cells
-from ..request import Event
+from ..request import Event, Page
 from ..storage.ids import key_of
-from .entries import ADD, Change, Click
+from .entries import ADD, Change, Click, context_as_text
 
-_MOST_DETAILS = 100_000  # After a long outage, the earlier impressions are sent as sums without their contexts.
+# After a long outage, all but the last 100,000 impressions are sent as sums without their contexts.
+_MOST_DETAIL_FIELDS = 4 * 100_000
 
 # An item's key, the `time.monotonic` of its first impression, a position, and the four amounts of a cell.
 Counted = tuple[str, float, int, list[float]]
@@ -21,7 +22,6 @@ class Outbox:
     Attributes:
         impressions: How many impressions it holds, which is also the clock by which they fade.
         relayed: The counts of items that this worker does not have, and so has not learnt from.
-        details: The latest impressions that have a context token.
         unclaimed: By item, how many impressions came by `update(item, 0)`.
         claimed: By item, how many of the fleet's such impressions this outbox's clicks expect to use up.
         largest: By item, the largest amount that was learnt from one impression, if it is above the scale.
@@ -36,7 +36,9 @@ class Outbox:
         self._counts: dict[Hashable, tuple[float, cells.Cells]] = {}
         self.impressions = 0.0
         self.relayed: list[Counted] = []
-        self.details: deque[Event] = deque(maxlen=_MOST_DETAILS)
+        self._details: list = []  # It is flat, since very many small objects would keep the garbage collector busy.
+        self._batch = cells.Batch(half_life)
+        self._batch_started = 0.0
         self.unclaimed: dict[Hashable, int] = defaultdict(int)
         self.claimed: dict[Hashable, float] = defaultdict(float)
         self.largest: dict[Hashable, float] = {}
@@ -44,18 +46,47 @@ class Outbox:
         self.clicks: dict[str, Click] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._counts or self.relayed or self.changes or self.clicks)
+        return bool(self.impressions or self.relayed or self.changes or self.clicks)
 
-    def record(self, events: Sequence[Event], by_update: bool) -> None:
-        """Add events that the worker's learner has counted. `by_update` is False for those of `decide`."""
+    def record_page(self, page: Page, positions: Sequence[int]) -> None:
+        """Add the impressions of a page that `decide` has counted."""
+        if not self._batch.items:
+            self._batch_started = time.monotonic()
+        self.impressions += len(positions)
+        if self._batch.add(page.items, positions):
+            self._drain_batch()
+        if self._keeps_details:
+            for index, item in enumerate(page.items):
+                self._details += (item, positions[index], 0.0, page.contexts[index])
+            self._bound_details()
+
+    def record_update(self, events: Sequence[Event]) -> None:
+        """Add the events of one `update` that the worker's learner has counted."""
         for item, position, shown, reward, _, _ in events:
-            counted = self._counts.get(item) or self._counts.setdefault(item, (time.monotonic(), {}))
             self.impressions += shown
-            cells.add(counted[1], position, (shown, reward, shown, reward), self.impressions, self._half_life)
-        if by_update:
-            self._note_update(events[0])
-        elif self._keeps_details:
-            self.details += events
+            self._add(item, position, (shown, reward, shown, reward), time.monotonic())
+        self._note_update(events[0])
+
+    def _add(self, item: Hashable, position: int, amounts: Sequence[float], first_shown: float) -> None:
+        counted = self._counts.get(item)
+        if counted is None or first_shown < counted[0]:
+            counted = self._counts[item] = first_shown, counted[1] if counted else {}
+        cells.add(counted[1], position, amounts, self.impressions, self._half_life)
+
+    def _drain_batch(self) -> None:
+        for item, position, amounts in self._batch.drain():
+            self._add(item, position, amounts, self._batch_started)
+
+    def _bound_details(self) -> None:
+        if len(self._details) > 2 * _MOST_DETAIL_FIELDS:
+            del self._details[:-_MOST_DETAIL_FIELDS]
+
+    def details(self) -> list:
+        """Return the latest impressions that have a context token, as `Entry.details` lays them out."""
+        fields = self._details[-_MOST_DETAIL_FIELDS:]
+        fields[0::4] = map(key_of, fields[0::4])
+        fields[3::4] = map(context_as_text, fields[3::4])
+        return fields
 
     def relay(self, events: Sequence[Event]) -> None:
         """Add the events of an `update` for an item that only other workers have."""
@@ -70,7 +101,8 @@ class Outbox:
         elif impression.reward > self.largest.get(impression.item, self._large_reward):
             self.largest[impression.item] = impression.reward
         if self._keeps_details:
-            self.details.append(impression)
+            self._details += (impression.item, impression.position, impression.reward, impression.context)
+            self._bound_details()
 
     def change(self, item: Hashable, change: Change) -> None:
         """Add a change to the catalogue, merging it with any earlier change to the same item."""
@@ -85,6 +117,7 @@ class Outbox:
 
     def forget(self, item: Hashable) -> None:
         """Drop the feedback about an item that was removed."""
+        self._drain_batch()
         for by_item in (self._counts, self.unclaimed, self.largest):
             by_item.pop(item, None)
         if self.claimed.pop(item, None) is not None:  # Every item with a click has an entry there.
@@ -93,6 +126,7 @@ class Outbox:
 
     def counts(self) -> list[Counted]:
         """Return the sums of the events that the worker's learner has counted."""
+        self._drain_batch()
         return [
             (key_of(item), first_shown, position, cells.read(cell, self.impressions, self._half_life))
             for item, (first_shown, by_position) in self._counts.items()

@@ -182,7 +182,7 @@ class Replica:
         touched |= self._release_held(entry, touched | counted)
         if entry.worker != reader:
             touched |= counted
-            for key, position, reward, context in entry.details:
+            for key, position, reward, context in zip(*(entry.details[start::4] for start in range(4)), strict=True):
                 self.details.append(Detail(key, position, 1.0, reward, context))
         touched |= self._count_clicks(entry, dict(map(read_claim, record.repeats.split(","))))
         self._trim()

@@ -66,7 +66,7 @@ class Sharing:
                     if account is self._catalogue_account:
                         ledger.merger.on_changed = self._pass_to_segments
                     self.links[account] = link = Link(opened, ledger, self._lock, every)
-                    account.report = ledger.record
+                    account.observer = ledger
                 undo.callback(link.stop, partial(self._detach, account))
                 link.start()
             undo.pop_all()
@@ -225,5 +225,5 @@ class Sharing:
                 stack.callback(link.close, partial(self._detach, account))
 
     def _detach(self, account: Account) -> None:
-        account.report = None
+        account.observer = None
         account.in_stores = self.links.pop(account).ledger.in_stores()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections import deque
@@ -164,20 +165,30 @@ class DecisionLog:
 
 def _visitor_fields(visitor: Visitor) -> str:
     """Return a visitor's attributes as the fields of a JSON object, each followed by a comma."""
-    attributes = {_field_name(name): as_json(value) for name, value in visitor.items()}
-    return json.dumps(attributes)[1:-1] + ", "
+    fields = ""
+    for name, value in visitor.items():
+        # `json.dumps` is slow to start, so the commonest values are spelt without it.
+        if type(value) is str:
+            spelt = quoted(value)
+        elif type(value) in (int, float) and -math.inf < value < math.inf:
+            spelt = repr(value)
+        else:
+            spelt = json.dumps(as_json(value))
+        fields += f"{_field_name(name)}: {spelt}, "
+    return fields
 
 
 @lru_cache(2_000, typed=True)
 def _field_name(name: Any) -> str:
-    return f"{VISITOR_PREFIX}{name}" if plain(name) in _RESERVED else str(name)
+    """Return the quoted name that a visitor's attribute has in the log."""
+    return quoted(f"{VISITOR_PREFIX}{name}" if plain(name) in _RESERVED else str(name))
 
 
 def _item_fields(item: Hashable) -> str:
     """Return the item's JSON field as text, followed by its key if a reader could not recover it from that text."""
     text = str(item)
     fields = f'"item": {quoted(text)}, '
-    if isinstance(item, str) and text and text == text.strip() and text.isprintable():
+    if isinstance(item, str) and text.isprintable() and text.strip() == text != "":
         return fields
     try:
         return f'{fields}"tlbandit_item": {quoted(ids.key_of(item))}, '

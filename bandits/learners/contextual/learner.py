@@ -31,6 +31,7 @@ _WARM_START_VISITORS = 10  # The column statistics count a warm start's visitor 
 _MOST_RELEARNT_STARTS = 40
 _MOST_SAMPLED_PAGES = 2_000
 _MOST_SAMPLED_SCORES = 2e8
+_ONE_SCORE = array("f", [0.0, 0.0])
 _SMALL_CATALOGUE = 30  # Below this many items, every change fits the item encoder anew.
 
 
@@ -107,14 +108,13 @@ class ContextualLearner(Learner):
         propensities = self._propensities[: len(slots)].tolist()
         if self._row_of_slot is not None:
             self._give_rows(slots)
-        scores = array("f", bytes(tokens.SCORE.size * len(slots)))
+        scores = _ONE_SCORE * len(slots)
         page = array("q", slots)
         direct(calls.show_page)(self._address, context.buffer_info()[0], *page.buffer_info(), scores.buffer_info()[0])
-        packed = self.model.encoder.pack(request.visitor)
-        contexts = []
-        for index, slot in enumerate(slots):
-            self._items.shown[slot] += 1
-            contexts.append(tokens.TAG + tokens.SCORE.pack(scores[2 * index], scores[2 * index + 1]) + packed)
+        shown = self._items.shown
+        for slot in slots:
+            shown[slot] += 1
+        contexts = tokens.join_all(scores, self.model.encoder.pack(request.visitor))
         return Page(self.catalogue.items_in(slots), propensities, contexts, eligible, True)
 
     def _pick(self, request: Request, candidates: array, excluded: array) -> tuple[array, list[int], int]:
@@ -181,30 +181,31 @@ class ContextualLearner(Learner):
         return tokens.TAG + tokens.NO_SCORE + self.model.encoder.pack(visitor)
 
     def learn(self, events: Sequence[Event]) -> None:
-        split_tokens = [tokens.split(event.context) for event in events]
-        for event, (_, _, packed) in zip(events, split_tokens, strict=True):
-            if event.shown and packed and event.position <= 1:  # This is a visitor of another worker.
-                self._observe_packed(packed)
+        # The features come first, so that the earliest of another worker's events are learnt with them too.
+        for event in events:
+            if event.shown and event.context and event.position <= 1:
+                self._observe_packed(tokens.split(event.context)[2])
             if event.position > self._longest_page:
                 self._allow_for_positions(event.position)
-        slots = [self.catalogue.slot(event.item) for event in events]
         if self._row_of_slot is not None:
-            self._give_rows(slots)
-        contexts: dict[bytes, array] = {}
-        for event, slot, (mean, variance, packed) in zip(events, slots, split_tokens, strict=True):
-            if packed not in contexts:
-                contexts[packed] = self.model.encoder.row(tokens.unpack(packed))
-            shown, reward = event.fresh or (event.shown, event.reward)
-            self._learn_sums(slot, contexts[packed], event.position, shown, reward, mean, variance)
-            self._items.shown[slot] += event.shown
-            self._items.reward[slot] += event.reward
+            self._give_rows([self.catalogue.slot(event.item) for event in events])
+        last_packed = None
+        for item, position, shown, reward, token, fresh in events:
+            slot = self.catalogue.slot(item)
+            mean, variance, packed = tokens.split(token)
+            if packed != last_packed:  # The events of one page follow each other.
+                context = self.model.encoder.row(tokens.unpack(packed))
+                last_packed = packed
+            self._learn_sums(slot, context, position, *(fresh or (shown, reward)), mean, variance)
+            self._items.shown[slot] += shown
+            self._items.reward[slot] += reward
 
     def _observe_packed(self, packed: bytes) -> None:
         """Treat the packed reading of another worker's visitor as `_observe` treats a visitor of this one."""
         sampler = self.sampler
         if sampler.to_skip:
             sampler.to_skip -= 1
-        elif sampler.observe(tokens.unpack(packed), is_exact=False):
+        elif packed and sampler.observe(tokens.unpack(packed), is_exact=False):
             self._review()
 
     def _learn_sums(
