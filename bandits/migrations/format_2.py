@@ -129,6 +129,7 @@ def _contextual_account(ids: dict[str, Any], values: dict[str, Any], old: Arrays
     model["margins"] = model["margins"].astype(np.float32)
     impressions_per_precision = model["tallies"][:, :1] / model["precisions"][:, :1].clip(1e-300)
     model["moments"] = (model["precisions"] * impressions_per_precision).astype(np.float32)  # as near as is known
+    model["deferred_precisions"] = np.zeros(slots)
     model["intercept_variances"] = np.zeros(slots, np.float32)  # A dense model only needs them while it refits.
     model["row_of_slot"] = model["slot_of_row"] = np.arange(slots, dtype=np.int32)
     arrays = {f"learner/{name}": array for name, array in model.items()}

@@ -25,7 +25,7 @@ def test_a_click_by_its_id_alone_teaches_what_an_update_does():
         other.update(decision.item, is_clicked, visitor)
         if is_clicked:
             first.click(decision.id, decision.item)
-    assert due > 1_230 and means(first, visitor) == pytest.approx(means(other, visitor), rel=2e-3)
+    assert due > 1_230 and means(first, visitor) == pytest.approx(means(other, visitor), rel=5e-3)
 
 
 def fleet(shop, workers, rounds, sync_every=50):

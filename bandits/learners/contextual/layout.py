@@ -74,6 +74,7 @@ class Core:
     margin_shifts: Address
     means: Address  # its posterior, in shapes (features, rows) and (pairs, rows), so that one pass scores all items
     covariances: Address
+    deferred_precisions: Address  # of the latest factors, which have moved its mean but not yet its covariance
 
     # Shared by the items
     weights: Address  # shape (visitor's features, item's features)

@@ -23,7 +23,7 @@ _LARGE_BATCH = 50.0  # From this many impressions in one sum on, the prior is wi
 _OVERDUE_RATIO = 1.3
 _OVERDUE_MARGIN = 2.0
 _MOST_MOMENT_WEIGHT = 1e5  # Beyond so many impressions the moments are halved, since they have single precision.
-_NEGLIGIBLE_SHRINKAGE = 1e-3  # A factor that shrinks its score's variance by less waits for the refit to do so.
+_LEAST_SHRINKAGE = 0.02  # Factors are saved up until together they shrink a score's variance by this share.
 
 
 @helper
@@ -258,7 +258,8 @@ def _condition(core: Core, count: int, row: int, precision: float, slope: float,
         gain = covariance @ x,    damping = 1 / (1 + precision * variance)
         mean += damping * slope * gain,    covariance -= damping * precision * gain gain'
 
-    `slope` is that of the factor's logarithm at the score's mean, and `variance` is the score's.
+    `slope` is that of the factor's logarithm at the score's mean, and `variance` is the score's. The covariance
+    is the costly part, so weak factors are saved up and applied together with the last one's x.
     """
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)
@@ -277,8 +278,13 @@ def _condition(core: Core, count: int, row: int, precision: float, slope: float,
             at += stride if feature < index else (feature + 1) * stride
     for feature in range(core.width):
         means[feature * stride + row] += gains[feature] * slope * damping
-    if precision * variance < _NEGLIGIBLE_SHRINKAGE:
+    deferred = float64s(core.deferred_precisions, stride)
+    precision += deferred[row]
+    if precision * variance < _LEAST_SHRINKAGE:
+        deferred[row] = precision
         return
+    deferred[row] = 0.0
+    damping = 1.0 / (1.0 + precision * variance)
     at = row
     for feature in range(core.width):
         scaled = gains[feature] * precision * damping

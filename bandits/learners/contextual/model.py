@@ -108,6 +108,7 @@ class Model:
             "shifts": _zeros((rows, width)),
             "moments": _zeros((rows, pairs), np.float32),
             "tallies": np.zeros((rows, 3)),
+            "deferred_precisions": np.zeros(rows),
             "faded_at": np.zeros(rows),
             "is_stale": np.zeros(rows, np.uint8),
             "margins": _zeros((rows, pairs), np.float32),

@@ -345,6 +345,7 @@ def _publish(core: Core, slot: int, is_evidence: bool) -> int:
         covariances[pair(one, 0) * stride + row] = with_intercept[one]
         mean[0] -= centre[one] * mean[one]
         with_intercept[0] -= centre[one] * with_intercept[one]
+    float64s(core.deferred_precisions, stride)[row] = 0.0
     means[row] = mean[0]
     covariances[row] = with_intercept[0]
     return work
