@@ -32,6 +32,7 @@ class StoredCounts:
     counts: dict[str, list]  # by item key: times shown, reward, the item's life in the store or None, and excess
     time: float = 0.0  # the store's time, if the account has followed all its changes to the catalogue up to then
     is_upper_bound: bool = False  # whether the store may have only some of these counts, or none
+    learnt_clicks: Sequence[str] = ()  # the claims that a contextual model has learnt from ahead of these counts
 
     def copy(self) -> Self:
         return replace(self, counts=dict(self.counts))
@@ -133,6 +134,7 @@ class Account:
         self, item: Hashable, position: int, reward: float, learnt: float, visitor: Visitor | None
     ) -> list[Event]:
         """Return the events that tell other workers of one impression, of whose `reward` only `learnt` is learnt."""
+        item = self.catalogue.as_listed(item)
         events = [Event(item, position, 1.0, float(learnt), self.learner.context_of(visitor))]
         if learnt < reward:
             events.append(Event(item, EXCESS, 0.0, reward - learnt))
@@ -238,9 +240,11 @@ class Account:
 
     # Its state
 
-    def state(self) -> AccountState:
-        """Return a copy of everything that the account knows."""
+    def state(self, unclaimed: Mapping[Hashable, float] | None = None) -> AccountState:
+        """Return a copy of everything that the account knows. While it is shared, its ledger gives `unclaimed`."""
         tables = {name: self._table(getattr(self, name)) for name in _BY_ITEM}
+        if unclaimed is not None:
+            tables["unclaimed"] = self._table(unclaimed)
         pending = [(self.catalogue.slots[item], at) for item, positions in self.pending.items() for at in positions]
         tables["pending"] = np.array(pending, float).reshape(-1, 2)
         return AccountState(self.learner.state(), tables, [counts.copy() for counts in self.in_stores])

@@ -29,7 +29,7 @@ from .sharing.sharing import Sharing
 from .snapshot import Snapshot
 from .storage import archive
 from .storage.archive import FilePath
-from .storage.decisions import DecisionLog, now
+from .storage.decisions import DecisionLog, now, spelt_time
 
 Items = Iterable[Hashable]
 DRAWS = 1_000_000  # `probabilities` samples this many picks.
@@ -158,8 +158,11 @@ class Bandit:
             if self._links:
                 request = self._sharing.narrowed(account, request)
             page, positions = account.decide(request)
-            ids = self._keys.issue(page, account.tag, positions)
-            fields = zip(ids, repeat(now()), page.items, count(1), page.propensities, repeat(page.exact))
+            milliseconds = now()
+            ids = self._keys.issue(page, account.tag, positions, milliseconds)
+            fields = zip(
+                ids, repeat(spelt_time(milliseconds)), page.items, count(1), page.propensities, repeat(page.exact)
+            )
             decisions = list(map(_decision_from_fields, fields))
             if self._log.path and decisions:
                 store = self._sharing.store_name(account)
@@ -281,7 +284,7 @@ class Bandit:
 
     @property
     def reward_scale(self) -> float | None:
-        """The size of a large reward, as it was given or as an export found it; None if rewards are from 0 to 1."""
+        """The size of a large reward if rewards are amounts such as revenue, or None if they are from 0 to 1."""
         return self._learner.reward_scale
 
     def __contains__(self, item: Hashable) -> bool:

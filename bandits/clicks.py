@@ -38,8 +38,9 @@ class Clicks:
     def credit(
         self, decision_id: str, item: Hashable, reward: float, visitor: Visitor | None, account: Account | None
     ) -> bool:
-        """Credit a reward, and return whether it is known to count. Raise `InputError` if it never can.
+        """Credit a reward and return True, or return False if it is a repeat or cannot be judged before a sync.
 
+        Raise `InputError` if the ID is not genuine, or if the item has no impression for the reward to belong to.
         `account` is the visitor's, or None if the bandit has segments and the caller gave no visitor.
         """
         item = self._default_account.catalogue.as_listed(item)
@@ -50,7 +51,7 @@ class Clicks:
         is_issued = has_our_prefix(decision_id)
         if is_issued:
             try:
-                segment_tag, position, context = self._keys.verify(decision_id, item)
+                segment_tag, decided_at, position, context = self._keys.verify(decision_id, item)
             except UnknownKey:
                 if not self._sharing.links:
                     raise
@@ -65,23 +66,27 @@ class Clicks:
         else:
             position = account.last_position.get(item, NO_PAGE)
             context = b""
+            decided_at = math.inf
         account.require_late_rewards()
         click = Event(item, position, 0.0, reward, context or account.learner.context_of(visitor))
-        if not self._count(account, token, click, remembered or 0.0, is_issued):
+        if not self._count(account, token, click, remembered or 0.0, is_issued, decided_at):
             return False
         if self._log.path:
             self._log.write_click(decision_id, item, reward)
         self.memory.add(token, reward if reward < 1 or account.reward_scale else math.inf)
         return True
 
-    def _count(self, account: Account, token: str, click: Event, before: float, is_issued: bool) -> bool:
+    def _count(
+        self, account: Account, token: str, click: Event, before: float, is_issued: bool, decided_at: float
+    ) -> bool:
         """Pass a click that has earned `before` to the account or its store. Return False if it may not count."""
         item = click.item
         is_elsewhere = self._sharing.is_elsewhere(account, item)
         room = 0.0 if is_elsewhere else account.room_for_rewards(item)
         needed = 0.0 if is_issued else impressions_claimed(click.reward, before, bool(account.reward_scale))
         if link := self._sharing.links.get(account):
-            return link.ledger.claim(token, click, before, is_issued or account.claim_impressions(item, needed))
+            is_verified = is_issued or account.claim_impressions(item, needed)
+            return link.ledger.claim(token, click, before, is_verified, decided_at)
         if is_elsewhere:
             return True
         if room + ROUNDING < click.reward - before:

@@ -4,9 +4,9 @@ An ID is the prefix followed by the URL-safe Base64, without padding, of
 
     key's name (3 bytes) | nonce (12 bytes) | AES-GCM(key, nonce, plaintext, associated data = the item as text)
 
-The plaintext is the segment's tag (2 bytes), the position (1 byte) and the learner's context token. The nonces are
-random (NIST SP 800-38D), so that workers need not agree on them. Among a trillion IDs under one key, the probability
-that any two share a nonce is below 1 in 100,000.
+The plaintext is the segment's tag (5 bytes), the Unix time in milliseconds (6 bytes), the position (1 byte) and the
+learner's context token. The nonces are random (NIST SP 800-38D), so that workers need not agree on them. Among a
+trillion IDs under one key, the probability that any two share a nonce is below 1 in 100,000.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ import struct
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -27,17 +27,28 @@ from .request import Page
 PREFIX = "tlb1_"
 LONGEST_ID = 2_000
 MOST_KEYS = 200
-SEGMENT_TAG_BYTES = 2
+SEGMENT_TAG_BYTES = 5
 _PREFIX_BYTES = PREFIX.encode()
 _KEY_BYTES = 16
 _NAME_BYTES = 3
 _NONCE_BYTES = 12
+_TIME_BYTES = 6
 _TAG_BYTES = 16  # of the authentication tag
 _HEADER_BYTES = _NAME_BYTES + _NONCE_BYTES
-_SHORTEST_BYTES = _HEADER_BYTES + SEGMENT_TAG_BYTES + 1 + _TAG_BYTES
+_POSITION_AT = SEGMENT_TAG_BYTES + _TIME_BYTES
+_SHORTEST_BYTES = _HEADER_BYTES + _POSITION_AT + 1 + _TAG_BYTES
 _POSITION_BYTES = [position.to_bytes() for position in range(256)]
 _TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+class Sealed(NamedTuple):
+    """What a decision ID holds."""
+
+    segment_tag: bytes
+    time: float  # when the decision was made, in Unix seconds
+    position: int
+    context: bytes
 
 
 class UnknownKey(InputError):
@@ -84,23 +95,24 @@ class KeyRing:
         self._ciphers[name] = AESGCM(secret)
         return name
 
-    def issue(self, page: Page, segment_tag: bytes, positions: Sequence[int]) -> list[str]:
-        """Return a new ID for each item of the page, which stands at the matching one of `positions`."""
+    def issue(self, page: Page, segment_tag: bytes, positions: Sequence[int], milliseconds: int) -> list[str]:
+        """Return a new ID for each item of a page, which has these `positions` and was picked at this Unix time."""
         if not self._is_current_used:
             self._is_current_used = True
             self.add([self.current])
         name = self._current_name
         encrypt = self._ciphers[name].encrypt
         nonces = _nonce_splitter(len(positions))(os.urandom(_NONCE_BYTES * len(positions)))
+        start = segment_tag + milliseconds.to_bytes(_TIME_BYTES)
         lines = []
         for item, position, context, nonce in zip(page.items, positions, page.contexts, nonces, strict=True):
-            plaintext = segment_tag + _POSITION_BYTES[position] + context
+            plaintext = start + _POSITION_BYTES[position] + context
             sealed = encrypt(nonce, plaintext, str(item).encode("utf-8", "surrogatepass"))
             lines.append(b2a_base64(name + nonce + sealed))
         return _as_ids(lines)
 
-    def verify(self, decision_id: str, item: Hashable) -> tuple[bytes, int, bytes]:
-        """Return the segment's tag, the position and the context token in an ID, if it is authentic and for this item.
+    def verify(self, decision_id: str, item: Hashable) -> Sealed:
+        """Return what an ID holds, if it is authentic and was issued for this item.
 
         Raises:
             UnknownKey: If the ID is well formed, but this ring lacks its key.
@@ -127,7 +139,8 @@ class KeyRing:
             raise InputError(
                 f"the decision ID {decision_id!r:.80} was altered, or was not issued for item {item!r:.80}"
             ) from None
-        return plaintext[:SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES], plaintext[SEGMENT_TAG_BYTES + 1 :]
+        time = int.from_bytes(plaintext[SEGMENT_TAG_BYTES:_POSITION_AT]) / 1000
+        return Sealed(plaintext[:SEGMENT_TAG_BYTES], time, plaintext[_POSITION_AT], plaintext[_POSITION_AT + 1 :])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the keys in a form that JSON can hold."""

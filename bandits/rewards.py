@@ -5,6 +5,8 @@ import math
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
 
+import numpy as np
+
 REMEMBERED_CLICKS = 200_000
 # A policy learns from an amount up to this multiple of the reward scale, or of the item's largest amount so far.
 LARGEST_STEP = 4.0
@@ -29,11 +31,21 @@ def bound_amount(amount: float, before: float, scale: float, largest: float) -> 
 
     `largest` is the most that was learnt from one of the item's impressions so far. One wild amount thus counts as a
     few large ones, while an item that keeps earning such amounts quadruples its cap with each of them. Only an
-    impression's first reward raises `largest`, so that reporting ever more for one decision cannot do so.
+    impression's first report above the scale raises `largest`, so reporting ever more for one decision does not.
     """
     cap = LARGEST_STEP * max(scale, largest)
     learnt = min(amount, cap) - min(before, cap)
-    return learnt, largest if before else max(largest, learnt)
+    return learnt, largest if before > scale else max(largest, min(amount, cap))
+
+
+def bound_amounts(amounts: np.ndarray, item: np.ndarray, scale: float) -> np.ndarray:
+    """Return how much of each logged amount a bandit would learn, if each item's amounts came in ascending order."""
+    learnt = amounts.copy()
+    largest: dict[int, float] = {}
+    large = np.flatnonzero(amounts > scale)
+    for row in large[np.argsort(amounts[large], kind="stable")].tolist():
+        learnt[row], largest[item[row]] = bound_amount(amounts[row], 0.0, scale, largest.get(item[row], 0.0))
+    return learnt
 
 
 def impressions_claimed(reward: float, before: float, is_amount: bool) -> float:

@@ -50,7 +50,7 @@ class Network:
         return winner
 
     def learn(self, pattern: int) -> int:
-        """Add the `pattern` to the category that fits it best, or to a new one, and return that category's number."""
+        """Put a `pattern`, given as a bitmask, in the best fitting category or a new one, and return its number."""
         category = self.match(pattern)
         if category is None:
             self.prototypes.append(pattern)

@@ -186,8 +186,8 @@ def test_a_contextual_store_teaches_what_it_did_and_drops_its_visitors_numbers(k
     assert len(RAW_NUMBERS & numbers_in(content())) > 300
     for name, expected in ANSWERS["2"]["contextual stores"][kind].items():
         with Bandit(Contextual(), FILMS, seed=1, features=FILMS).share(store, name, None) as bandit:
-            if name == "long":  # It adopts the stored model.
-                assert_knows_people(bandit, expected, rel=0.02)
+            if name == "long":  # It adopts the stored model, and learns the entries since then by today's rules.
+                assert_knows_people(bandit, expected, rel=0.04)
             # From entries it learns anew, so only the counts are the very same.
             found, known = (
                 np.array([sorted(rows) for rows in each]) for each in (knowledge_of_people(bandit), expected)

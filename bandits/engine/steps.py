@@ -416,6 +416,7 @@ def _count(arms: Arms, arm: int, shown: float, held: float, reward: float, prope
     """Add `shown` impressions and their `reward` to one `arm`'s counts, and pass them to the policy's `update`.
 
     For a policy that counts pending picks, the `held` impressions that it has already counted are subtracted first.
+    The impressions never fall below the reward. A policy without an `update` keeps no counts, so nothing happens.
     """
     if arms._counts_pending:
         shown -= held

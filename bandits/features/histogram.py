@@ -10,6 +10,8 @@ _SIGNIFICANT_BITS = 5
 _FEWEST_BINS = 6  # The grid is refined if the middle 80% of the numbers span fewer bins than this.
 _FIRST_CHECK = 4
 _MOST_BINS = 1_000
+_HASHES = 251
+_LEAST_CHANGING_SHARE = 0.4  # If one number makes up the middle 80%, at most this share differ from the one before.
 _SMALLEST_NUMBER = 1e-150  # Smaller ones count as 0, since the slope between two of them would overflow.
 
 
@@ -18,7 +20,8 @@ class Histogram:
     """Counts numbers in bins that are 3% to 6% as wide as their distance from an origin, at first 0.
 
     Such bins suit any scale and any skew. If the numbers lie close together far from the origin, as years or one city's
-    latitudes do, the origin moves to the middle bin and counting starts afresh with narrower bins.
+    latitudes do, the origin moves to the middle bin and counting starts afresh with narrower bins. That takes numbers
+    that often differ from one to the next, so the bins never close in on one visitor who keeps coming.
     """
 
     is_exact: bool = False  # whether to count each distinct number apart, for numbers that are not private
@@ -26,7 +29,8 @@ class Histogram:
     narrowest: float = 0.0  # the least width of a bin
     counts: dict[float, int] = field(default_factory=dict)  # by the middle of each bin
     total: int = 0
-    rounded: int = 0  # how many of the numbers were not the middle of their bin
+    rounded: int = 0  # how many of the numbers were neither the middle of their bin nor like the number before
+    last_hash: int = 0  # of that number, which is one of `_HASHES`
 
     def _width_at(self, number: float) -> float:
         distance = number - self.origin
@@ -46,9 +50,11 @@ class Histogram:
         """Count one number."""
         middle = number if number in self.counts else self.nearest(number)
         self.counts[middle] = self.counts.get(middle, 0) + 1
-        self.rounded += middle != number
+        number_hash = hash(number) % _HASHES
+        self.rounded += middle != number and number_hash != self.last_hash
+        self.last_hash = number_hash
         self.total = total = self.total + 1
-        if total >= _FIRST_CHECK and not total & (total - 1) and 2 * self.rounded > total:
+        if total >= _FIRST_CHECK and not total & (total - 1) and self.rounded > _LEAST_CHANGING_SHARE * total:
             self._refine()
 
     def _refine(self) -> None:

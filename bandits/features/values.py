@@ -15,6 +15,7 @@ from tlbandit.numbers import parse_number
 
 VISITOR_PREFIX = "visitor."  # in a decision log, for an attribute whose name the log has a use for
 LARGEST_NUMBER = 1e150  # Larger numbers are left out, since their squares would not be finite.
+_DEEPEST = 20
 _MOST_PARTS = 32  # of a list
 _LONGEST_CACHED_TEXT = 100
 _PLAIN_SCALARS = frozenset({str, int, bool, type(None)})
@@ -31,18 +32,24 @@ def as_word(value: Any) -> str:
     return "" if word in ("nan", "<na>", "nat") else word
 
 
-def as_json(value: Any) -> Any:
-    """Return a value in the types that JSON has. NaN and infinities become None, and unknown objects their text."""
+def as_json(value: Any, depth: int = 0) -> Any:
+    """Return a value in the types that JSON has, with unknown objects as their text.
+
+    NaN and infinities become None, as do records and lists that are nested more than 20 deep.
+    """
     if type(value) in _PLAIN_SCALARS:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else None
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+    if isinstance(value, Mapping | list | tuple | set | frozenset) and depth >= _DEEPEST:
+        return None
     if isinstance(value, Mapping):
-        return {str(name): as_json(part) for name, part in value.items()}
+        return {str(name): as_json(part, depth + 1) for name, part in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return list(map(as_json, value if isinstance(value, list | tuple) else sorted(value, key=str)))
+        parts = value if isinstance(value, list | tuple) else sorted(value, key=str)
+        return [as_json(part, depth + 1) for part in parts]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value if value is None or isinstance(value, str | int | float) else str(value)
@@ -120,7 +127,7 @@ def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = No
         if is_readable and (type(value) is int or (type(value) is str and len(value) <= _LONGEST_CACHED_TEXT)):
             entries = _cached_read_value(name, value)
         elif type(value) is not float and isinstance(value, Mapping):
-            reading += read({f"{name}.{field}": part for field, part in value.items()}, names)
+            reading += read({f"{name}.{field}": part for field, part in as_json(value).items()}, names)
             continue
         else:
             entries = _read_value(name, value) if is_readable else []

@@ -62,7 +62,7 @@ def policy_from_name(name: str) -> list[dict[str, Any]]:
 
 
 def upgrade_archive(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Return the header and arrays of a saved bandit or recommender in format 2."""
+    """Convert the header and arrays of a saved bandit or recommender from format 1 to format 2, and return them."""
     if header["kind"] == "recommender":
         if header["model"] == "bandit":
             header["values"]["policy"] = policy_from_name(header["values"]["policy"])

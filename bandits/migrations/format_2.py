@@ -244,13 +244,25 @@ def upgrade_store(snapshot: str, entries: list[str]) -> tuple[str, list[str]]:
     """Return a store's snapshot and the entries of its log in format 3."""
     stored = list(map(json.loads, entries))
     notes = _Notes(event[-1] for entry in stored for event in entry.get("details", []) + entry.get("clicks", []))
-    converted = [
-        entry | {"lost": _replica(entry["lost"])} if "repairs" in entry else _entry(entry, notes) for entry in stored
-    ]
+    replicas = [entry["lost"] for entry in stored if "repairs" in entry]
     if snapshot:
         replica = json.loads(snapshot)
-        snapshot = json.dumps(_replica(format_1.replica_of_totals(replica) if "identity" in replica else replica))
+        replicas.append(format_1.replica_of_totals(replica) if "identity" in replica else replica)
+        snapshot = json.dumps(_replica(replicas[-1]))
+    first_shown = _first_shown(replicas, stored)
+    converted = [
+        entry | {"lost": _replica(entry["lost"])} if "repairs" in entry else _entry(entry, notes, first_shown)
+        for entry in stored
+    ]
     return snapshot, [json.dumps(entry, separators=(",", ":")) for entry in converted]
+
+
+def _first_shown(replicas: list[dict[str, Any]], entries: list[dict[str, Any]]) -> dict[str, float]:
+    """Return by key the time of the first impression of each item that has any in these replicas and entries."""
+    times = [(key, row[4]) for replica in replicas for key, row in replica["rows"].items() if row[5]]
+    times += [(key, time) for entry in entries for key, time, _, _ in entry.get("counts", ())]
+    times += [(key, 0.0) for entry in entries for key in entry.get("floors", ())]
+    return dict(sorted(times, reverse=True))
 
 
 def _replica(old: dict[str, Any]) -> dict[str, Any]:
@@ -266,8 +278,11 @@ def _replica(old: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
-def _entry(old: dict[str, Any], notes: _Notes) -> dict[str, Any]:
-    """Return an entry whose clicks all count as verified, and whose amounts are learnt in full as they were then."""
+def _entry(old: dict[str, Any], notes: _Notes, first_shown: dict[str, float]) -> dict[str, Any]:
+    """Return an entry whose clicks count as verified, and whose amounts are learnt in full, as they were then.
+
+    Format 2 never counted a click from before its item's first impression, so those are dropped.
+    """
     new = {name: value for name, value in old.items() if name != "again"}
     new["is_retry"] = old["again"]
     new["changes"] = {key: [*change[:3], change[3] or None] for key, change in old["changes"].items()}
@@ -275,6 +290,7 @@ def _entry(old: dict[str, Any], notes: _Notes) -> dict[str, Any]:
     new["details"] = [field for *detail, note in old["details"] for field in (*detail, notes.token(note))]
     new["clicks"] = [
         [token, key, position, reward, before, time, True, life, None, notes.token(note)]
-        for token, key, position, reward, time, _, life, before, _, note in old["clicks"]
+        for token, key, position, reward, time, is_backed, life, before, _, note in old["clicks"]
+        if is_backed or first_shown.get(key, math.inf) <= time
     ]
     return new

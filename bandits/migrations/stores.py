@@ -8,9 +8,10 @@ from . import format_1, format_2
 
 
 def upgrade_sqlite(database: sqlite3.Connection, name: str, version: int, mark: str) -> None:
-    """Convert the store called `name` from this format, which is 0 if it is new, within the caller's transaction.
+    """Convert the store called `name` from format `version` to the latest, within the caller's transaction.
 
-    A store that had no log starts one with this `mark`.
+    Format 1 had totals and no log of entries. They become the snapshot of a new log, whose start has the random name
+    `mark`. A new store has `version` 0, and nothing to convert.
     """
     if version == 1:
         [(identity,)] = database.execute("SELECT identity FROM tlbandit_stores WHERE name = ?", (name,))
@@ -33,7 +34,7 @@ def upgrade_sqlite(database: sqlite3.Connection, name: str, version: int, mark: 
 def upgrade_redis(client: Any, prefix: str, latest: int, mark: str) -> None:
     """Convert the store whose keys have this prefix to the `latest` format, unless another worker gets there first.
 
-    A store that had no log starts one with this `mark`.
+    Format 1 had totals and no log of entries. `mark` is then the random name for the start of its new log.
     """
     state_key, meta_key, totals_key = (prefix + name for name in ("state", "meta", "totals"))
 

@@ -96,20 +96,22 @@ class Ledger:
     def record_update(self, events: Sequence[Event]) -> None:
         self.outbox.record_update(events)
 
-    def claim(self, token: str, click: Event, before: float, is_verified: bool) -> bool:
-        """Put a click in the outbox, and return False if it seems to have no impression.
+    def claim(self, token: str, click: Event, before: float, is_verified: bool, decided_at: float) -> bool:
+        """Put a click in the outbox, and return False if it is not known to have an impression.
 
         Its reward will count as far as the store finds that no worker has had it. This worker has had `before`.
+        `decided_at` is the Unix time of its decision, or infinity for one of the caller's own IDs.
         """
         outbox = self.outbox
         scale = self._account.reward_scale
         needed = 0.0 if is_verified else impressions_claimed(click.reward, before, bool(scale))
-        is_expected = is_verified or self._may_have_unclaimed(click.item, needed)
+        is_expected = is_verified or needed <= self._unclaimed_of(click.item) + ROUNDING
         outbox.claimed[click.item] += needed if is_expected else 0.0
         if is_verified:
-            self.merger.anticipate(token, click, before)
+            self.merger.anticipate(token, click, before, decided_at)
         if unsent := outbox.clicks.get(token):
             before = unsent.before
+            click = click._replace(reward=max(click.reward, unsent.reward))
         context = context_as_text(click.context) if self._account.learner.uses_context else ""
         key = key_of(click.item)
         outbox.clicks[token] = Click(
@@ -117,16 +119,14 @@ class Ledger:
         )
         return is_expected
 
-    def _may_have_unclaimed(self, item: Hashable, needed: float) -> bool:
-        """Return False if the item is known to have impressions, but too few of them from `update(item, 0)`."""
+    def _unclaimed_of(self, item: Hashable) -> float:
+        """Return how many of the fleet's impressions from `update(item, 0)` have had no click, or -1 if it had none."""
         key = key_of(item)
         replica = self.follower.replica
         sending = self._sending
         row = (replica.rows.get(key) if replica else None) or Row()
         reported = row.reported + self.outbox.unclaimed.get(item, 0) + (sending.unclaimed.get(key, 0) if sending else 0)
-        if reported and row.claimed + self.outbox.claimed.get(item, 0.0) + needed <= reported + ROUNDING:
-            return True
-        return item not in self._account.catalogue.slots or not self._account.counts(item)[0]
+        return reported - row.claimed - self.outbox.claimed.get(item, 0.0) if reported else -1.0
 
     @property
     def is_behind(self) -> bool:
@@ -147,6 +147,14 @@ class Ledger:
             if click.reward - click.before <= account.room_for_rewards(item) + ROUNDING:
                 account.credit(Event(item, click.position, 0.0, click.reward, a2b_base64(click.context)), click.before)
 
+    def unclaimed(self) -> dict[Hashable, float]:
+        """Return by item how many impressions the caller's own IDs could still claim if the account left the store."""
+        account = self._account
+        in_store = {item: count for item in account.catalogue.slots if (count := self._unclaimed_of(item)) >= 0}
+        return account.unclaimed | {
+            item: max(count, account.unclaimed.get(item, 0)) for item, count in in_store.items()
+        }
+
     def unsettled(self) -> list[Click]:
         """Return the clicks that the account has yet to count, latest first."""
         return [*self.outbox.clicks.values(), *(self._sending.clicks if self._sending else ())]
@@ -165,7 +173,8 @@ class Ledger:
             totals[1] += reward
             totals[3] += reward if position == EXCESS else 0.0
         replica = self.follower.replica
-        here = StoredCounts(self.store_name, counts, replica.time if replica else 0.0)
+        learnt_clicks = self.merger.anticipated(click.token for click in self.unsettled())
+        here = StoredCounts(self.store_name, counts, replica.time if replica else 0.0, learnt_clicks=learnt_clicks)
         return [*self._in_other_stores, here][-_STORES_REMEMBERED:]
 
     # One exchange at a time
@@ -252,7 +261,8 @@ class Ledger:
         with self.lock:
             self._clock.received(reply.time)
             self._due |= self.follower.receive(reply, self._worker)
-            self.merger.missed_records |= reply.snapshot is not None
+            if reply.snapshot is not None:
+                self.merger.note_snapshot()
             replica = self.follower.replica
             if replica is None or self.follower.repair:
                 return False

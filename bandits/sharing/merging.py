@@ -12,7 +12,8 @@ from ..account import Account, StoredCounts
 from ..checkpoint import Checkpoint
 from ..learners.contextual.learner import ContextualLearner
 from ..request import EXCESS, Event
-from ..rewards import ROUNDING, ClickMemory
+from ..rewards import ROUNDING, ClickMemory, read_claim
+from ..storage.decisions import now
 from ..storage.ids import from_key, key_of
 from .entries import Floor
 from .holdings import Holding, itemise, split_off
@@ -52,6 +53,7 @@ class Merger:
         brought: The keys of those items.
         follows_since: The store's moves and features from before this time give way to the account's own.
         missed_records: Whether a snapshot has taken the place of records that the account has not learnt from.
+        complete_since: The Unix time from which it has seen every click that reached the store.
         deferred: The keys of the items whose rewards in the store still await their impressions.
         on_changed: This is told of each item whose place in the catalogue another worker changed.
     """
@@ -69,6 +71,7 @@ class Merger:
         self._numbers_as_text -= set(self.brought)
         self.follows_since = math.inf
         self.missed_records = False
+        self.complete_since = now() / 1000
         self.deferred: set[str] = set()
         self.on_changed: Callable[[Hashable], None] | None = None
         self._learnt_clicks = ClickMemory()  # the rewards that a contextual model has had, confirmed or not
@@ -85,6 +88,8 @@ class Merger:
         floors: dict[str, Floor] = {}
         for part in sorted(stored, key=lambda part: part.is_upper_bound):
             self.follows_since = min(self.follows_since, part.time or math.inf)
+            for claim in part.learnt_clicks:
+                self._learnt_clicks.add(*read_claim(claim))
             for key, (shown, reward, life, excess) in part.counts.items():
                 holding = self.holdings[key]
                 if part.is_upper_bound:
@@ -109,12 +114,19 @@ class Merger:
 
     # Catching up
 
+    def note_snapshot(self) -> None:
+        """Take note that the store has sent a snapshot in place of records that the account has not learnt from."""
+        self.missed_records = True
+        self.complete_since = now() / 1000
+
     def plan(self, replica: Replica, keys: Iterable[str]) -> Plan:
         """Return what the account has to do to catch up on these items, and take the replica's details."""
         on_offer = self._account.catalogue.slots
         updates = []
         for key in sorted(keys):
             item = from_key(key)
+            if key_of(self._account.catalogue.as_listed(item)) != key:  # Such as "7.0", which is not the key of 7.
+                continue
             row = replica.rows.get(key)
             holding = self.holdings.get(key) or Holding()
             if row and (item in on_offer or (row.added and key not in self._numbers_as_text)):
@@ -202,9 +214,14 @@ class Merger:
 
     # A contextual model learns from a click at once, since it takes its own pending impressions for failures.
 
-    def anticipate(self, token: str, click: Event, before: float) -> None:
-        """Let a contextual model learn from a verified click that the store has yet to confirm and to count."""
+    def anticipate(self, token: str, click: Event, before: float, decided_at: float) -> None:
+        """Let a contextual model learn from a verified click that the store has yet to confirm and to count.
+
+        A click on a decision from before `complete_since` may repeat one that this worker never heard of, so it waits.
+        """
         learner = self._account.learner
+        if decided_at < self.complete_since:
+            return
         if not isinstance(learner, ContextualLearner) or click.item not in learner.catalogue.slots:
             return
         before = max(before, self._learnt_clicks.get(token) or 0.0)
@@ -212,6 +229,10 @@ class Merger:
         if rise > 0 and self._account.learnable(click.item, click.reward, before) == rise:
             learner.learn([click._replace(reward=0.0, fresh=(0.0, rise))])
             self._learnt_clicks.add(token, click.reward)
+
+    def anticipated(self, tokens: Iterable[str]) -> list[str]:
+        """Return a claim, as `read_claim` takes it, for each of these clicks that the model has learnt from."""
+        return [f"{token}={reward!r}" for token in tokens if (reward := self._learnt_clicks.get(token))]
 
     def _as_event(self, detail: Detail) -> Event:
         """Return a detail as an event, in which a reward that the model has anticipated is no longer fresh."""

@@ -95,7 +95,7 @@ class Replica:
         digests: When a worker first came with each of the latest catalogues.
         seen: The number and time of the last entry of each of the latest workers.
         forgotten: The time of the last entry of any worker that is no longer in `seen`.
-        held: The clicks that await their item or their impression, each with its worker.
+        held: The clicks that await their item or their impression, by token, each with its worker.
         advances: An `Advance` for some of the items.
         keys: The keys of the fleet's decision IDs. A worker that joins issues its IDs under the first.
         time: The time of the last entry, which rises with each one even if the store's clock goes back.
@@ -287,8 +287,12 @@ class Replica:
             click = Click(*stored)
             click = click._replace(before=max(click.before, claimed.get(click.token, 0.0)))
             touched.add(click.key)
-            if click.reward > click.before and not self._settle(click, entry.worker):
-                self.held[f"{click.token}={click.reward}"] = [click, entry.worker]
+            if click.reward <= click.before:
+                continue
+            if click.token in self.held:  # Its earlier report has not counted yet, so the two become one.
+                click = Click(*self.held.pop(click.token)[0])._replace(reward=click.reward)
+            if not self._settle(click, entry.worker):
+                self.held[click.token] = [click, entry.worker]
         return touched
 
     def _release_held(self, entry: Entry, keys: set[str]) -> set[str]:
@@ -362,7 +366,10 @@ class Replica:
         return {*repair["dropped"], *lost.rows}
 
     def _trim(self) -> None:
-        """Drop the oldest part of everything that has outgrown its limit."""
+        """Drop the oldest workers, removals, advances, catalogues, held clicks and keys past their limits.
+
+        `forgotten` and `retired_since` move up to the times of the workers and removals that were dropped.
+        """
         for _, time in _drop_oldest(self.seen, MOST_WORKERS):
             self.forgotten = max(self.forgotten, time)
         for time in _drop_oldest(self.retired, max(len(self.rows), _FEWEST_RETIRED)):

@@ -137,6 +137,7 @@ class Sharing:
         self, accounts: Sequence[Account], item: Hashable, action: str, cluster: Hashable, features: Features | None
     ) -> None:
         """Make a change in each account, and in its store. `action` is ADD, MOVE, or "" for a removal."""
+        item = accounts[-1].catalogue.as_listed(item)
         if self.links:
             key_of(item), key_of(cluster)  # These raise for an ID that cannot be stored.
         if accounts is self._accounts and self._catalogue_account in self.links:
@@ -190,9 +191,11 @@ class Sharing:
 
     def state_of(self, account: Account) -> AccountState:
         """Return the account's state with the counts that its present store has. Hold the `ledger_locks` too."""
-        state = account.state()
-        if account in self.links:
-            state.in_stores = [part.copy() for part in self.links[account].ledger.in_stores()]
+        if account not in self.links:
+            return account.state()
+        ledger = self.links[account].ledger
+        state = account.state(unclaimed=ledger.unclaimed())
+        state.in_stores = [part.copy() for part in ledger.in_stores()]
         return state
 
     def unsettled(self) -> dict[str, float]:
@@ -226,4 +229,6 @@ class Sharing:
 
     def _detach(self, account: Account) -> None:
         account.observer = None
-        account.in_stores = self.links.pop(account).ledger.in_stores()
+        ledger = self.links.pop(account).ledger
+        account.in_stores = ledger.in_stores()
+        account.unclaimed.update(ledger.unclaimed())

@@ -35,9 +35,14 @@ _LINE_END = f'"tlbandit_log": {LOG_FORMAT}}}\n'
 _logger = logging.getLogger("tlbandit")
 
 
-def now() -> str:
-    """Return the time in ISO 8601 and UTC, to the millisecond."""
-    second, millisecond = divmod(int(time.time() * 1000), 1000)
+def now() -> int:
+    """Return the Unix time in whole milliseconds."""
+    return int(time.time() * 1000)
+
+
+def spelt_time(milliseconds: int) -> str:
+    """Return a Unix time in ISO 8601 and UTC."""
+    second, millisecond = divmod(milliseconds, 1000)
     return f"{_spelt_second(second)}.{millisecond:03}+00:00"
 
 
@@ -111,7 +116,7 @@ class DecisionLog:
 
     def write_click(self, decision_id: str, item: Hashable, reward: float) -> None:
         """Append the line that gives a decision its reward."""
-        fields = f'"decision_id": {quoted(decision_id)}, "time": "{now()}", "item": {quoted(str(item))}'
+        fields = f'"decision_id": {quoted(decision_id)}, "time": "{spelt_time(now())}", "item": {quoted(str(item))}'
         self._append(f'{{{fields}, "reward": {reward!r}, {_LINE_END}'.encode())
 
     def _append(self, lines: bytes) -> None:

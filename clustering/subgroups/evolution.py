@@ -61,7 +61,8 @@ class Evolution:
     def _survivors(self, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the next generation, which is the best distinct rules in the `pool`, and each one's Pareto rank.
 
-        The rules are sorted by rank, where 0 is the Pareto front, and then by falling crowding distance.
+        The rules are sorted by rank, where 0 is the Pareto front, and then by falling crowding distance. Of rules
+        with equal scores only the shortest keeps its rank, and the others get ranks behind all fronts.
         """
         rules = [genes for genes in dict.fromkeys(_as_genes(pool)) if any(genes)]
         for genes in rules:

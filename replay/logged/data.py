@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bandits.rewards import token_of
+from bandits.rewards import bound_amounts, token_of
 
 from ..arrays import Flags, Floats, Ints, chunks, earlier_sums, first_rows, group_rows, renumber
 from ..io.cells import Column
@@ -126,6 +126,11 @@ class LoggedData:
         if self.sampling.is_uneven:
             return float(np.count_nonzero(self.reward))
         return float(self.total(self.reward > 0 if self.units.name else self.reward))
+
+    @cached_property
+    def learnable_reward(self) -> Floats:
+        """Each row's reward as far as a bandit learns from it, which is less than all of it for a wild amount."""
+        return bound_amounts(self.reward, self.item, 1.0) if self.units.name else self.reward
 
     @cached_property
     def shown(self) -> Floats:

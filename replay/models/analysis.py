@@ -117,5 +117,5 @@ class LogAnalysis:
             weight = weight * self.policy.weights
         total_exposure = data.total_by_item(weight * exposure)
         kish = divide(total_exposure, data.total_by_item(weight * weight * exposure))
-        rewards = np.minimum(data.total_by_item(weight * data.reward), total_exposure)
+        rewards = np.minimum(data.total_by_item(weight * data.learnable_reward), total_exposure)
         return raw, np.column_stack([total_exposure, rewards]) * kish[:, None]

@@ -53,7 +53,7 @@ class Observations:
             weight = weight * data.count
         if data.sampling.is_uneven or not data.is_summed:
             rows = rows[:MOST_ROWS]
-            return cls(rows, weight[rows], weight[rows] * data.reward[rows], data.fold[rows])
+            return cls(rows, weight[rows], weight[rows] * data.learnable_reward[rows], data.fold[rows])
         rng = np.random.default_rng(0)
         keys = [data.item, data.position, data.time_bin, *(column.codes for column in data.context)]
         cell = group_rows(*(key[rows] for key in keys))

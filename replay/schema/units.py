@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bandits.rewards import bound_amounts
+
 _MAX_NAME_LENGTH = 40
 _SHRINKAGE_ROWS = 20  # Each item's mean gets this many extra zeros, so that a rare item does not set the scale.
 
@@ -31,15 +33,22 @@ class Units:
             scale = max(sum(amount ** 2) / sum(amount), 2 * the highest mean of an item)
 
         With the first term, the scaled amounts' mean square equals their mean, as it does for clicks. The second keeps
-        the scaled mean of every often shown item well below 1. The scale is then rounded to a power of two, because
-        dividing by one causes no rounding error.
+        the scaled mean of every often shown item well below 1. In the first, amounts count as far as a bandit with
+        that scale would learn from them, so that one wild amount does not set it. The scale is rounded to a power of
+        two, because dividing by one causes no rounding error.
         """
         name = name[:_MAX_NAME_LENGTH]
         if not amounts.any():
             return cls(name)
         item_means = np.bincount(item, amounts) / (np.bincount(item) + _SHRINKAGE_ROWS)
-        scale = max(amounts @ amounts / amounts.sum(), 2 * np.max(item_means))
-        return cls(name, 2.0 ** round(np.log2(scale)))
+        rewarded = np.flatnonzero(amounts)
+        scale = _nearest_power_of_two(np.median(amounts[rewarded]))
+        while True:
+            learnt = bound_amounts(amounts[rewarded], item[rewarded], scale)
+            wanted = _nearest_power_of_two(max(learnt @ learnt / learnt.sum(), 2 * np.max(item_means)))
+            if wanted <= scale:
+                return cls(name, wanted)
+            scale = wanted
 
     @property
     def rate(self) -> str:
@@ -64,3 +73,7 @@ class Units:
     def column(self) -> str:
         """Return the name of the results table's column for the summed reward: "reward" or "clicks"."""
         return "reward" if self.name else "clicks"
+
+
+def _nearest_power_of_two(number: float) -> float:
+    return 2.0 ** round(np.log2(number))

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -172,10 +171,10 @@ def by_favourite(rng: Rng, items: int = 10, visitors: int = 2_000, rows: int = 4
     return Made(_frame(rng, item, np.where(item == favourite[user], 0.1, 0.02), user=user), rates[None])
 
 
-def steady_clock() -> Callable[[], str]:
+def steady_clock() -> Callable[[], int]:
     """In place of a bandit's, so that its log is the same in every run."""
     seconds = itertools.count(START)
-    return lambda: datetime.fromtimestamp(next(seconds), UTC).isoformat()
+    return lambda: int(1000 * next(seconds))
 
 
 def served_by_taste(rng: Rng, folder: Path, items: int = 12, rows: int = 12_000) -> Made:

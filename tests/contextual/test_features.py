@@ -155,7 +155,7 @@ def test_it_keeps_no_name_and_no_id_of_a_visitor(tmp_path):
                 bandit.sync()
         stored = json.dumps(bandit._learner.state().values) + (tmp_path / "store.db").read_text("latin-1")
     assert not any(word in stored for word in ("example.com", "secret-", "987654321", "phone"))
-    assert len(tokens.unpack(tokens.split(bandit._keys.verify(decision.id, decision.item)[2])[2])) == 2
+    assert len(tokens.unpack(tokens.split(bandit._keys.verify(decision.id, decision.item).context)[2])) == 2
 
 
 def test_mistakes_are_named():

@@ -76,3 +76,10 @@ def test_a_histogram_finds_the_quantiles_on_any_scale(middle, spread):
     middles, shares = histogram.sorted_bins()
     quantiles = middles[np.searchsorted(shares.cumsum(), [0.16, 0.5, 0.84])]
     assert (quantiles - middle) / spread == pytest.approx([-1, 0, 1], abs=0.25) and len(middles) < 600
+
+
+def test_the_bins_do_not_close_in_on_a_visitor_who_keeps_coming():
+    histogram = Histogram()
+    for _ in range(200):
+        histogram.add(51.50735091)
+    assert abs(histogram.nearest(51.50735091) - 51.50735091) > 0.1

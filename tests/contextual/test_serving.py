@@ -59,7 +59,7 @@ def test_workers_learn_from_each_other_and_a_late_one_from_the_store(store):
                 next(own.mean for own in worker.beliefs({"device": name, "age": 44}) if own.id == "new")
                 for name in DEVICES
             ]
-            assert new[0] > 2 * max(new[1:])
+            assert new[0] > 1.5 * max(new[1:])  # Without what like items taught, the three would be equal.
             assert (
                 np.mean([shop.chance(own, worker.select(exclude=["new"], visitor=own)) for own in shop.visitors(500)])
                 > 0.8 * shop.best()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import replay
-from bandits import Bandit, Contextual, Hierarchical, Segment, SegmentedBandit, Thompson
+from bandits import Bandit, Contextual, Hierarchical, Random, Segment, SegmentedBandit, Thompson
 from tlbandit import InputError
 
 
@@ -147,3 +147,36 @@ def test_an_item_that_really_earns_rare_large_amounts_wins(policy):
             bandit.update(item, offers[item][1] * (rng.random() < offers[item][0]))
         shares.append(serve_shop(bandit, offers, 3_000, rng)["rare"])
     assert np.sum(np.array(shares) > 0.9) >= 8
+
+
+def test_large_amounts_are_learnt_though_each_follows_a_small_one():
+    bandit = Bandit(Hierarchical(), ["rare"], reward_scale=100)
+    for decision in [bandit.decide() for _ in range(5_000)][::50]:
+        bandit.click(decision.id, "rare", 1)
+        bandit.click(decision.id, "rare", 5_000)
+    assert bandit.beliefs()[0].mean == pytest.approx(100, rel=0.05)
+
+
+def test_large_late_amounts_leave_a_contextual_model_sound():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        bandit = Bandit(Contextual(), range(10), seed=seed, reward_scale=100)
+        pages = []
+        for _ in range(300):
+            pages.append(bandit.decide_many(3, visitor={"device": rng.choice(["tv", "pc"]), "age": rng.random()}))
+            for decision in pages[-11] if len(pages) > 10 else ():
+                bandit.click(decision.id, decision.item, 5_000 * (rng.random() < 0.25))
+        assert 500 < bandit.beliefs({"device": "tv", "age": 0.5})[0].mean < 3_000  # Each item earns 1,250.
+
+
+@pytest.mark.parametrize("policy", ["hierarchical", "contextual"])
+def test_one_wild_amount_in_a_log_does_not_take_over_its_export(policy, tmp_path):
+    rng = np.random.default_rng(0)
+    rates = {"good": 0.1, "fair": 0.05, "bad": 0.01}
+    bandit = Bandit(Random(), rates, reward_scale=100, seed=1).log_to(log := tmp_path / "log.jsonl")
+    for decision in [bandit.decide() for _ in range(6_000)]:
+        bandit.click(decision.id, decision.item, 100 * (rng.random() < rates[decision.item]))
+    bandit.click(bandit.decide(among=["bad"]).id, "bad", 100_000)
+    replay.run(log, reward="reward", policies=policy, clusters="none", replicates=2, out=tmp_path / "out")
+    exported = replay.export(tmp_path / "out")
+    assert exported.probabilities()["good"] > 0.9 and exported.counts("bad") == bandit.counts("bad")

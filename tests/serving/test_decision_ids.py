@@ -66,7 +66,7 @@ def test_an_id_is_safe_in_a_url_and_shows_nothing_of_its_visitor():
     ids = [bandit.decide(visitor={"rooms": 3, "device": "phone"}).id for _ in range(50)]
     assert all(re.fullmatch(r"[\w-]+", decision_id, re.ASCII) for decision_id in ids)
     packed = [base64.urlsafe_b64decode(decision_id[5:] + "==") for decision_id in ids]
-    assert struct.pack("<d", 3.0) in bandit._keys.verify(ids[0], "a")[2]
+    assert struct.pack("<d", 3.0) in bandit._keys.verify(ids[0], "a").context
     assert not any(struct.pack("<d", 3.0) in content for content in packed)
     assert all(len(set(column)) > 25 for column in list(zip(*packed, strict=True))[3:])
 
@@ -148,3 +148,56 @@ def test_clicks_between_workers_that_start_while_the_store_is_down_count_later(r
         worker.sync()
     with one, other:
         assert one.counts("a") == other.counts("a") == (2, 2)
+
+
+def test_a_made_up_id_earns_nothing_by_raising_its_amount(tmp_path):
+    with Bandit(Thompson(), ["a", "b"], reward_scale=100).share(tmp_path / "s.sqlite", every=None) as bandit:
+        bandit.update("a", 0)
+        assert bandit.click("genuine", "a", 5)
+        for item, amount in [("a", 1), ("a", 400), ("b", 1), ("unknown", 1)]:
+            bandit.sync()
+            assert not bandit.click("made up", item, amount)
+    assert bandit.counts("a") == (1, 5.0)
+
+
+def test_a_click_after_its_purchase_does_not_erase_it_at_a_worker_that_lacks_the_impression(tmp_path):
+    one, other = (Bandit(Thompson(), ["a"], reward_scale=100).share(tmp_path / "s.sqlite", every=None) for _ in "12")
+    one.update("a", 0)
+    other.click("own", "a", 249)
+    other.click("own", "a")
+    for bandit in (one, other, one):
+        bandit.sync()
+    assert one.counts("a") == (1, 249.0)
+
+
+def test_an_id_of_ones_own_counts_after_the_bandit_has_left_its_store(tmp_path):
+    with Bandit(Thompson(), ["a"]).share(tmp_path / "s.sqlite", every=None) as bandit:
+        bandit.update("a", 0)
+        saved = copy.deepcopy(bandit)
+    assert bandit.click("own", "a") and saved.click("own", "a")
+
+
+def test_each_of_many_segments_gets_its_own_clicks():
+    shops = [f"s{number}" for number in range(170)]  # Tags of two bytes would confuse s17 with s166.
+    segments = [Segment(shop, [{"column": "store", "equals": shop}]) for shop in shops] + [Segment("rest", [])]
+    bandit = SegmentedBandit(segments, [Bandit(Thompson(), ["a"])] * len(segments))
+    for shop in shops:
+        assert bandit.click(bandit.decide(visitor={"store": shop}).id, "a")
+
+
+def test_a_contextual_model_learns_a_click_once_across_a_save_and_a_restart(tmp_path, monkeypatch):
+    store = tmp_path / "s.sqlite"
+    with Bandit(Contextual(), ["a"], seed=1).share(store, every=None) as first:
+        clicked = [first.decide() for _ in range(1_000)][::5]
+        first.sync()
+        for decision in clicked:
+            first.click(decision.id, "a")
+        saved = copy.deepcopy(first)
+    with monkeypatch.context() as patch:  # The store's log is cut, so that a new worker does not see the clicks' IDs.
+        patch.setattr("bandits.sharing.follower.Follower.compactable_from", lambda self: self.cursor.number + 1)
+        saved.share(store, every=None).close()
+    with Bandit(Contextual(), ["a"], seed=1).share(store, every=None) as restarted:
+        for decision in clicked:
+            restarted.click(decision.id, "a")
+    for bandit in (first, saved, restarted):
+        assert bandit.beliefs()[0].mean == pytest.approx(0.2, abs=0.02)

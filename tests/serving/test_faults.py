@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import time
+from decimal import Decimal
 
 import pytest
 import redis
 
 import replay
-from bandits import Bandit, InputError, Thompson
+from bandits import Bandit, Contextual, InputError, Thompson
 
 from ..servers import Failover, free_port, full_disk, skewed_clock
 from .test_sharing import worker
@@ -156,3 +157,21 @@ def test_a_young_bandit_syncs_early(tmp_path):
             time.sleep(0.1)
             other.sync()
         assert other.counts("a") == (500, 500)
+
+
+@pytest.mark.parametrize("spelling", [7.0, Decimal(7)])
+def test_another_spelling_of_an_item_counts_for_it_at_every_worker(spelling, tmp_path):
+    one, other = (Bandit(Thompson(), [7, 8]).share(tmp_path / "s.sqlite", every=None) for _ in range(2))
+    one.update(spelling, 1)
+    one.sync()
+    other.sync()
+    assert one.counts(7) == other.counts(7) == (1, 1.0)
+
+
+@pytest.mark.parametrize("policy", [Thompson(), Contextual()])
+def test_a_very_deeply_nested_visitor_is_served_and_logged(policy, tmp_path):
+    visitor = {"device": "phone"}
+    for _ in range(2_000):
+        visitor = {"inner": visitor, "list": [[1]]}
+    decision = Bandit(policy, ["a"]).log_to(path := tmp_path / "log.jsonl").decide(visitor=visitor)
+    assert json.loads(path.read_text())["decision_id"] == decision.id

@@ -48,8 +48,8 @@ def pick_page(
 ) -> int:
     """Put up to `length` distinct slots in the record's `page`, and return the number of slots that were eligible.
 
-    `candidates` and `excluded` are addresses of slots. The candidates may repeat, and are overwritten. Without any, all
-    items on offer but the excluded ones are eligible.
+    `candidates` and `excluded` are addresses of slots. The candidates may repeat, and are overwritten. With candidates,
+    the exclusions are ignored. Without any, all items on offer but the excluded ones are eligible.
     """
     core = read_core(address, 0, 1)
     if not candidate_count:

@@ -177,18 +177,21 @@ def _add_overdue_click(core: Core, count: int, row: int, reward: float) -> None:
     item's mean score, as one step of Newton's method would. With M as the mean of x x' over the impressions, m as the
     mean of x, and w as the information that comes with one unit of reward,
 
-        precision += reward * w * M,    shift += reward * (w * mean score * m + x - m)
+        precision += reward * w * (M + x x') / 2,    shift += reward * (w * mean score * (m + x) / 2 + x - m)
+
+    M is the curvature where the step starts, and x x' averages over the clicks to that where it ends. Their mean keeps
+    the step finite for a visitor who is unlike the impressions so far.
     """
     tallies = core.tallies_of(row)
     moments, precision, shift = core.moments_of(row), core.precision_of(row), core.shift_of(row)
     earned = tallies[REWARD] + reward
     mean_score = math.log(earned / (tallies[SHOWN] if core.amounts else max(tallies[SHOWN] - earned, 0.5)))
-    information = reward * (1.0 if core.amounts else 1.0 - rate_of(mean_score, 0))
+    information = 0.5 * reward * (1.0 if core.amounts else 1.0 - rate_of(mean_score, 0))
     for at in range(core.pairs):
         precision[at] += information * moments[at] / moments[0]
     for feature in range(core.width):
         shift[feature] += (information * mean_score - reward) * moments[pair(feature, 0)] / moments[0]
-    add_factor(core, count, row, 0.0, reward)
+    add_factor(core, count, row, information, information * mean_score + reward)
     # The factors that the impressions did get still pull toward their hopeless scores, so all are raised alike.
     rise = max(mean_score - shift[0] / precision[0], 0.0)
     for feature in range(core.width):
@@ -229,7 +232,10 @@ def learn(
 def _add_event(
     core: Core, count: int, row: int, shown: float, reward: float, picked_mean: float, picked_variance: float
 ) -> None:
-    """Give a row the factor of an event with the unpacked features. The arguments are as for `learn`."""
+    """Learn from one event of the item in `row`: add its Gaussian factor, and update the tallies and the posterior.
+
+    The visitor's `count` features must be in the record's `indexes` and `values`. The rest are as for `learn`.
+    """
     mean, variance = score_of(core, count, row)
     is_decision = picked_variance > 0
     if not is_decision:

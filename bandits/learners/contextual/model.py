@@ -324,7 +324,10 @@ class Model:
             new_arrays["weights"][kept, 0] = old_arrays["weights"][sources, 0]
 
     def _copy_rows(self, old: "Model", sources: np.ndarray, slots: np.ndarray) -> None:
-        """Copy the rows of these slots, which have a row in both models, with zeros for the features that are new."""
+        """Copy the rows of these slots, which have a row in both models, with zeros for the features that are new.
+
+        `sources` has the index in the `old` model of each of this model's visitor features, or NONE.
+        """
         new_arrays, old_arrays = self.arrays, old.arrays
         one, other = sources[np.array(np.tril_indices(len(sources)))]
         high, low = np.maximum(one, other), np.minimum(one, other)

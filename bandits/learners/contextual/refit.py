@@ -137,7 +137,11 @@ def _integrate_out(core: Core, size: int, first_prior: int, step: int) -> int:
 
 @outlined
 def _marginalise(core: Core, row: int) -> int:
-    """Work out a row's margins: its Gaussian factor in centred features, with the item's deviation integrated out."""
+    """Store what one item's impressions say about the shared weights, and return about how much work that took.
+
+    That is the row's Gaussian factor in centred features, with the item's own deviation integrated out. The row is
+    then no longer stale.
+    """
     centre = float64s(core.centre, core.width)
     precision, shift = core.precision_of(row), core.shift_of(row)
     centred_precision, centred_shift = float64s(core.matrix, core.pairs), core.vector(0)
