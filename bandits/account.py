@@ -135,7 +135,7 @@ class Account:
     ) -> list[Event]:
         """Return the events that tell other workers of one impression, of whose `reward` only `learnt` is learnt."""
         item = self.catalogue.as_listed(item)
-        events = [Event(item, position, 1.0, float(learnt), self.learner.context_of(visitor))]
+        events = [Event(item, position, 1.0, float(learnt), self.learner.context_of(item, visitor))]
         if learnt < reward:
             events.append(Event(item, EXCESS, 0.0, reward - learnt))
         return events

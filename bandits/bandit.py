@@ -1,6 +1,7 @@
 """A policy at work on someone's own items."""
 
 import threading
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -12,16 +13,28 @@ from tlbandit.errors import InputError, counted
 from . import forks
 from .account import Account, AccountState, StoredCounts
 from .catalogue import Catalogue
-from .checks import PLAIN_NUMBERS, as_count, as_counts, as_list, as_request, as_reward, as_scale, as_visitor
+from .checks import (
+    PLAIN_NUMBERS,
+    as_count,
+    as_counts,
+    as_histories,
+    as_list,
+    as_request,
+    as_reward,
+    as_scale,
+    as_visitor,
+)
 from .clicks import Clicks
 from .decision_ids import LONGEST_ID, KeyRing
 from .features.values import as_features, features_by_item
 from .health import Health
 from .kernels.jit import cache_error
 from .learners.base import Belief, Learner
+from .learners.contextual.learner import ContextualLearner
 from .learners.kinds import start_learner
 from .policies.two_level import AnyPolicy, label
-from .request import NO_PAGE, Decision, Visitor
+from .request import NO_PAGE, Decision, Request, Visitor
+from .requirements import NO_REPEATS, as_requirements, enforce
 from .rewards import ClickMemory
 from .segments import Segment, store_suffix
 from .sharing.link import SyncStatus
@@ -32,6 +45,8 @@ from .storage.archive import FilePath
 from .storage.decisions import DecisionLog, now, spelt_time
 
 Items = Iterable[Hashable]
+Candidates = Items | Mapping[Any, Any]
+OMITTED: Items = frozenset()  # This default tells an `exclude` that was left out from one that is None.
 DRAWS = 1_000_000  # `probabilities` samples this many picks.
 _decision_from_fields = partial(tuple.__new__, Decision)  # This is `Decision._make`, at a third of the cost.
 
@@ -50,6 +65,7 @@ class Bandit:
         reward_scale: For rewards that are amounts from 0 up, such as revenue: the size of a large one, best their mean
             square over their mean. Without it, rewards are from 0 to 1.
         features: For `Contextual`, a dict for each item, such as `{"genre": "sci-fi", "year": 1979}`; or a table.
+        histories: For `Contextual`, a list of items for each person, of what they chose before the bandit started.
 
     Example:
         >>> from bandits import Thompson
@@ -68,11 +84,17 @@ class Bandit:
         seed: int | None = None,
         reward_scale: float | None = None,
         features: Mapping[Any, Mapping[str, Any]] | None = None,
+        histories: Iterable[Items] | None = None,
     ) -> None:
         listed = as_list(items, "items")
         seed = None if seed is None else as_count(seed, "seed")
         catalogue = Catalogue.of(listed, clusters, features_by_item(features, listed))
         learner = start_learner(policy, catalogue, seed, as_scale(reward_scale))
+        if histories is not None:
+            if not isinstance(learner, ContextualLearner):
+                raise InputError(f"{label(policy)} cannot use histories; Contextual() can")
+            if starts := [history for history in as_histories(histories) if history]:
+                learner.start_from(starts)
         self._start([], [Account(learner)], seed is not None, KeyRing(), [])
 
     def _start(
@@ -85,6 +107,8 @@ class Bandit:
         self._segment_numbers = {account: number for number, account in enumerate(accounts) if segments}
         self._is_seeded = is_seeded
         self._keys = keys
+        self._requires: frozenset[str] = frozenset()
+        self._has_warned = False
         self._lock = threading.Lock()
         self._log = DecisionLog()
         self._sharing = Sharing(self._lock, accounts, keys)
@@ -112,10 +136,29 @@ class Bandit:
 
     # Picking
 
-    def select(self, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None) -> Any:
-        """Return an item for the `visitor`, from `among` if given and not from `exclude`. Follow it with `update`."""
-        if among is not None or exclude is not None:
-            return self.select_many(1, among, exclude, visitor)[0]
+    def select(
+        self,
+        among: Candidates | None = None,
+        exclude: Items | None = OMITTED,
+        visitor: Visitor | None = None,
+        history: Items | None = None,
+    ) -> Any:
+        """Return an item for the `visitor`, from `among` if given and not from `exclude`. Follow it with `update`.
+
+        Args:
+            among: The candidates. For `Contextual` it may be a dict from each to its score, or to a dict of whatever is
+                known of it for this request, such as `{"alien": {"score": 0.8, "source": "trending"}}`.
+            exclude: Items that must not be picked.
+            visitor: The visitor's attributes.
+            history: For `Contextual`, the items that this visitor chose before, oldest first.
+        """
+        if (
+            among is not None
+            or history is not None
+            or self._requires
+            or (exclude is not OMITTED and exclude is not None)
+        ):
+            return self.select_many(1, among, exclude, visitor, history)[0]
         if visitor is not None:
             visitor = as_visitor(visitor)
         if self._links:
@@ -128,31 +171,45 @@ class Bandit:
             self._lock.release()
 
     def select_many(
-        self, k: int, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
+        self,
+        k: int,
+        among: Candidates | None = None,
+        exclude: Items | None = OMITTED,
+        visitor: Visitor | None = None,
+        history: Items | None = None,
     ) -> list[Any]:
         """Return `k` distinct items in the order in which to show them, or all that are eligible if there are fewer.
 
-        `among`, `exclude` and `visitor` are as in `select`.
+        `among`, `exclude`, `visitor` and `history` are as in `select`.
         """
-        request = as_request(k, among, exclude, visitor)
+        request = self._request(k, among, exclude, visitor, history)
         account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
             return account.select_page(self._sharing.narrowed(account, request) if self._links else request)
 
     def decide(
-        self, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
+        self,
+        among: Candidates | None = None,
+        exclude: Items | None = OMITTED,
+        visitor: Visitor | None = None,
+        history: Items | None = None,
     ) -> Decision:
-        """Pick an item as `select` does with `among`, `exclude` and `visitor`, and count and log it as shown at once.
+        """Pick an item as `select` does with `among`, `exclude`, `visitor` and `history`, and count and log it as shown.
 
         Report any reward with `click`.
         """
-        return self.decide_many(1, among, exclude, visitor)[0]
+        return self.decide_many(1, among, exclude, visitor, history)[0]
 
     def decide_many(
-        self, k: int, among: Items | None = None, exclude: Items | None = None, visitor: Visitor | None = None
+        self,
+        k: int,
+        among: Candidates | None = None,
+        exclude: Items | None = OMITTED,
+        visitor: Visitor | None = None,
+        history: Items | None = None,
     ) -> list[Decision]:
-        """Return decisions for a page of `k` distinct items. `among`, `exclude` and `visitor` are as in `decide`."""
-        request = as_request(k, among, exclude, visitor)
+        """Return decisions for a page of `k` distinct items, with `among`, `exclude`, `visitor` and `history` as usual."""
+        request = self._request(k, among, exclude, visitor, history)
         account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
             if self._links:
@@ -168,6 +225,20 @@ class Bandit:
                 store = self._sharing.store_name(account)
                 self._log.write_page(request, decisions, page.eligible, store, self._segment_numbers.get(account))
             return decisions
+
+    def _request(self, k: Any, among: Any, exclude: Any, visitor: Any, history: Any) -> Request:
+        """Return the checked request, after warning of any part of it that the policy cannot use."""
+        request = as_request(k, among, None if exclude is OMITTED else exclude, visitor, history)
+        if self._requires:
+            request = enforce(self._requires, request, exclude is not OMITTED, self._account.catalogue.slots)
+        if request.described or request.history:
+            is_history_used = not request.history or NO_REPEATS in self._requires
+            if not (self._has_warned or self._learner.uses_context) and (request.described or not is_history_used):
+                unused = "the candidates' scores or features" if request.described else "the visitor's history"
+                message = f"{label(self.policy)} cannot use {unused}, and picks without them; Contextual() can"
+                warnings.warn(message, stacklevel=3)
+                self._has_warned = True
+        return request
 
     # Learning
 
@@ -286,6 +357,18 @@ class Bandit:
     def reward_scale(self) -> float | None:
         """The size of a large reward if rewards are amounts such as revenue, or None if they are from 0 to 1."""
         return self._learner.reward_scale
+
+    @property
+    def requires(self) -> frozenset[str]:
+        """What each request must bring: any of "candidates", "scores" and "no repeats". It may be set.
+
+        An export requires whatever its evaluation relied on. With "no repeats", a request's history is excluded.
+        """
+        return self._requires
+
+    @requires.setter
+    def requires(self, names: Iterable[str]) -> None:
+        self._requires = as_requirements(names)
 
     def __contains__(self, item: Hashable) -> bool:
         return item in self._account.catalogue.slots
@@ -434,12 +517,15 @@ class Bandit:
                 stack.enter_context(lock)
             accounts = list(map(self._sharing.state_of, self._accounts))
             claims = self._clicks.memory.claims(self._sharing.unsettled())
-            return Snapshot(list(self._segments), accounts, self._is_seeded, claims, self._keys.to_dict())
+            return Snapshot(
+                list(self._segments), accounts, self._is_seeded, claims, self._keys.to_dict(), sorted(self._requires)
+            )
 
     def __setstate__(self, snapshot: Snapshot) -> None:
         suffixes = list(map(store_suffix, snapshot.segments)) or [""]
         accounts = [Account.from_state(*pair) for pair in zip(snapshot.accounts, suffixes, strict=True)]
         self._start(snapshot.segments, accounts, snapshot.seeded, KeyRing.from_dict(snapshot.keys), snapshot.clicks)
+        self._requires = as_requirements(snapshot.requires)
         if not self._is_seeded:
             self._reseed(None)
 
@@ -484,6 +570,7 @@ class SegmentedBandit(Bandit):
             state.in_stores = []  # A segment counts under a name of its own in a store.
             accounts.append(Account.from_state(state, store_suffix(segment)))
         self._start(list(segments), accounts, all(bandit._is_seeded for bandit in bandits), KeyRing(), [])
+        self._requires = frozenset().union(*(bandit.requires for bandit in bandits))
 
     @property
     def segments(self) -> list[Segment]:

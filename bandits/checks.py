@@ -1,16 +1,17 @@
 """Checks the arguments that callers pass to a `Bandit`, and returns them in the types that it works with."""
 
-from collections.abc import Container, Hashable, Iterable
-from numbers import Integral, Real
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from numbers import Integral, Number, Real
 from typing import Any, cast
 
 import numpy as np
 
 from tlbandit.errors import InputError
 
-from .request import Request, Visitor
+from .request import SCORE_NAME, Columns, Request, Visitor
 
 MOST_AMOUNT = 1e15
+MOST_CANDIDATE_COLUMNS = 50
 PLAIN_NUMBERS = frozenset({bool, int, float})
 
 
@@ -69,6 +70,16 @@ def as_list(items: Any, name: str) -> list:
     return list(items)
 
 
+def as_histories(histories: Any) -> Iterator[list]:
+    """Yield each person's items, from a list of lists, a dict of lists, or a table with `user` and `item` columns."""
+    if hasattr(histories, "columns"):
+        if not {"user", "item"} <= set(histories.columns):
+            raise InputError("a table of histories needs the columns 'user' and 'item'")
+        histories = histories.groupby("user", sort=False, observed=True)["item"].agg(list)
+    for history in as_list(histories.values() if isinstance(histories, Mapping) else histories, "histories"):
+        yield as_list(history, "each of the histories")
+
+
 def spelling_hint(item: Hashable, known: Container) -> str:
     """Return the end of an error message about an unknown item whose text is `known`, or else no text."""
     return f", but the text {str(item)!r} is" if str(item) in known else ""
@@ -83,8 +94,49 @@ def as_visitor(visitor: Any) -> Visitor | None:
     return dict(visitor.items())
 
 
-def as_request(k: Any, among: Any, exclude: Any, visitor: Any) -> Request:
+def as_request(k: Any, among: Any, exclude: Any, visitor: Any, history: Any = None) -> Request:
     """Return the checked arguments of a pick. Call it outside the bandit's lock, as a generator may use the bandit."""
-    among = None if among is None else as_list(among, "among")
+    described = None
+    if among is not None:
+        among, described = _as_candidates(among)
     exclude = None if exclude is None else as_list(exclude, "exclude")
-    return Request(as_count(k, "k"), among, exclude, as_visitor(visitor))
+    history = None if history is None else as_list(history, "history")
+    return Request(as_count(k, "k"), among, exclude, as_visitor(visitor), described, history)
+
+
+def _as_candidates(among: Any) -> tuple[list, Columns | None]:
+    """Return the items in a list, in a dict of each item's features or in a list of records, and those features."""
+    if type(among) is list or not isinstance(among, Mapping):
+        items = as_list(among, "among")
+        if not items or type(items[0]) is not dict:
+            return items, None
+        if not all(isinstance(record, Mapping) and "item" in record for record in items):
+            raise InputError("each record in among needs an 'item'")
+        among = {record["item"]: {name: record[name] for name in record if name != "item"} for record in items}
+    return list(among), (as_columns(list(among.values())) if among else None) or None
+
+
+def as_columns(described: list) -> Columns:
+    """Return the features of some candidates by name. Each candidate has a dict of them, a bare score, or None."""
+    first = described[0]
+    if type(first) is dict and 0 < len(first) <= MOST_CANDIDATE_COLUMNS:
+        try:
+            if sum(map(len, described)) == len(first) * len(described):
+                return {name: [features[name] for features in described] for name in first}
+        except (LookupError, TypeError):
+            pass  # The candidates differ in what they have.
+    elif set(map(type, described)) <= PLAIN_NUMBERS:
+        return {SCORE_NAME: described}
+    columns: Columns = {}
+    for place, features in enumerate(described):
+        if isinstance(features, Number | np.bool_):
+            features = {SCORE_NAME: features}
+        if features is not None and not hasattr(features, "items"):
+            raise TypeError(f"among must give each item a score or a dict of features, not {features!r:.60}")
+        for name, value in () if features is None else features.items():
+            if name not in columns:
+                columns[name] = [None] * len(described)
+            columns[name][place] = value
+            if len(columns) > MOST_CANDIDATE_COLUMNS:
+                raise InputError(f"the items in among may have at most {MOST_CANDIDATE_COLUMNS} different features")
+    return columns

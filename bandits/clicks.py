@@ -68,7 +68,7 @@ class Clicks:
             context = b""
             decided_at = math.inf
         account.require_late_rewards()
-        click = Event(item, position, 0.0, reward, context or account.learner.context_of(visitor))
+        click = Event(item, position, 0.0, reward, context or account.learner.context_of(item, visitor))
         if not self._count(account, token, click, remembered or 0.0, is_issued, decided_at):
             return False
         if self._log.path:

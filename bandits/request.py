@@ -4,7 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Visitor = Mapping[str, Any]
+Columns = dict[Any, list]  # By the name of a feature, each candidate's raw value, or None if it has none.
 
+LONGEST_HISTORY = 200  # Only this many of a history's last items count.
+SCORE_NAME = "score"  # A candidate's feature of this name sets the caller's order, and a bare number stands for it.
 NO_PAGE = 0  # This is the position of an item that was picked alone.
 EXCESS = -1  # This stands in place of a position for the part of an amount that is counted but not learnt from.
 
@@ -20,6 +23,17 @@ class Request(NamedTuple):
     """Items that the page must not have."""
     visitor: Visitor | None = None
     """The attributes of the visitor who will see the page."""
+    described: Columns | None = None
+    """What the caller knows of each item in `among`, if anything."""
+    history: list | None = None
+    """The items that the visitor chose before, oldest first."""
+
+    def only_among(self, places: Sequence[int]) -> "Request":
+        """Return this request with only the candidates at these places in `among`."""
+        assert self.among is not None
+        columns = (self.described or {}).items()
+        described = {name: [values[place] for place in places] for name, values in columns}
+        return self._replace(among=[self.among[place] for place in places], described=described or None)
 
 
 class Page(NamedTuple):

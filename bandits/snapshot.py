@@ -24,6 +24,7 @@ class Snapshot:
     seeded: bool
     clicks: list[str]  # the claims of its click memory
     keys: dict[str, Any]  # its key ring
+    requires: list[str]  # what each request must bring
 
     def to_archive(self) -> tuple[Header, Arrays]:
         """Return the header and arrays of a file. Arrays are named as if in folders, as in `0/learner/totals`."""
@@ -39,6 +40,7 @@ class Snapshot:
             "seeded": self.seeded,
             "clicks": self.clicks,
             "keys": self.keys,
+            "requires": self.requires,
         }
         return header, arrays
 
@@ -47,7 +49,7 @@ class Snapshot:
         """Return the snapshot that `to_archive` laid out."""
         accounts = [_decode(stored, _folder(arrays, f"{number}/")) for number, stored in enumerate(header["accounts"])]
         segments = [Segment(*segment) for segment in header["segments"]]
-        return cls(segments, accounts, header["seeded"], header["clicks"], header["keys"])
+        return cls(segments, accounts, header["seeded"], header["clicks"], header["keys"], header["requires"])
 
 
 def _folder(arrays: Arrays, prefix: str) -> Arrays:

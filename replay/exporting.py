@@ -22,6 +22,7 @@ from bandits.migrations.archives import upgrade_exported_cell
 from bandits.migrations.format_1 import UNNAMED_STORE
 from bandits.policies.registry import from_stored
 from bandits.policies.two_level import AnyPolicy
+from bandits.requirements import CANDIDATES, NO_REPEATS
 from bandits.storage.ids import from_key, key_of
 from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
@@ -170,6 +171,7 @@ def _build_bandit(
         ]
         bandit = SegmentedBandit(segments, bandits)
 
+    bandit.requires = cell.get("requires", ())
     if catalogue["history"]:
         # Tell the bandit which of the log's counts a shared store also holds, and which clicks came last, so that it
         # counts neither twice.
@@ -266,8 +268,19 @@ def _describe_usage(bandit: Bandit, cell: _JsonObject, catalogue: _JsonObject) -
     learner = bandit._learner
     if isinstance(learner, ContextualLearner) and learner.attributes:
         sentences.append(f"Pass each call a `visitor` with: {', '.join(learner.attributes)}.")
-    if catalogue.get("was_restricted"):
+    if isinstance(learner, ContextualLearner) and catalogue.get("candidate_fields"):
+        fields = ", ".join(catalogue["candidate_fields"])
+        sentences.append(f"Pass each call its candidates as `among={{item: features}}`, with: {fields}.")
+    elif CANDIDATES in bandit.requires:
+        sentences.append("Pass each call its candidates as `among`: the run's figures are for re-ranking those.")
+    elif catalogue.get("was_restricted") and NO_REPEATS not in bandit.requires:
         sentences.append("Pass each call `among` or `exclude`, as in the log: the run's figures keep to those items.")
+    if isinstance(learner, ContextualLearner) and learner.describer.history:
+        sentences.append("Pass each call the visitor's `history`, which the run's figures count on.")
+    if NO_REPEATS in bandit.requires:
+        sentences.append(
+            "A visitor must not get an item twice: pass theirs as `history` or `exclude`, or omit them from `among`."
+        )
     if bandit.reward_scale:
         sentences.append("Its rewards are amounts from 0 up: report each with `click(id, item, amount)` or `update`.")
     if catalogue["history"] and catalogue.get("start") == "cold":

@@ -25,6 +25,7 @@ def run(
     text: Source | None = None,
     vectors: Source | None = None,
     users: Source | None = None,
+    history: Source | None = None,
     columns: Mapping[str, str | int | Sequence[str]] | None = None,
     schema: str | Path | Mapping[str, str] | None = None,
     encoding: str | None = None,
@@ -71,6 +72,7 @@ def run(
         text: A file of item descriptions, with the columns `item` and `text`.
         vectors: A file of item embeddings, with the column `item` and columns of numbers.
         users: The user file, with the column `user` and attributes such as age.
+        history: With a log, a table of `user` and `item` that says who chose what before it began, for `contextual`.
         columns: A mapping from roles to columns with unusual names, such as `{"item": "SKU"}`. A column may also be
             given by its number, counted from 1. A role such as "context" or "outcome" may have a list of columns.
         schema: The `schema.toml` of an earlier run, or a mapping from columns to roles such as its `.attrs["schema"]`.
@@ -86,7 +88,7 @@ def run(
             may be a parameter sweep, such as "ucb1:c=1,2". The default is a standard set of policies.
         clusters: Names of clusterings, mappings from item to cluster, or scikit-learn estimators. The default is the
             clusterings that the items' columns support.
-        min_rating: The lowest rating that counts as a click.
+        min_rating: The lowest rating that counts as a click, or with a log as a choice in `history`.
         half_life: The number of rounds after which a policy gives an observation half its weight.
         windows: Split the data into this many periods of equal size, and average over them. The default is 1.
         segments: Also evaluate a separate bandit for each segment of visitors. Give the column that defines the

@@ -22,7 +22,7 @@ from .schema.streams import Events
 from .worlds.world import World
 
 # The settings that name input files.
-FILE_KEYS = ("data", "items", "text", "vectors", "users")
+FILE_KEYS = ("data", "items", "text", "vectors", "users", "history")
 # The settings that say how those files are read.
 READING_KEYS = (
     "columns",
@@ -93,6 +93,7 @@ class Settings(BaseModel):
     text: Input = None
     vectors: Input = None
     users: Input = None
+    history: Input = None
     fingerprint: str | None = None
     columns: dict[str, Name | list[Name]] = {}
     ignore: Names | None = None

@@ -151,6 +151,11 @@ PART_OF_THE_ITEM = _pattern(
     r"(item|product|article|ad)?(variant|variation|version|creative|sku|asset|image|thumbnail|headline|offer|listing).*"
 )
 SCORE = _pattern(r".*(score|rank|prediction)")
+# A ranker's output for a candidate has such a name, and a field that tells how the candidate was shown has the next.
+PREDICTION = _pattern(r".*(score|predict|prob(ability)?$|expected|estimated).*|pred.*|p(ctr|cvr|click|conv).*")
+OF_THE_PICK = _pattern(
+    r"(is|was)?(shown|displayed|selected|chosen|picked|served)|(final)?(position|pos|slot)|propensity"
+)
 ITEM_LABEL = _pattern(r".*(name|title|label|url|sku|slug|brand|categor).*")
 CALENDAR = _pattern(r"hour(ofday)?|weekday|dayofweek|dow|(is)?weekend|daypart|timeofday")
 _NOT_OF_THE_PAST = r"(?!.*(past|prev|prior|last|total|lifetime|avg|average|mean|history|before|since))"

@@ -6,13 +6,15 @@ A row is an array of float32: the number of features that are set, and then the 
 import operator
 from array import array
 from bisect import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from . import tokens
+from .candidates import CANDIDATE, LARGEST_VALUE
+from .tokens import STEPS
 from .values import LARGEST_NUMBER, Reading, column_key, is_code, is_identifier, read
 
 # The kinds of feature.
@@ -25,9 +27,6 @@ POSITION = "position"  # 1 if the item stands in this band of positions
 
 Feature = tuple[int, str, Any]  # its column's key, its kind, and its name's hash, its code, its band or 0
 
-# A visitor's numbers are rounded to this many steps for each standard deviation. Nothing that a model or a store keeps
-# can then reveal more of them than that.
-STEPS = 16
 _USUAL_DISTANCE = 0.8  # of a standard normal variable from 0
 _MOST_REMEMBERED = 1_000  # sets of columns, and values of one column
 _ROW_START = array("f", [0, 0, 1]).tobytes()  # a place for the count, and the intercept
@@ -81,6 +80,12 @@ class ColumnRule:
         return number if number in self.codes else self.number_at(round(self.score(number) * STEPS))
 
 
+def candidate_rule() -> ColumnRule:
+    """Return the rule of a candidate's feature, whose values come standardised and are taken as they are."""
+    ends = [-LARGEST_VALUE, LARGEST_VALUE]
+    return ColumnRule(knots=[ends, ends])
+
+
 def _interpolate(point: float, points: list[float], values: list[float]) -> float:
     """Return the value at a point of the line through these ascending `points`, which is level beyond its ends."""
     right = bisect(points, point)
@@ -91,12 +96,15 @@ def _interpolate(point: float, points: list[float], values: list[float]) -> floa
 
 
 class FeatureEncoder:
-    """Encodes readings by a rule for each column. Feature 0 is always 1, and the last are those of position bands.
+    """Encodes readings by a rule for each column.
+
+    Feature 0 is always 1. The visitor's features follow, then a candidate's, and the last are those of position bands.
 
     Attributes:
         features: What each feature stands for.
         index_of: The index of each of those.
         groups: For each feature, the first of the features that share its prior variance, or -1 for a position's.
+        candidate_keys: The keys of a candidate's features, which each have one feature.
     """
 
     def __init__(self, rules: dict[int, ColumnRule] | None = None, position_bands: int = 0) -> None:
@@ -104,7 +112,8 @@ class FeatureEncoder:
         self.position_bands = position_bands
         self.features: list[Feature] = [(0, "", 0)]
         self.features += [(key, *feature) for key, rule in self.rules.items() for feature in rule.features()]
-        self._longest_row = 1 + 2 * len(self.features)
+        self.candidate_keys = [key for key in self.rules if key & CANDIDATE]
+        self._longest_row = 1 + 2 * (len(self.features) - len(self.candidate_keys))
         self.features += [(0, POSITION, band) for band in range(position_bands)]
         self.index_of = {feature: index for index, feature in enumerate(self.features)}
         first_of_group: dict[tuple[int, str], int] = {}
@@ -124,6 +133,10 @@ class FeatureEncoder:
         for key in self.rules.keys() & other.rules.keys():
             rules[key] = replace(rules[key], names=sorted({*rules[key].names, *other.rules[key].names}))
         return FeatureEncoder(dict(sorted(rules.items())), max(self.position_bands, other.position_bands))
+
+    def with_candidate_keys(self, keys: Iterable[int]) -> "FeatureEncoder":
+        """Return an encoder that also has the candidates' features with these keys."""
+        return self.joined(FeatureEncoder({key: candidate_rule() for key in keys}))
 
     def used(self, reading: Reading) -> Reading:
         """Return the part of a reading that has features, with each name once and one number for each column."""

@@ -1,16 +1,19 @@
 """Watches the values that columns take, in bounded memory, and decides which features they get."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 
-from .encoder import BEND, CODE, NAME, NUMBER, PRESENT, ColumnRule, Feature, FeatureEncoder
+from .candidates import CANDIDATE, PRIOR_WEIGHTS
+from .encoder import BEND, CODE, NAME, NUMBER, PRESENT, ColumnRule, Feature, FeatureEncoder, candidate_rule
 from .histogram import Histogram
 from .values import Reading
 
 MOST_COLUMNS = 200
+MOST_CANDIDATE_FEATURES = 20
 _WINDOW = 8_000  # All counts are halved when the rows pass this number.
 
 # Names
@@ -111,28 +114,47 @@ class ColumnStatistics:
                 column.name_count += 1
             else:
                 column.numbers.add(row)
-                column.add_number(value, is_exact)
+                if not key & CANDIDATE:
+                    column.add_number(value, is_exact)
 
     def encoder(self, old: FeatureEncoder, most_features: int) -> FeatureEncoder:
         """Return an encoder that suits the values so far, and keeps the `old` one's features as far as it can."""
         rules = {}
         for key, column in self._columns.items():
             self._mark_dormant(column)
-            before = old.rules.get(key, ColumnRule())
-            rules[key] = replace(self._number_rule(column, before), names=self._names_with_features(column, before))
+            if not key & CANDIDATE:
+                before = old.rules.get(key, ColumnRule())
+                rules[key] = replace(self._number_rule(column, before), names=self._names_with_features(column, before))
         if sum(len(rule.codes) for rule in rules.values()) > _MOST_CODES_IN_ALL:  # So many are likely quantities.
             rules = {key: replace(rule, codes=[]) for key, rule in rules.items()}
         rules = {key: replace(rule, bends=False) if rule.codes else rule for key, rule in rules.items()}
         self._drop_long_dormant(rules)
         features = [(key, *feature) for key, rule in rules.items() for feature in rule.features()]
-        room = max(most_features - 1 - old.position_bands, 0)
+        candidate_keys = self._candidate_keys(old, min(most_features // 2, MOST_CANDIDATE_FEATURES))
+        room = max(most_features - 1 - old.position_bands - len(candidate_keys), 0)
         if len(features) > room:
             features.sort(key=lambda feature: (self._priority(feature, old), feature), reverse=True)
             for key, kind, value in features[room:]:
                 rules[key].drop(kind, value)
+        rules |= {key: candidate_rule() for key in candidate_keys}
         rules = {key: rules[key] for key in sorted(rules) if rules[key].features()}
         self._trim(rules)
         return old if rules == old.rules else FeatureEncoder(rules, old.position_bands)
+
+    def _candidate_keys(self, old: FeatureEncoder, most: int) -> list[int]:
+        """Return the keys of the candidates' features: the built-in ones, and then old and common ones up to `most`."""
+        built_in = [key for key in old.candidate_keys if key in PRIOR_WEIGHTS]
+        counts = {key: math.inf for key in old.candidate_keys if key not in PRIOR_WEIGHTS}
+        for key, column in self._columns.items():
+            if key in counts and column.numbers.is_dormant:
+                del counts[key]
+            elif (
+                key & CANDIDATE
+                and key not in PRIOR_WEIGHTS
+                and column.numbers.count >= max(2, _RAREST_SHARE * self._rows)
+            ):
+                counts.setdefault(key, column.numbers.count)
+        return built_in + sorted(counts, key=lambda key: (-counts[key], key))[: max(most - len(built_in), 0)]
 
     def _occurrences(self, key: int, kind: str, value: Any) -> _Occurrences:
         """Return the occurrences of the value behind a feature."""

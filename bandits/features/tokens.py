@@ -2,17 +2,27 @@
 
 A context token is a tag, the mean and variance that the item's score had when it was picked, and a packed reading.
 Each entry of that is a column's key (3 bytes), followed by a name's hash (3 bytes) or by a marker and a number (8).
+
+If the request had candidates' features or a history, the tag is another, and the reading follows the *pick's part* and
+its length (1 byte). That part is the number of the item's features (1 byte), their keys (3 bytes each), their values in
+sixteenths (1 byte each), and the hashes of the visitor's latest items (4 bytes each).
 """
 
 import struct
 from array import array
+from functools import lru_cache
 
+from .candidates import CANDIDATE
 from .values import Reading
 
 TAG = b"c"
+_TAG_WITH_PICK = b"d"
 SCORE = struct.Struct("=ff")  # as an array of float32 has them
 NO_SCORE = SCORE.pack(0.0, 0.0)  # A variance of 0 says that the item was not picked by `decide`.
-MOST_PACKED_BYTES = 1_400  # This keeps a decision's ID within its longest allowed length.
+MOST_PACKED_BYTES = 1_300  # This keeps a decision's ID within its longest allowed length.
+# Numbers are rounded to this many steps for each standard deviation. Nothing that a model or a store keeps can then
+# reveal more of them than that.
+STEPS = 16
 _READING_START = len(TAG) + SCORE.size
 _NUMBER = struct.Struct("<d")
 _NUMBER_MARKER = b"\xff\xff\xff"
@@ -44,15 +54,60 @@ def unpack(packed: bytes) -> Reading:
     return reading
 
 
+def join(score: bytes, pick: bytes, packed: bytes) -> bytes:
+    """Return the context token with this packed score, pick's part, which may be empty, and packed reading."""
+    return _TAG_WITH_PICK + score + len(pick).to_bytes() + pick + packed if pick else TAG + score + packed
+
+
 def join_all(scores: array, packed: bytes) -> list[bytes]:
     """Return the context tokens of a page, from its visitor's packed reading and each score's mean and variance."""
     score_bytes = scores.tobytes()
     return [TAG + score_bytes[start : start + SCORE.size] + packed for start in range(0, len(score_bytes), SCORE.size)]
 
 
-def split(token: bytes) -> tuple[float, float, bytes]:
-    """Return a context token's score mean, score variance and packed reading. Another kind of token has none."""
-    if not token.startswith(TAG):
-        return 0.0, 0.0, b""
+def join_all_with_picks(scores: array, header: bytes, steps: array, hashes: bytes, packed: bytes) -> list[bytes]:
+    """Return what `join_all` does, with a pick's part in each token.
+
+    That is made of the `header`, the item's share of the features' `steps`, and the `hashes` of the latest items.
+    """
+    score_bytes, step_bytes, width = scores.tobytes(), steps.tobytes(), header[0]
+    start = (len(header) + width + len(hashes)).to_bytes() + header
+    end = hashes + packed
+    return [
+        b"".join(
+            (_TAG_WITH_PICK, score_bytes[8 * at : 8 * at + 8], start, step_bytes[width * at : width * at + width], end)
+        )
+        for at in range(len(scores) // 2)
+    ]
+
+
+def split(token: bytes) -> tuple[float, float, bytes, bytes]:
+    """Return a token's score mean, score variance, packed reading and pick's part. Another learner's token has none."""
+    if not token.startswith((TAG, _TAG_WITH_PICK)):
+        return 0.0, 0.0, b"", b""
     mean, variance = SCORE.unpack_from(token, len(TAG))
-    return mean, variance, token[_READING_START:]
+    if token.startswith(TAG):
+        return mean, variance, token[_READING_START:], b""
+    pick_end = _READING_START + 1 + token[_READING_START]
+    return mean, variance, token[pick_end:], token[_READING_START + 1 : pick_end]
+
+
+def pick_header(keys: list[int]) -> bytes:
+    """Return the start of a pick's part, for candidates' features with these keys."""
+    return len(keys).to_bytes() + b"".join((key - CANDIDATE).to_bytes(3) for key in keys)
+
+
+def unpack_pick(pick: bytes) -> tuple[Reading, array]:
+    """Return the picked item's features that are not 0, and the hashes of the visitor's latest items."""
+    count = pick[0]
+    values_start = 1 + 3 * count
+    steps = array("b", pick[values_start : values_start + count])
+    reading: Reading = [
+        (key, step / STEPS) for key, step in zip(_keys_in(pick[1:values_start]), steps, strict=True) if step
+    ]
+    return reading, array("I", pick[values_start + count :])
+
+
+@lru_cache(16)
+def _keys_in(packed: bytes) -> list[int]:
+    return [CANDIDATE | int.from_bytes(packed[start : start + 3]) for start in range(0, len(packed), 3)]

@@ -32,7 +32,11 @@ _cache_error: Exception | None = None
 def options(function: Callable[..., Any]) -> dict[str, Any]:
     """Return numba's options for a function that kernels call. Only a user's own code gets bounds checks."""
     ours = function.__module__.startswith(("bandits.", "replay."))
-    return (_OURS if ours else _THEIRS) | {"forceinline": ours and not hasattr(function, "is_outlined")}
+    return (
+        (_OURS if ours else _THEIRS)
+        | getattr(function, "numba_options", {})
+        | {"forceinline": ours and not hasattr(function, "is_outlined")}
+    )
 
 
 def helper(function: Function) -> Function:
@@ -54,6 +58,12 @@ def helper(function: Function) -> Function:
 def outlined(function: Function) -> Function:
     """Mark a helper or method that is large or seldom reached, so that kernels call it and do not inline it."""
     function.is_outlined = True  # type: ignore[attr-defined]
+    return helper(function)
+
+
+def reordering(function: Function) -> Function:
+    """Mark a helper whose sums may be reordered, so that its dot products run in parallel lanes."""
+    function.numba_options = {"fastmath": {"reassoc"}}  # type: ignore[attr-defined]
     return helper(function)
 
 

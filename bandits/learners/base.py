@@ -65,7 +65,7 @@ class Learner(ABC):
         half_life: The impressions in which what it has learnt halves, or 0 if nothing fades.
     """
 
-    uses_context: ClassVar[bool] = False  # whether other workers need its context tokens to learn from its events
+    uses_context: ClassVar[bool] = False  # whether it picks by the visitor, the candidates' features and the history
     takes_late_rewards: ClassVar[bool] = True  # whether a reward may come apart from its impression
 
     policy: AnyPolicy
@@ -106,8 +106,8 @@ class Learner(ABC):
     def warm_start(self, items: list, counts: np.ndarray, evidence: np.ndarray, visitor: Visitor | None) -> None:
         """Add earlier (times shown, reward) `counts` to the items' totals, and learn from `evidence` in their place."""
 
-    def context_of(self, visitor: Visitor | None) -> bytes:
-        """Return the context token for an event that did not come from `decide`."""
+    def context_of(self, item: Hashable, visitor: Visitor | None) -> bytes:
+        """Return the context token for an event of the item that did not come from `decide`."""
         return b""
 
     # The catalogue

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ..features.low_rank import leading_directions
 from . import attributes as coding
 from .features import category_matrix
-from .model import Model, Parts, Training, Visitor, leading_directions
+from .model import Model, Parts, Training, Visitor
 
 _RANK = 32  # The tree and the network predict this many SVD coordinates of a user's row, not the whole row.
 

@@ -8,7 +8,8 @@ from scipy import linalg, sparse
 
 from tlbandit.errors import InputError
 
-from .model import Model, Parts, Training, Visitor, because_of, leading_directions
+from ..features.low_rank import leading_directions
+from .model import Model, Parts, Training, Visitor, because_of
 
 _BLOCK_ROWS = 1_000  # Large matrix products are computed this many rows at a time, to save memory.
 _DEFAULT_RANK = 20  # The SVD keeps this many singular vectors, unless its setting says otherwise.

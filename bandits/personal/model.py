@@ -205,23 +205,6 @@ def because_of(liked: np.ndarray, contributions: np.ndarray, titles: Sequence[st
     return f"{verb} {' and '.join(names)}" if names else ""
 
 
-def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
-    """Return the `rank` leading right singular vectors of a user-item matrix, as columns of shape (items, rank).
-
-    A small matrix gives fewer columns, and one without any entry gives a single column of zeros.
-    """
-    if not hits.nnz:
-        return np.zeros((hits.shape[1], 1), np.float32)
-    if rank >= min(hits.shape):  # The sparse solver cannot find every vector, and the matrix is narrow anyway.
-        _, _, right_vectors = np.linalg.svd(hits.toarray(), full_matrices=False)
-        return right_vectors.T
-    from scipy.sparse.linalg import svds
-
-    start = np.random.default_rng(seed).random(min(hits.shape)).astype(hits.dtype)
-    _, _, right_vectors = svds(hits, rank, v0=start)
-    return right_vectors.T
-
-
 def sample_rows(hits: sparse.csr_array, most: int, seed: int) -> sparse.csr_array:
     """Return a random sample of `most` rows of the matrix, in their original order, or all if it has no more."""
     if hits.shape[0] <= most:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..features.low_rank import leading_directions
 from .linear import default_ridge, gram, invert
-from .model import Model, Parts, Training, Visitor, because_of, leading_directions, sample_rows
+from .model import Model, Parts, Training, Visitor, because_of, sample_rows
 
 _MAX_ITEMS = 3_000  # Only this many of the most chosen items are modelled. The others get a score of 0.
 _MAX_USERS = 10_000  # The mixture has a sample of at most this many training users.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, compress, count
 from typing import Any
 
 from tlbandit.errors import InputError
@@ -93,11 +93,11 @@ class Sharing:
         on_offer = account.catalogue.slots
         if all(map(on_offer.__contains__, chain(request.among or (), request.exclude or ()))):
             return request
-        among, exclude = (
-            items and [item for item in items if not self.is_elsewhere(account, item)]
-            for items in (request.among, request.exclude)
-        )
-        return request._replace(among=among, exclude=exclude)
+        if request.among:
+            is_here = (not self.is_elsewhere(account, item) for item in request.among)
+            request = request.only_among(list(compress(count(), is_here)))
+        exclude = request.exclude and [item for item in request.exclude if not self.is_elsewhere(account, item)]
+        return request._replace(exclude=exclude)
 
     def relay(self, account: Account, item: Hashable, reward: float, visitor: Visitor | None) -> None:
         """Pass the store, if there is one, an impression of an item that is elsewhere."""

@@ -16,16 +16,17 @@ from typing import Any
 from tlbandit.errors import InputError
 
 from ..features.values import VISITOR_PREFIX, as_json, plain
-from ..request import Decision, Request, Visitor
+from ..request import LONGEST_HISTORY, Decision, Request, Visitor
 from . import ids
 
 LOG_FORMAT = 3
-PAGE_FIELDS = ("page_id", "eligible", "among", "exclude")
+# These fields describe a page, each since this format. Before that, a visitor's attribute could have its name.
+PAGE_FIELDS = {"page_id": 2, "eligible": 2, "among": 2, "exclude": 2, "among_features": 3, "history": 3}
 # A visitor's attribute gets a prefix if its name, without case and punctuation, is one that a reader has a use for.
 _RESERVED = frozenset(
     {
         *("decisionid", "time", "item", "position", "propensity", "exact", "reward", "click", "rating", "impressions"),
-        *("event", "pageid", "eligible", "among", "exclude"),
+        *("event", "pageid", "eligible", "among", "exclude", "amongfeatures", "history"),
         *("tlbanditlog", "tlbanditstore", "tlbandititem", "tlbanditsegment"),
     }
 )
@@ -100,10 +101,13 @@ class DecisionLog:
             end += f'"tlbandit_store": {quoted(store)}, '
         if segment is not None:
             end += f'"tlbandit_segment": {segment}, '
+        latest = request.history and request.history[-LONGEST_HISTORY:]
         lists = ""
-        for name, items in (("among", request.among), ("exclude", request.exclude)):
+        for name, items in (("among", request.among), ("exclude", request.exclude), ("history", latest)):
             if items:
                 lists += f'"{name}": {json.dumps(list(map(str, items)))}, '
+        if request.described:  # As text, they cannot trouble a reader however their names and types vary.
+            lists += f'"among_features": {quoted(json.dumps(as_json(request.described)))}, '
         text = ""
         for decision_id, decided_at, item, position, propensity, _ in decisions:
             text += (

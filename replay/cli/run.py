@@ -12,6 +12,7 @@ from .options import Command, given_settings, item_options, reward_option, table
 @click.argument("data", nargs=-1)
 @item_options
 @users_option
+@click.option("--history", metavar="FILE", help="With a log: user and item, of who chose what before it began.")
 @click.option(
     "--policy",
     "policies",

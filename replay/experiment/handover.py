@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from bandits.policies.registry import to_stored
+from bandits.requirements import CANDIDATES, NO_REPEATS, SCORES
 
 from ..arrays import Flags
 from ..models.analysis import LogAnalysis
 from ..protocols.log import Log
 from ..report.findings import Findings
+from ..schema.candidate_features import CandidateFeatures
 from ..simulate.cells import Cell, source_digest
 from ..simulate.protocol import Protocol
 
 _REMEMBERED_CLICKS = 5_000  # An exported bandit recognises this many of the log's last clicks.
+_NEARLY_ALWAYS = 0.95  # An export requires candidates if this share of the log's rows had them.
 
 
 def describe_catalogue(findings: Findings) -> dict[str, Any]:
@@ -35,16 +38,23 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
         **log_entries,
         "positions": protocol.position_counts().tolist() if isinstance(protocol, Log) else [],
         "in_stores": findings.dataset.in_stores,
+        "candidate_fields": features.fields if (features := _candidate_features(findings)) else [],
         "served_keys": findings.dataset.served_keys,
         "segments": _describe_segments(protocol),
     }
+
+
+def _candidate_features(findings: Findings) -> CandidateFeatures | None:
+    candidates = findings.dataset.visits.candidates
+    return candidates.features if candidates else None
 
 
 def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[str, Any]:
     """Return the entry in `catalogue.json` for a cell whose row of the results table is `row`.
 
     Its "runs" is the stored form of the policy, or None if the cell cannot be exported. Its "source" is a digest of
-    any user-written code, and its "checkpoint" is a contextual policy's starting state.
+    any user-written code, its "checkpoint" is a contextual policy's starting state, and its "requires" is what
+    requests to its export must bring.
     """
     can_be_served = findings.protocol.exports and not cell.is_plain_python
     has_lift = not math.isnan(row.get("lift", math.nan))
@@ -55,8 +65,20 @@ def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[
         "source": source_digest(cell.policy) if cell.own_code else "",
         "runs": to_stored(cell.running_policy) if can_be_served else None,
         "checkpoint": findings.trial_of(cell).checkpoint().dumps() if cell.is_contextual else None,
+        "requires": _requirements(findings.protocol.log, cell) if findings.protocol.log else [],
         "lift": [row["lift"], row["lift_low"], row["lift_high"]] if has_lift else None,
     }
+
+
+def _requirements(log: LogAnalysis, cell: Cell) -> list[str]:
+    """Return what each request to a cell's export must bring, because the forecast relied on it."""
+    data = log.data
+    requirements = [NO_REPEATS] if log.policy.hides_consumed else []
+    if data.eligibility and np.mean(data.eligibility.candidates.lengths > 0) >= _NEARLY_ALWAYS:
+        requirements.append(CANDIDATES)
+        if cell.is_contextual and log.pairs.given_keys:
+            requirements.append(SCORES)
+    return requirements
 
 
 def _describe_log(log: LogAnalysis) -> dict[str, Any]:

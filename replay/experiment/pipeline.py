@@ -94,6 +94,8 @@ def _identify_run(plan: Plan, stored_settings: dict[str, Any]) -> tuple[dict[str
     common["data"] = common.pop("fingerprint")
     if roles := plan.dataset.visits.roles:  # The data's fingerprint does not cover what the columns were taken for.
         common["roles of columns"] = _digest(sorted((name, role.value) for name, role in roles.items()))
+    if lists := plan.dataset.visits.digest_of_lists():
+        common["candidates and histories"] = lists
     common["code"] = _digest([code_version(), versions()])
     cache_context = _digest({key: value for key, value in common.items() if key not in ("policies", "clusters")})
 

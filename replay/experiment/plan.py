@@ -14,9 +14,11 @@ from clustering import Clusters, Method, parse_clustering
 from clustering.categories import categories_of
 from tlbandit.errors import InputError
 
+from ..datasets.history import with_history
+from ..datasets.loading import Loader
 from ..protocols import candidates, make_protocol
 from ..schema.attributes import typed_values
-from ..schema.dataset import LOG, Dataset
+from ..schema.dataset import INTERACTIONS, LOG, Dataset
 from ..schema.features import Inputs
 from ..schema.needs import Needs
 from ..settings import FILE_KEYS, HOW_KEYS, Settings
@@ -106,6 +108,8 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
     needs = _data_needs(settings, protocol_types, requested_cells, whole_catalogue)
     loader = settings.loader(needs, rounds=rounds)
     dataset = loader.load(settings.data, settings.items, settings.text, settings.vectors, settings.users)
+    if settings.history is not None:
+        dataset = with_history(dataset, _load_history(settings), settings.min_rating)
     fingerprint = dataset.fingerprint()
     format_1_fingerprint = fingerprint.partition("-")[0]
     if settings.fingerprint not in (None, fingerprint, format_1_fingerprint):
@@ -138,6 +142,18 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
         **protocol.conditions,
     }
     return Plan(settings.model_copy(update=decided_settings), dataset, protocol, cells, clusterings)
+
+
+def _load_history(settings: Settings) -> Dataset:
+    """Return the choices in the history file. Its columns have the usual names, or those that `--column` gives."""
+    needs = Needs(kind=INTERACTIONS, rows_are_choices=True, time=True, ratings=settings.min_rating is not None)
+    named = {role: name for role, name in settings.columns.items() if role in ("user", "item")}
+    try:
+        return Loader({}, settings.encoding, (), needs).load(settings.history)
+    except InputError:
+        if not named:
+            raise
+    return Loader(named, settings.encoding, (), needs).load(settings.history)
 
 
 def _data_needs(
@@ -179,6 +195,8 @@ def _checked_cells(settings: Settings, dataset: Dataset, protocol: Protocol, clu
     uses_inputs = protocol.inputs and any(cell.asks or cell.is_contextual for cell in cells)
     if _names_context_columns(settings) and not uses_inputs:
         raise InputError("--attribute and --feature are for the policy contextual, which this run lacks")
+    if settings.history is not None and not any(cell.is_contextual for cell in cells):
+        raise InputError("--history is for the policy contextual, which this run lacks")
     return cells
 
 
@@ -191,21 +209,22 @@ def _default_contextual(protocol: Protocol, settings: Settings) -> list[str]:
     """Return `["contextual"]` if that policy should join the default comparison, and otherwise an empty list.
 
     It needs a protocol that supports it and a clustering that is not a shuffled control. Then it joins if the user
-    named columns for it, or if the data has context or item features beyond one category and the run is small enough.
-    If it is left out because of the run's size, a note is added to `protocol.notes`.
+    named columns for it, or if the run is small enough and the data has context, candidates' features, useful histories
+    or item features beyond one category. If it is left out because of the run's size, a note is added to `protocol.notes`.
     """
     inputs = protocol.inputs
     if inputs is None:
         return []
     if settings.clusters and all(parse_clustering(name).shuffled for name in settings.clusters):
         return []
-    if _names_context_columns(settings):
+    if _names_context_columns(settings) or settings.history is not None:
         return ["contextual"]
     impressions = protocol.horizon.impressions * settings.replicates
     if len(inputs.ids) > _MAX_CONTEXTUAL_ITEMS or impressions > _MAX_CONTEXTUAL_IMPRESSIONS:
         protocol.notes.append("At this size contextual is slow, and so is left out; --policy contextual runs it.")
         return []
-    return ["contextual"] if inputs.says_more_than_a_clustering else []
+    has_context = inputs.says_more_than_a_clustering or (protocol.log and protocol.log.pairs.keys)
+    return ["contextual"] if has_context else []
 
 
 def _supported_clusterings(items: pd.DataFrame, seed: int) -> list[str]:

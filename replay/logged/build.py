@@ -1,6 +1,7 @@
 """Turns a data set whose columns have their roles into `LoggedData`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from ..schema.candidates import ItemLists
 from ..schema.dataset import Dataset
 from ..schema.schema import Role
 from .data import ContextColumn, Experiment, LoggedData
-from .eligibility import Eligibility, Lists
+from .eligibility import Eligibility, Lists, Sequences
 
 _LONGEST_PAGE = 100  # An ID that more rows than this share names a placement or an algorithm, and not a page.
 # A column is numeric if at least this share of its filled cells are numbers.
@@ -35,8 +36,8 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
     if test := log.test:
         experiment = Experiment(log.attributes[test.column].rows_with([test.tested]), test.control, test.tested)
     eligibility = None
+    catalogue = pd.Index(dataset.items["item"])
     if log.candidates or log.excluded:
-        catalogue = pd.Index(dataset.items["item"])
         candidates = _lists(log.candidates, page, rows, catalogue)
         eligibility = Eligibility(candidates, _lists(log.excluded, page, rows, catalogue))
     return LoggedData(
@@ -54,6 +55,8 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
         claims_certainty=log.claims_certainty,
         context=tuple(context),
         eligibility=eligibility,
+        earlier_choices=_earlier_choices(dataset, catalogue),
+        logged_histories=_histories(log.histories, page, catalogue) if log.histories else None,
         experiment=experiment,
         stated_availability=dataset.availability,
         decision_ids=log.decision_ids,
@@ -102,21 +105,46 @@ def _context_column(label: str, values: Ids) -> ContextColumn:
 
 
 def _lists(lists: ItemLists | None, page: Ints | None, rows: int, catalogue: pd.Index) -> Lists:
-    """Return each row's candidates or excluded items as item numbers, with their ranks and scores.
+    """Return each row's candidates or excluded items as item numbers, with their ranks, scores and features.
 
     A list on one row of a page holds for the whole page. Without `lists`, every row's is empty.
     """
     if lists is None:
         return Lists.empty(rows, len(catalogue))
-    list_of, list_count = lists.list_of, len(lists.starts) - 1
+    ranks = lists.ranks(catalogue)
+    found = Lists(_list_of_page(lists, page), ranks)
+    if lists.scores is None and lists.features is None:
+        return found
+    entries = np.repeat(lists.starts, np.diff(ranks.indptr)) + ranks.data - 1
+    if lists.scores is not None and np.isfinite(lists.scores[entries]).any():
+        found = replace(found, scores=lists.scores[entries])
+    if lists.features:
+        found = replace(found, features=lists.features.values[entries], feature_keys=lists.features.keys)
+    return found
+
+
+def _list_of_page(lists: ItemLists, page: Ints | None) -> Ints:
+    """Return the number of the list on any row of each row's page, or without one the number after the last list's."""
+    list_of = lists.list_of
     if page is not None:
         list_of_page = np.full(page.max() + 1, -1)
         np.maximum.at(list_of_page, page, list_of)
         list_of = list_of_page[page]
-    ranks = lists.ranks(catalogue)
-    scores = None
-    if lists.scores is not None:
-        entries = np.repeat(lists.starts, np.diff(ranks.indptr)) + ranks.data - 1
-        scores = lists.scores[entries]
-    has_scores = scores is not None and np.isfinite(scores).any()
-    return Lists(np.where(list_of < 0, list_count, list_of), ranks, scores if has_scores else None)
+    return np.where(list_of < 0, len(lists.starts) - 1, list_of)
+
+
+def _histories(lists: ItemLists, page: Ints | None, catalogue: pd.Index) -> tuple[Sequences, Ints]:
+    """Return a decision log's distinct histories, followed by an empty one, and the number of each row's."""
+    owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
+    items = catalogue.get_indexer(lists.items.names)[lists.items.codes]
+    return Sequences.of(owners, items, len(lists.starts)), _list_of_page(lists, page)
+
+
+def _earlier_choices(dataset: Dataset, catalogue: pd.Index) -> Sequences | None:
+    """Return what a history file says that each of the log's users chose, and after them each of its other users."""
+    choices = dataset.visits.earlier_choices
+    if choices is None:
+        return None
+    users = pd.Index(dataset.user_ids, dtype="str")
+    users = users.append(pd.Index(choices["user"]).difference(users))
+    return Sequences.of(users.get_indexer(choices["user"]), catalogue.get_indexer(choices["item"]), len(users))

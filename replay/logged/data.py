@@ -14,7 +14,7 @@ from ..io.cells import Column
 from ..schema.sampling import NO_SAMPLING, Sampling
 from ..schema.units import Units
 from .clock import BINS, Clock
-from .eligibility import Eligibility
+from .eligibility import Eligibility, Sequences
 
 # Cross-fitting splits a log into this many folds.
 FOLDS = 4
@@ -71,11 +71,15 @@ class LoggedData:
     claims_certainty: bool = False  # every logged propensity was 1
     context: tuple[ContextColumn, ...] = ()
     eligibility: Eligibility | None = None
+    earlier_choices: Sequences | None = (
+        None  # from a history file: one for each of the log's users, and then for others
+    )
     experiment: Experiment | None = None
     stated_availability: Floats | None = None  # shape (2, items): start and end in the item file, or NaN
     sampling: Sampling = NO_SAMPLING
     # Only a decision log, which a `Bandit` wrote, has these.
     decision_ids: Column | None = None
+    logged_histories: tuple[Sequences, Ints] | None = None  # the distinct ones, and the number of each row's
     offered: Floats | None = None  # the number of items on offer, or NaN where the request narrowed the choice
 
     def __len__(self) -> int:
@@ -213,12 +217,13 @@ class LoggedData:
         lists = [self.eligibility.candidates.list_of] if self.eligibility else []
         return group_rows(self.fold, *lists, *(column.codes for column in self.context))
 
-    def distinct_pairs(self, rows: Ints, items: Ints) -> tuple[Ints, Ints, Ints]:
+    def distinct_pairs(self, rows: Ints, items: Ints, *further: Ints) -> tuple[Ints, Ints, Ints]:
         """Return the rows and items of the pairs that differ in context, fold or item, and each pair's index in those.
 
-        A cross-fitted model of the context then has to be evaluated only once for each.
+        A cross-fitted model of the context then has to be evaluated only once for each. Any `further` arrays, by
+        row, tell contexts apart too.
         """
-        pair = group_rows(self._context_kind[rows], items)
+        pair = group_rows(self._context_kind[rows], items, *(codes[rows] for codes in further))
         first = first_rows(pair)
         return rows[first], items[first], pair
 
@@ -295,6 +300,8 @@ class LoggedData:
             item_ids=self.item_ids[shown],
             item=item,
             eligibility=self.eligibility and self.eligibility.of_items(shown),
+            earlier_choices=None,
+            logged_histories=None,
             stated_availability=None if stated is None else stated[:, shown],
         )
 
@@ -309,5 +316,6 @@ class LoggedData:
             kept_rows=self.source_of(rows),
             context=tuple(replace(column, codes=column.codes[rows]) for column in self.context),
             eligibility=self.eligibility and self.eligibility.take(rows),
+            logged_histories=self.logged_histories and (self.logged_histories[0], self.logged_histories[1][rows]),
             experiment=self.experiment and replace(self.experiment, is_treated=self.experiment.is_treated[rows]),
         )

@@ -1,13 +1,43 @@
 """Which items each row of a log could have shown."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from ..arrays import Flags, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Some sequences of items. Sequence i is `items[starts[i]:starts[i + 1]]`."""
+
+    starts: Ints
+    items: Ints
+
+    @classmethod
+    def of(cls, owners: Ints, items: Ints, count: int) -> Self:
+        """Return `count` sequences from the pairs of a sequence's number and an item, without the items below 0."""
+        owners, items = owners[items >= 0], items[items >= 0]
+        return cls(
+            np.append(0, np.bincount(owners, minlength=count).cumsum()), items[np.argsort(owners, kind="stable")]
+        )
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.starts)
+
+    @property
+    def owners(self) -> Ints:
+        """The number of the sequence that each of `items` is in."""
+        return np.repeat(np.arange(len(self.starts) - 1), self.lengths)
+
+    def as_lists(self) -> list[list[int]]:
+        items = self.items.tolist()
+        return [items[start:end] for start, end in pairwise(self.starts.tolist())]
 
 
 @dataclass(frozen=True)
@@ -20,6 +50,8 @@ class Lists:
     list_of: Ints  # by row
     ranks: sparse.csr_array  # shape (lists, items): an item's place in the list from 1, or 0 if it is not in it
     scores: Floats | None = None  # aligned with `ranks.data`
+    features: Floats | None = None  # likewise, with a column for each of `feature_keys`
+    feature_keys: list[int] = field(default_factory=list)
 
     @classmethod
     def empty(cls, rows: int, items: int) -> Self:
@@ -52,8 +84,15 @@ class Lists:
 
     def of_items(self, items: Ints) -> "Lists":
         """Return the lists in a catalogue of these `items` alone, which must be in ascending order."""
-        scores = None if self.scores is None else self.scores[np.isin(self.ranks.indices, items)]
-        return Lists(self.list_of, self.ranks[:, items], scores)
+        is_kept = np.isin(self.ranks.indices, items)
+        scores, features = (None if values is None else values[is_kept] for values in (self.scores, self.features))
+        return replace(self, ranks=self.ranks[:, items], scores=scores, features=features)
+
+    def features_of(self, rows: Ints, items: Ints) -> Floats:
+        """Return the features of each (row, item) pair, which are 0 if the row's list lacks the item."""
+        assert self.features is not None
+        entries = self.entries(rows, items)
+        return self.features[entries] * (entries >= 0)[:, None]
 
     def total_by_item(self, weights: Floats) -> Floats:
         """Return for each item the sum of the `weights` of the rows that list it."""

@@ -18,6 +18,7 @@ from ..schema.dataset import Dataset
 from ..schema.features import Inputs
 from ..schema.schema import Role
 from ..schema.windows import cut_windows
+from .candidates import PairFeatures
 from .reward_model import RewardModel
 
 # A run takes this many posterior draws of the reward model.
@@ -36,6 +37,7 @@ class LogAnalysis:
     assume_unconfounded: bool
     draw_count: int
     seed: tuple[int, ...]
+    tries_history: bool = False  # whether its reward model may use what each user had chosen before
     target_shares: Floats | None = None  # as `RewardModel.fit` takes them
 
     @classmethod
@@ -81,7 +83,13 @@ class LogAnalysis:
 
     @cached_property
     def model(self) -> RewardModel:
-        return RewardModel.fit(self.policy, self.inputs, self.draw_count, list(self.seed), self.target_shares)
+        return RewardModel.fit(
+            self.policy, self.inputs, self.pairs, self.draw_count, list(self.seed), self.target_shares
+        )
+
+    @cached_property
+    def pairs(self) -> PairFeatures:
+        return PairFeatures(self.data, self.tries_history)
 
     @cached_property
     def traffic(self) -> Traffic:

@@ -2,7 +2,7 @@
 
     ln multiplier(x, a) = b1 linear(x, a) + b2 trees(x, a) + spline[a](log odds(x, a)) - constant[a]
 
-- `linear` is the log rate under the contextual policy's own model.
+- `linear` is the log rate under the contextual policy's own model, which has any candidates' features and histories.
 - `trees` is what boosted trees find in the held-out residuals of the rest.
 - The spline lets the rate follow whatever the logging policy knew of the context and the learners missed (Little and
   An, 2004). The items share its shape, and each adds a slope of its own.
@@ -25,6 +25,7 @@ from ..identify.context_odds import LOG_ODDS_LIMIT
 from ..identify.logging_policy import LoggingPolicy
 from ..logged.data import FOLDS
 from ..schema.features import Inputs, dense
+from .candidates import PairFeatures
 from .linear import LinearFit, Observations
 from .poisson import Regression, Term, fit_poisson
 
@@ -80,6 +81,7 @@ class ContextModel:
         self,
         policy: LoggingPolicy,
         inputs: Inputs,
+        pairs: PairFeatures,
         linear: LinearFit,
         exposure: Floats,
         visits: Ints,
@@ -94,6 +96,10 @@ class ContextModel:
         self._data = data = policy.data
         self.rows = visits[: int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_VISITS, _MOST_VISITS))]
         self._width = len(linear.learner.model.encoder.features)
+        self._pairs = pairs
+        first_candidate_feature = int(linear.learner.model.core["first_candidate_feature"])
+        self._candidate_features = slice(first_candidate_feature, first_candidate_feature + len(pairs.keys))
+        self.pair_values = pairs.table(self.rows)
         self._visit_contexts = dense(self._encode(self.rows), self._width).astype(np.float32)
         self._other_items = np.argsort(-data.shown, kind="stable")[:_MOST_OTHER_ITEMS]
         item_features = inputs.item_matrix[0][:, :_TREE_ITEM_FEATURES].toarray()
@@ -108,9 +114,8 @@ class ContextModel:
             [linear.coefficients_from(np.flatnonzero(sample.fold != fold)) for fold in range(FOLDS)]
         )
         # Each fold's model has its own estimate of an item's mean rate. That is the item model's job, so it is removed.
-        self._fold_means = np.array(
-            [self._log_mean(self._visit_contexts @ coefficients.T, axis=0) for coefficients in self._fold_coefficients]
-        )
+        fold_rates = (np.exp(self._log_rates(self._table_scores(each))) for each in self._fold_coefficients)
+        self._fold_means = np.log(list(map(self._item_means, fold_rates)))
         self._trees: CrossFittedTrees | None = None
         self._tree_folds = FOLDS if len(sample.row) < MOST_STACKED_ROWS else 2  # halves of a long log are enough
         regression = self._fit_stack(sample, sample.weight * exposure[sample.row])
@@ -168,16 +173,20 @@ class ContextModel:
     def linear_value(self, is_picked: Flags) -> float:
         """Return the linear model's posterior mean reward of the picks that a (visits, items) table flags."""
         visit, item = np.nonzero(is_picked)
-        scores = [np.einsum("ij,ij->i", self._visit_contexts[visit], drawn[item]) for drawn in self._coefficient_draws]
+        contexts = self._visit_contexts[visit]
+        contexts[:, self._candidate_features] = self.pair_values[visit, item]
+        scores = [np.einsum("ij,ij->i", contexts, drawn[item]) for drawn in self._coefficient_draws]
         return float(np.exp(self._log_rates(np.array(scores))).mean(dtype=float))
 
     def _best_items(self, rows: Ints, slate: int, is_cross_fitted: bool) -> Flags:
         """Flag the `slate` eligible items with the highest linear scores for each row, in shape (rows, items)."""
         data, contexts = self._data, dense(self._encode(rows), self._width).astype(np.float32)
-        scores = contexts @ self._mean_coefficients.T
+        pair_values = self.pair_values if rows is self.rows else self._pairs.table(rows)
+        scores = self._scores(contexts, pair_values, self._mean_coefficients)
         if is_cross_fitted:
             for fold, coefficients in enumerate(self._fold_coefficients):
-                scores[data.fold[rows] == fold] = contexts[data.fold[rows] == fold] @ coefficients.T
+                in_fold = data.fold[rows] == fold
+                scores[in_fold] = self._scores(contexts[in_fold], pair_values[in_fold], coefficients)
         scores[:, ~self._policy.servable] = -np.inf
         if data.eligibility:
             scores[~data.eligibility.table(rows)] = -np.inf
@@ -201,7 +210,7 @@ class ContextModel:
     def logged_pairs(self, rows: Ints) -> LoggedPairs:
         """Prepare these rows, with their own items, for `sample_multipliers`."""
         item = self._data.item[rows]
-        contexts = self._encode(rows)
+        contexts = self._pairs.joined(self._encode(rows), self._candidate_features.start, rows, item)
         centring = self._centring(lambda coefficients: _sparse_scores(coefficients, contexts, item))
         return LoggedPairs(item, contexts, centring, self._predictions_once_each(rows, item))
 
@@ -214,12 +223,12 @@ class ContextModel:
         return multipliers / self._draw_means[draw][logged.item]
 
     def _unscaled_table(self, draw: int) -> Floats:
-        linear = self._log_rates(self._visit_contexts @ self._coefficient_draws[draw].T)
+        linear = self._log_rates(self._table_scores(self._coefficient_draws[draw]))
         return _stack(self._stacking_draws[draw], linear + self._table_centring, self._table)
 
     @cached_property
     def _table_centring(self) -> Floats:
-        return self._centring(lambda coefficients: self._visit_contexts @ coefficients.T)
+        return self._centring(self._table_scores)
 
     def _centring(self, scores_under: Callable[[Floats], Floats]) -> Floats:
         """Return what to add to each draw's log rates, so that the rates average to those at the mean coefficients.
@@ -231,6 +240,17 @@ class ContextModel:
         return self._log_rates(scores_under(self._mean_coefficients)) - np.log(mean_rates)
 
     # The table of visits by items
+
+    def _table_scores(self, coefficients: Floats) -> Floats:
+        """Return the linear scores of the visits in `rows` under these coefficients, with shape (visits, items)."""
+        return self._scores(self._visit_contexts, self.pair_values, coefficients)
+
+    def _scores(self, contexts: Floats, pair_values: Floats, coefficients: Floats) -> Floats:
+        """Return the linear score of every item for visits with these dense contexts and candidates' features."""
+        scores = contexts @ coefficients.T
+        for values, slopes in zip(pair_values.T, coefficients.T[self._candidate_features], strict=True):
+            scores += values.T * slopes
+        return scores
 
     @cached_property
     def eligible(self) -> Flags:
@@ -271,7 +291,9 @@ class ContextModel:
 
     def _predictions_once_each(self, rows: Ints, items: Ints) -> Predictions:
         """Return the predictions for these pairs, evaluating the learners once for each distinct context and item."""
-        rows, items, pair = self._data.distinct_pairs(rows, items)
+        history = self._pairs.history
+        by_history = (history.histories.sequence_of, history.histories.length) if history else ()
+        rows, items, pair = self._data.distinct_pairs(rows, items, *by_history)
         parts = [self._predictions(rows[part], items[part], self._data.fold[rows[part]]) for part in chunks(len(rows))]
         columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Predictions))
         return Predictions(*columns).take(pair)
@@ -285,7 +307,8 @@ class ContextModel:
             scores = dense(contexts[is_held_out], self._width).astype(np.float32) @ coefficients[self._other_items].T
             others[is_held_out] = self._log_mean(scores, axis=1) - np.log(np.exp(means[self._other_items]).mean())
         coefficients = self._fold_coefficients.reshape(-1, self._width)
-        scores = _sparse_scores(coefficients, contexts[visit], fold.astype(np.int64) * self._data.item_count + items)
+        contexts = self._pairs.joined(contexts[visit], self._candidate_features.start, rows, items)
+        scores = _sparse_scores(coefficients, contexts, fold.astype(np.int64) * self._data.item_count + items)
         linear = self._log_rates(scores) - self._fold_means[fold, items]
 
         log_odds = self._policy.log_odds(rows, items).astype(np.float32)

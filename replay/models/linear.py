@@ -17,12 +17,13 @@ from bandits.learners.contextual import calls
 from bandits.learners.contextual.beliefs import expected_rates
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.learners.contextual.model import Model
-from bandits.learners.contextual.priors import USUAL_SCORE
+from bandits.learners.contextual.priors import prior_weights
 
 from ..arrays import Floats, Ints, divide, first_rows, group_rows
 from ..logged.clock import BINS
 from ..logged.data import FOLDS, LoggedData
 from ..schema.features import Inputs, dense
+from .candidates import PairFeatures
 
 MOST_ROWS = 2_000_000  # Of a log with more rows than this, a random sample is fitted.
 MOST_KEPT_ROWS = 200_000  # This many rows are kept after the fit, for cross-fitting and for the test of a change.
@@ -75,6 +76,7 @@ class LinearFit:
         self,
         data: LoggedData,
         inputs: Inputs,
+        pairs: PairFeatures,
         labels: Ints | None,
         observations: Observations,
         position_rank: Ints,
@@ -86,13 +88,18 @@ class LinearFit:
         """
         self._data = data
         rows = observations.row
-        self._contexts = inputs.encode(data.source_of(rows) if inputs.attributes else np.zeros(1, int))
+        scale = data.units.scale if data.units.name else None
+        self.learner: ContextualLearner = inputs.learner(Contextual(), labels, data.position_count, scale, pairs.keys)
+        if pairs.history:
+            pairs.history.start(self.learner)
+        visitors = inputs.encode(data.source_of(rows) if inputs.attributes else np.zeros(1, int))
+        self._contexts = pairs.joined(
+            visitors, self.learner.model.core["first_candidate_feature"], rows, data.item[rows]
+        )
         context_of = np.arange(len(rows), dtype=np.int32) % len(self._contexts)
         rank = position_rank.astype(np.int32)[data.position[rows]]
         self._impressions = np.stack([context_of, data.item[rows], rank], axis=1, dtype=np.int32)
         self._outcomes = np.stack([observations.weight, observations.reward, log_level[rows]], axis=1, dtype=float)
-        scale = data.units.scale if data.units.name else None
-        self.learner: ContextualLearner = inputs.learner(Contextual(), labels, data.position_count, scale)
         self._blank = self.learner.model.copy()
         self.learner.use(self._fit(slice(None)))
         self.observations = observations.take(np.arange(min(len(rows), MOST_KEPT_ROWS)))
@@ -150,7 +157,7 @@ class LinearFit:
         model = fitted.copy()
         arrays, variances = model.arrays, fitted.arrays["priors"]
         weights = np.sqrt(variances[:, :-1]) * rng.standard_normal(arrays["weights"].shape)
-        weights[0, 0] += USUAL_SCORE
+        weights[:, 0] += prior_weights(model.encoder)
         truth = dense(arrays["item_features"][:items], weights.shape[1]) @ weights.T
         truth += np.sqrt(variances[:, -1]) * rng.standard_normal(truth.shape)
         truth[:, 0] -= truth @ arrays["centre"]

@@ -17,6 +17,7 @@ import pandas as pd
 from ..arrays import Floats, Ints, divide, normal_quantiles
 from ..identify.logging_policy import LoggingPolicy
 from ..schema.features import Inputs
+from .candidates import PairFeatures
 from .context import ContextModel
 from .counts import Counts, standardised_log
 from .factors import ADJUSTMENT_SD, Conditions, Factors
@@ -50,7 +51,10 @@ class Draw:
 class RewardModel:
     """The posterior of the rewards, given a log and the model of its logging policy."""
 
-    def __init__(self, policy: LoggingPolicy, inputs: Inputs, draw_count: int, seed: list[int]) -> None:
+    def __init__(
+        self, policy: LoggingPolicy, inputs: Inputs, pairs: PairFeatures, draw_count: int, seed: list[int]
+    ) -> None:
+        self.pairs = pairs
         self.policy, self.inputs, self.draw_count, self._seed = policy, inputs, draw_count, seed
         self.data = data = policy.data
         self.conditions = Conditions.of(data, policy.timeline.is_adaptive)
@@ -67,16 +71,17 @@ class RewardModel:
         cls,
         policy: LoggingPolicy,
         inputs: Inputs,
+        pairs: PairFeatures,
         draw_count: int,
         seed: list[int],
         target_shares: Floats | None = None,
     ) -> Self:
-        """Fit the model. `inputs` encodes the log's context and the items' features.
+        """Fit the model. `inputs` encodes the log's context and the items' features, and `pairs` its candidates.
 
         `target_shares` are each item's share of a target policy's picks, if that policy was made from other data. It
         may know which items are good, so they are a covariate of the items' rates.
         """
-        model = cls(policy, inputs, draw_count, seed)
+        model = cls(policy, inputs, pairs, draw_count, seed)
         data = model.data
         if policy.odds:  # the context confounds the items' rates, so it is adjusted for
             model.counts = Counts(policy, model.conditions, model.maturity * model.logged_multipliers)
@@ -116,13 +121,13 @@ class RewardModel:
     def context(self) -> ContextModel | None:
         """The model of the context's effect, or None if the log has no context. It is fitted on first use."""
         with _fitting_context:
-            if self._context is None and (self.data.context or self.policy.odds):
+            if self._context is None and (self.data.context or self.policy.odds or self.pairs.keys):
                 without_position = replace(self.counts.factors.mean, position=np.ones(self.data.position_count))
                 by_cell = without_position.multiplier(self.counts.cells).astype(np.float32)
                 exposure = self.maturity * by_cell[self.counts.cell_of_row]
                 rng = np.random.default_rng([*self._seed, 1])
                 self._context = ContextModel(
-                    self.policy, self.inputs, self.linear_fit, exposure, self.visits, self.draw_count, rng
+                    self.policy, self.inputs, self.pairs, self.linear_fit, exposure, self.visits, self.draw_count, rng
                 )
             return self._context
 
@@ -149,7 +154,7 @@ class RewardModel:
         level = self.counts.factors.mean.level(self.counts.cells).astype(np.float32)[self.counts.cell_of_row]
         log_level = np.log(self.maturity * level + 1e-9)
         observations = Observations.of(self.data, weight, first_bin)
-        return LinearFit(self.data, inputs, labels, observations, np.argsort(self.page_order), log_level)
+        return LinearFit(self.data, inputs, self.pairs, labels, observations, np.argsort(self.page_order), log_level)
 
     @property
     def page_order(self) -> Ints:

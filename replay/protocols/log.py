@@ -52,11 +52,14 @@ class Log(Protocol):
         super().__init__(dataset, settings)
         if settings.windows > 1 and settings.start == "warm":
             raise InputError("--windows starts a bandit from nothing in each, so leave out --start warm")
+        if settings.history is not None and (settings.start == "cold" or settings.windows > 1):
+            raise InputError("--history gives a bandit a warm start, so leave out --start cold and --windows")
         if settings.windows > 1 and settings.segments:
             raise InputError("--segments needs all the data in one window, so leave out --windows")
         self.is_warm = settings.start != "cold" and settings.windows == 1
         seed = (settings.seed, RESAMPLING)
-        self.log: LogAnalysis = LogAnalysis.of(dataset, settings.assume_unconfounded, self.draw_count, seed)
+        log = LogAnalysis.of(dataset, settings.assume_unconfounded, self.draw_count, seed)
+        self.log: LogAnalysis = replace(log, tries_history=self.is_warm)
         windows = self.log.in_windows(dataset, settings.windows)
         self.identification = self._identify()
         self._set_slate(settings.slate, windows)
@@ -127,6 +130,7 @@ class Log(Protocol):
             if trial.inputs is not model.inputs or labels is not None or first_bin > model.context_since:
                 fit = model.fit_linear(trial.inputs, labels, first_bin)
             trial.learn_log(fit.learner, self.log.policy.servable, self.is_warm)
+            trial.describe_candidates(model.pairs.keys)
         return trial
 
     def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:

@@ -1,5 +1,6 @@
 """Reads lists of items from a log's cells: a page's candidates, or the items that it had to exclude."""
 
+import json
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -10,10 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ..arrays import Flags, Floats, Ints
+from bandits.checks import as_columns
+from bandits.request import SCORE_NAME, Columns
+from tlbandit.errors import InputError
+from tlbandit.names import plain
+
+from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..io.cells import Column, as_numbers, encode, is_list, list_lengths
 from ..io.lists_in_text import parse_list
 from ..io.table import Ids, Table
+from .candidate_features import CandidateEncoder, CandidateFeatures
 from .decision_log import BLANK_ID, item_names
 
 
@@ -25,32 +32,40 @@ class ItemLists:
     starts: Ints
     items: Ids  # by entry
     scores: Floats | None  # by entry, with NaN for an entry without one; None if no entry has one
+    features: CandidateFeatures | None = None  # of the entries
 
     @classmethod
     def read(cls, table: Table, key: str, cells: Column | None = None) -> Self | None:
         """Parse the column `key`, or `cells` in its place. Return None if every cell is empty.
 
-        A cell is a list of IDs or of records with `item` and perhaps `score`. As text, it is JSON or `a|b|c`.
+        A cell is a list of IDs or of records with `item` and further fields such as `score`.
+        As text, it is JSON or `a|b|c`.
         """
         spellings = table.values(key) if cells is None else Ids.of(cells)
         lengths: list[int] = []
         items: list[str] = []
         scores: list[str] = []
+        encoder = CandidateEncoder()
         for number, spelling in enumerate(spellings.names):
             try:
                 entries = _parse(spelling)
+                columns = as_columns(list(entries.values())) if any(entries.values()) else {}
+            except InputError as error:
+                table.reject(key, int(np.argmax(spellings.codes == number)), f"has too many fields: {error}")
             except (ValueError, LookupError, TypeError):
                 row = int(np.argmax(spellings.codes == number))
                 table.reject(key, row, "is not a list of item IDs, or of records with an 'item'")
             lengths.append(len(entries))
             items += entries.keys()
-            scores += entries.values()
+            scores += map(str, _scores_in(columns, len(entries)))
+            encoder.add(columns, len(entries))
         if not items:
             return None
         list_of = np.where(np.array(lengths)[spellings.codes] > 0, spellings.codes, -1)
         numbers = as_numbers(scores)
         known_scores = numbers if np.isfinite(numbers).any() else None
-        return cls(list_of, np.cumsum([0, *lengths]), Ids.of(pa.array(items, pa.string())), known_scores)
+        ids = Ids.of(pa.array(items, pa.string()))
+        return cls(list_of, np.cumsum([0, *lengths]), ids, known_scores, encoder.features())
 
     @classmethod
     def of_page_field(cls, table: Table, cells: Column) -> Self | None:
@@ -65,6 +80,32 @@ class ItemLists:
             return None
         starts = np.cumsum([0, *map(len, lists)])
         return cls(list_of, starts, Ids(np.concatenate(lists), names), None)
+
+    def with_features(self, table: Table, cells: Column) -> Self:
+        """Return a decision log's lists with their features, which `cells` has by row as the text of a JSON object."""
+        texts = Ids.of(cells)
+        rows = np.flatnonzero(self.list_of >= 0)
+        described = group_rows(self.list_of[rows], texts.codes[rows])
+        encoder = CandidateEncoder()
+        entries = []
+        scores: list[str] = []
+        for row in rows[first_rows(described)].tolist():
+            entries.append(np.arange(*self.starts[self.list_of[row] :][:2]))
+            try:
+                columns = json.loads(texts.names[texts.codes[row]] or "{}")
+                is_sound = all(
+                    isinstance(values, list) and len(values) == len(entries[-1]) for values in columns.values()
+                )
+            except (ValueError, AttributeError):
+                is_sound = False
+            if not is_sound:
+                table.reject("item", row, "has `among_features` that do not match its `among`")
+            encoder.add(columns, len(entries[-1]))
+            scores += map(str, _scores_in(columns, len(entries[-1])))
+        list_of = np.full(len(self.list_of), -1)
+        list_of[rows] = described
+        items = Ids(self.items.codes[np.concatenate(entries)], self.items.names)
+        return type(self)(list_of, np.cumsum([0, *map(len, entries)]), items, as_numbers(scores), encoder.features())
 
     def include_any(self, catalogue: pd.Index) -> Flags:
         """Return whether each row's list has an item of the `catalogue`. It is true for a row without a list."""
@@ -118,8 +159,12 @@ def _without_repeats(codes: Ints) -> Ints:
     return codes if len(distinct) == len(codes) else np.fromiter(distinct, codes.dtype)
 
 
-def _parse(spelling: str) -> dict[str, str]:
-    """Return the items of one cell in their order, each with the text of its score."""
-    entries = parse_list(spelling)
-    records = (entry if isinstance(entry, dict) else {"item": entry} for entry in entries)
-    return {str(record["item"]).strip() or BLANK_ID: str(record.get("score")) for record in records}
+def _parse(spelling: str) -> dict[str, dict]:
+    """Return the items of one cell in their order, each with its further fields."""
+    records = (entry if isinstance(entry, dict) else {"item": entry} for entry in parse_list(spelling))
+    return {str(record.pop("item")).strip() or BLANK_ID: record for record in records}
+
+
+def _scores_in(columns: Columns, count: int) -> list:
+    """Return the field `score` of `count` candidates, or a None for each."""
+    return next((values for name, values in columns.items() if plain(name) == SCORE_NAME), [None] * count)

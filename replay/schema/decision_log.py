@@ -64,18 +64,18 @@ def join_clicks_to_decisions(table: Table) -> tuple[Table, np.ndarray, list[str]
 def split_off_page_fields(table: Table) -> tuple[Table, dict[str, Column]]:
     """Return a decision log without the columns that describe the page (`PAGE_FIELDS`), and those columns by name.
 
-    These fields are not part of the visitor's context. Log format 1 did not reserve their names, so in rows of that
-    format the values are visitor attributes: they stay in the table, and are null in the returned columns.
+    These fields are not part of the visitor's context. Earlier formats did not reserve all their names, so in rows of
+    those formats the values are visitor attributes: they stay in the table, and are null in the returned columns.
     """
-    is_format_1 = table.numbers("tlbandit_log") == 1
+    formats = table.numbers("tlbandit_log")
+    rows = np.arange(len(table))
     keys = [key for key in PAGE_FIELDS if key in table.others]
     page_fields = {key: table.columns[key] for key in keys}
     attributes = {}
-    if is_format_1.any():
-        rows = np.arange(len(table))
-        for key in keys:
-            page_fields[key] = taken(table.columns[key], pa.array(rows, mask=is_format_1))
-            cells = as_text(taken(table.columns[key], pa.array(rows, mask=~is_format_1)))
+    for key in keys:
+        if (is_earlier := formats < PAGE_FIELDS[key]).any():
+            page_fields[key] = taken(table.columns[key], pa.array(rows, mask=is_earlier))
+            cells = as_text(taken(table.columns[key], pa.array(rows, mask=~is_earlier)))
             if pc.any(pc.not_equal(cells, "")).as_py():
                 attributes[key] = cells
     table = table.without(*(key for key in keys if key not in attributes))

@@ -110,11 +110,13 @@ class Pool(NamedTuple):
         rows: Each visitor's encoded features, shape (visitors, row length).
         attributes: The data set's attribute columns, by name.
         origin: Each visitor's index in those columns, shape (visitors,).
+        pair_values: Each item's features as each visitor's candidate, shape (visitors, items, features), if any.
     """
 
     rows: np.ndarray
     attributes: Mapping[str, Ids]
     origin: np.ndarray
+    pair_values: np.ndarray | None = None
 
     def visitor(self, number: int) -> dict[str, Any]:
         """Return one visitor's attributes by name, with numbers as floats and with missing values left out."""
@@ -303,7 +305,12 @@ class Inputs:
         return sparse.hstack(blocks, "csr"), np.array(groups, int)
 
     def learner(
-        self, policy: Contextual, labels: np.ndarray | None, slate: int, scale: float | None
+        self,
+        policy: Contextual,
+        labels: np.ndarray | None,
+        slate: int,
+        scale: float | None,
+        candidate_keys: Sequence[int] = (),
     ) -> ContextualLearner:
         """Return a new contextual learner that has the items' features and the fitted encoder, but no rewards yet.
 
@@ -312,6 +319,7 @@ class Inputs:
             labels: Each item's cluster, shape (items,), or None for no clusters.
             slate: The number of items on a page.
             scale: The factor that turns a stored reward back into an amount, or None if the rewards are clicks.
+            candidate_keys: The keys of the features that the candidates of a request have.
         """
         clusters = None if labels is None else dict(zip(self.ids, labels.tolist(), strict=True))
         features_by_id = dict(zip(self.ids, self.features, strict=True))
@@ -319,7 +327,8 @@ class Inputs:
         statistics = ColumnStatistics.from_dict(self._fitted.statistics.to_dict())  # The learner updates its own copy.
         learner.sampler = VisitorSampler(statistics, self._fitted.sample_size)
         learner.model.stays_dense = True
-        learner.use(learner.model.rearranged(FeatureEncoder(self._fitted.encoder.rules, bands_of(slate))))
+        encoder = FeatureEncoder(self._fitted.encoder.rules, bands_of(slate)).with_candidate_keys(candidate_keys)
+        learner.use(learner.model.rearranged(encoder))
         learner.model.refit()
         return learner
 

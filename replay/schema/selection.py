@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bandits.storage.decisions import PAGE_FIELDS
 from tlbandit import names
 
 from ..io.cells import as_numbers
@@ -104,7 +105,7 @@ def _columns_with_known_use(sample: Table, needs: Needs) -> set[str | None]:
     if "position" not in sample:
         keys.update(key for key in sample.others if names.POSITION.fullmatch(sample.name(key)))
     if "tlbandit_log" in sample:
-        keys.update(key for key in ("time", "eligible", "among", "exclude") if key in sample.others)
+        keys.update(key for key in ("time", *PAGE_FIELDS) if key in sample.others)
     return keys
 
 

@@ -59,6 +59,8 @@ class Visits:
         candidates: The lists of items that the pages were chosen from.
         candidates_column: The name of the attribute that `candidates` was parsed from.
         excluded: The lists of items that the pages were not allowed to show.
+        histories: The lists of items that the visitors had chosen before, in a decision log.
+        earlier_choices: The `user` and `item` of each row of a history file, oldest first.
         claims_certainty: Whether every logged propensity was 1, although the log shows several items.
         decision_ids: Each row's decision ID, in a `Bandit`'s decision log.
         eligible: The number of items that were available, in a decision log. It is NaN after a page's first row, and
@@ -77,6 +79,8 @@ class Visits:
     candidates: ItemLists | None = None
     candidates_column: str | None = None
     excluded: ItemLists | None = None
+    histories: ItemLists | None = None
+    earlier_choices: pd.DataFrame | None = None
     claims_certainty: bool = False
     decision_ids: Column | None = None
     eligible: np.ndarray | None = None
@@ -125,6 +129,17 @@ class Visits:
         return replace(
             self, attributes=from_users | from_log, roles=roles, of_visitors={*self.of_visitors, *from_users}
         )
+
+    def digest_of_lists(self) -> str:
+        """Return a hash of the candidates' features and the histories, which `fingerprint` lacks, or "" without any."""
+        parts = []
+        if self.candidates and self.candidates.features:
+            parts += [self.candidates.items.codes, self.candidates.features.values]
+        if self.histories:
+            parts += [self.histories.list_of, self.histories.starts, self.histories.items.codes]
+        if self.earlier_choices is not None:
+            parts.append(pd.util.hash_pandas_object(self.earlier_choices).to_numpy())
+        return hashlib.blake2b(b"".join(part.tobytes() for part in parts)).hexdigest() if parts else ""
 
     def fingerprint(self) -> str:
         """Return a hash, as 16 hexadecimal digits, that is saved with results to detect a change in the context.
@@ -203,8 +218,8 @@ def with_candidates(found: Visits, table: Table, item: Ids) -> Visits:
 def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> Visits:
     """Return `found` with what only a `Bandit`'s decision log records: decision IDs, segments, pages and choice sets.
 
-    `pages` holds whichever of the columns `eligible`, `among` and `exclude` the log has, with a cell for each row of
-    `table`. All the attributes of a decision log are marked as describing the visitor.
+    `pages` holds whichever of the `PAGE_FIELDS` the log has, with a cell for each row of `table`.
+    All the attributes of a decision log are marked as describing the visitor.
     """
     decision_ids = table.cells("decision_id")
     attributes = dict(found.attributes)
@@ -233,8 +248,11 @@ def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> 
             list_of = candidates.list_of if candidates else np.full(len(table), -1)
             attributes[AMONG] = Ids.of(list_of[first_row_of_page] + 1)
 
+    if candidates and "among_features" in pages:
+        candidates = candidates.with_features(table, pages["among_features"])
     return replace(
         found,
+        histories=ItemLists.of_page_field(table, pages["history"]) if "history" in pages else None,
         attributes=attributes,
         of_visitors=set(attributes),
         decision_ids=decision_ids,

@@ -38,7 +38,7 @@ class ModelSimulator(Simulator):
         self._initial = initial
         self.pool = pool
         self.model = initial.copy()
-        self.model.set_visitors(pool.rows)
+        self.model.set_visitors(pool.rows, pool.pair_values)
         self.is_plain_python = cell.is_plain_python
         super().__init__(cell, None, item_count, horizon.stop, horizon.schedule, horizon.factors, environment)
 

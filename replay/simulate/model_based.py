@@ -172,7 +172,10 @@ class ModelEnvironment:
             visits = ReturningVisits(self._pool, cell, len(rows), context.unsupported if context else None)
         simulator: Simulator
         if trial:
-            simulator = trial.simulator(trial.inputs.pool(data.source_of(rows)), visits)
+            pool = trial.inputs.pool(data.source_of(rows))
+            if context and (keys := trial.learner.model.encoder.candidate_keys):
+                pool = pool._replace(pair_values=context.pair_values[..., list(map(model.pairs.keys.index, keys))])
+            simulator = trial.simulator(pool, visits)
         else:
             simulator = Simulator(
                 cell, labels, data.item_count, horizon.stop, horizon.schedule, horizon.factors, visits

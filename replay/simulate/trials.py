@@ -1,5 +1,6 @@
 """The starting state of a cell that uses the visitor's context."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -57,6 +58,13 @@ class Trial:
             expired = {key_of(self.inputs.ids[item]) for item in np.flatnonzero(~on_offer)}
             keys = [_NO_ITEM_KEY if key in expired else key for key in checkpoint.keys]
             self.learner.adopt(replace(checkpoint, keys=keys), {})
+
+    def describe_candidates(self, keys: Sequence[int]) -> None:
+        """Give the learner that replicates start from the features of candidates that have these keys."""
+        model = self.learner.model
+        if keys and not set(keys) <= set(model.encoder.candidate_keys):
+            self.learner.use(model.rearranged(model.encoder.with_candidate_keys(keys)))
+            self.learner.model.refit()
 
     def simulator(self, pool: Pool, environment: EnvironmentFactory | None = None) -> ModelSimulator:
         """Return a simulator that runs the cell from its initial model, with visitors drawn from `pool`."""

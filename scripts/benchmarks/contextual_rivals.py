@@ -24,7 +24,7 @@ VW_GRID = [
 LINEAR_GRID = [(bonus, ridge) for bonus in (0.03, 0.1, 0.25, 0.5, 1.0) for ridge in (1.0, 10.0, 100.0)]
 
 
-def _lines(namespace: str, values: np.ndarray) -> list[str]:
+def lines_of(namespace: str, values: np.ndarray) -> list[str]:
     return [f"|{namespace} " + " ".join(f"{at}:{row[at]:.4f}" for at in np.flatnonzero(row)) for row in values]
 
 
@@ -34,8 +34,8 @@ def vowpal_wabbit(task: Task, options: str, rounds: int | None = None) -> tuple[
     from vowpalwabbit import LabelType, Workspace
 
     learner, kind = Workspace(f"--cb_explore_adf -q UA --quiet -b 22 {options}"), LabelType.CONTEXTUAL_BANDIT
-    items = [f"{line} item{number}" for number, line in enumerate(_lines("A", standardised(task.items)))]
-    visitors = [f"shared {line} bias" for line in _lines("U", standardised(task.visitors)[:rounds])]
+    items = [f"{line} item{number}" for number, line in enumerate(lines_of("A", standardised(task.items)))]
+    visitors = [f"shared {line} bias" for line in lines_of("U", standardised(task.visitors)[:rounds])]
     actions, picks = [learner.example(line, kind) for line in items], []
     draws, start = np.random.default_rng(0).random(len(visitors)), time.perf_counter()
     for turn, line in enumerate(visitors):

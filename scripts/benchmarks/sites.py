@@ -20,10 +20,10 @@ LARGE_LIFT = 0.1
 
 
 def evaluate(name: str, seed: int) -> dict:
-    """Run flat `hierarchical` on one log, or `contextual` where the site is a classification task."""
+    """Run flat `hierarchical` on one log, or `contextual` where the site has candidates or is a classification task."""
     site = ALL_SITES[name]()
     log = site.log(seed)
-    policy = "contextual" if site.has_attributes and not site.has_user else "hierarchical"
+    policy = "contextual" if site.candidates or (site.has_attributes and not site.has_user) else "hierarchical"
     settings = {"policies": policy, "clusters": "none", "rounds": PAGES, "replicates": REPLICATES, "jobs": 1}
     no_report = mock.patch("replay.report.files.render", lambda findings: {"results.csv": ""})
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), no_report:

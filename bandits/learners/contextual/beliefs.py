@@ -46,15 +46,16 @@ def usual_counts(model: Model) -> np.ndarray:
     return counts
 
 
-def list_beliefs(items: ItemSlots, model: Model, context: array, unit: float) -> list[Belief]:
+def list_beliefs(items: ItemSlots, model: Model, context: array, is_described: bool, unit: float) -> list[Belief]:
     """Return the beliefs about the clusters and then about the items, each with the best first, for one visitor.
 
-    `context` is the visitor's sparse row, and `unit` the reward that the model counts as 1. An item's rates are those
-    at the top of a page, and a cluster's are the means of its items'.
+    `context` is the visitor's sparse row, and `unit` the reward that the model counts as 1. If `is_described`, the
+    model holds every slot's features as a candidate. An item's rates are those at the top of a page, and a cluster's
+    are the means of its items'.
     """
     catalogue = items.catalogue
     slots = list(catalogue.slots.values())
-    direct(calls.predict)(model.address, context.buffer_info()[0])
+    direct(calls.predict)(model.address, context.buffer_info()[0], is_described)
     mean = model.scratch["scores"][slots].astype(float)
     variance = np.maximum(model.scratch["variances"][slots], 0).astype(float)
     amounts = bool(model.core["amounts"])

@@ -7,8 +7,9 @@ import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
-from ...kernels.jit import Kernel, entry_point
-from ...kernels.memory import float32s, int32s, int64s
+from ...features.tokens import STEPS
+from ...kernels.jit import Kernel, entry_point, helper
+from ...kernels.memory import float32s, int32s, int64s, uint8s
 from ...kernels.structs import struct_of
 from . import layout, learning, picking, refit
 from .layout import Core, call_fill, call_learn, call_rank, call_refit, read_core
@@ -37,6 +38,7 @@ def kernels() -> dict[str, Kernel]:
 def select(address: int, context: int) -> int:
     """Pick one of all the items on offer, and return its slot."""
     core = read_core(address, 0, 1)
+    core.is_described = False
     call_rank(core.rank_kernel, (core, context, 0, core.used))
     call_fill(core.fill_kernel, (core, core.used, core.on_offer, 1))
     return int64s(core.page, 1)[0]
@@ -44,20 +46,32 @@ def select(address: int, context: int) -> int:
 
 @entry_point()
 def pick_page(
-    address: int, context: int, candidates: int, candidate_count: int, excluded: int, excluded_count: int, length: int
+    address: int,
+    context: int,
+    is_described: int,
+    candidates: int,
+    candidate_count: int,
+    excluded: int,
+    excluded_count: int,
+    length: int,
 ) -> int:
     """Put up to `length` distinct slots in the record's `page`, and return the number of slots that were eligible.
 
     `candidates` and `excluded` are addresses of slots. The candidates may repeat, and are overwritten. With candidates,
-    the exclusions are ignored. Without any, all items on offer but the excluded ones are eligible.
+    the exclusions are ignored. Without any, all items on offer but the excluded ones are eligible. If the request
+    `is_described`, its candidates must be distinct, and their features in the record's `candidate_values`.
     """
     core = read_core(address, 0, 1)
+    core.is_described = is_described
+    page, places = int64s(core.page, core.slots), int64s(core.places, core.slots)
     if not candidate_count:
         call_rank(core.rank_kernel, (core, context, 0, core.used))
         for index in range(excluded_count):
             float32s(core.scores, core.used)[int64s(excluded, excluded_count)[index]] = 0.0
         eligible = core.on_offer - excluded_count
         call_fill(core.fill_kernel, (core, core.used, eligible, min(length, eligible)))
+        for position in range(min(length, eligible)):
+            places[position] = page[position]
         return eligible
 
     slots = int64s(candidates, candidate_count)
@@ -72,24 +86,48 @@ def pick_page(
             eligible += 1
     call_rank(core.rank_kernel, (core, context, candidates, eligible))
     call_fill(core.fill_kernel, (core, eligible, eligible, min(length, eligible)))
-    page = int64s(core.page, core.slots)
     for position in range(min(length, eligible)):
+        places[position] = page[position]
         page[position] = slots[page[position]]
     return eligible
 
 
 @entry_point()
-def show_page(address: int, context: int, page: int, length: int, scores: int) -> None:
-    """Learn from a pending impression of each slot of a page, and write the mean and variance of each to `scores`."""
+def round_picks(address: int, length: int, steps: int) -> None:
+    """Write the rounded features of the last page's items to the bytes at `steps`, in shape (length, features)."""
+    core = read_core(address, 0, 1)
+    for position in range(length):
+        place = int64s(core.places, core.slots)[position]
+        for feature in range(core.candidate_width):
+            at = position * core.candidate_width + feature
+            uint8s(steps, length * core.candidate_width)[at] = layout.as_step(core.values_of(feature)[place]) & 255
+
+
+@entry_point()
+def show_page(address: int, visitor: int, steps: int, page: int, length: int, scores: int) -> None:
+    """Learn from a pending impression of each slot of a page, and write the mean and variance of each to `scores`.
+
+    `visitor` is the address of the visitor's features, and `steps` that of what `round_picks` wrote, or 0.
+    """
     core = read_core(address, 0, 1)
     picked = float32s(scores, 2 * length)
     for position in range(length):
         slot = int64s(page, length)[position]
+        context = _with_steps(core, visitor, steps + position * core.candidate_width) if steps else visitor
         mean, variance = learning.score_of(core, learning.unpack(core, context, position), core.row_of(slot))
         picked[2 * position] = mean
         picked[2 * position + 1] = variance
         event = (core, context, slot, position, 1.0, 0.0, picked[2 * position], picked[2 * position + 1])
         call_learn(core.learn_kernel, event)
+
+
+@helper
+def _with_steps(core: Core, visitor: int, steps: int) -> int:
+    """Return the address of a visitor's sparse features together with one pick's, which are signed bytes at `steps`."""
+    values = float32s(core.vectors, core.candidate_width)
+    for feature in range(core.candidate_width):
+        values[feature] = np.int8(uint8s(steps, core.candidate_width)[feature]) / STEPS
+    return core.join(visitor, core.vectors, 1)
 
 
 @entry_point()
@@ -109,9 +147,17 @@ def learn(
 
 
 @entry_point()
-def predict(address: int, context: int) -> None:
+def score(address: int, context: int, slot: int, position: int) -> tuple[float, float]:
+    """Return the posterior mean and variance of the score of a slot that has a row, at a position from 0."""
+    core = read_core(address, 0, 1)
+    return learning.score_of(core, learning.unpack(core, context, position), core.row_of(slot))
+
+
+@entry_point()
+def predict(address: int, context: int, is_described: int) -> None:
     """Put the posterior mean and variance of every used slot's score in the record's `scores` and `variances`."""
     core = read_core(address, 0, 1)
+    core.is_described = is_described
     picking.predict(core, context, 0, core.used)
 
 
@@ -127,7 +173,7 @@ def sample_pages(address: int, visitors: np.ndarray, length: int, pages: np.ndar
     """Fill `pages`, of shape (visitors, draws, length), with the slots of pages for these simulated visitors."""
     core = read_core(address, 0, 1)
     for index in range(len(pages)):
-        call_rank(core.rank_kernel, (core, core.context_of(visitors[index]), 0, core.used))
+        core.rank_for(visitors[index], 0, core.used)
         for draw in range(pages.shape[1]):
             call_fill(core.fill_kernel, (core, core.used, core.on_offer, length))
             for position in range(length):

@@ -7,6 +7,8 @@ For a visitor with features x and an item a with features z[a],
 The score is the log odds of a click, or the log of the mean amount. The weights are shared by all items, and each item
 has a deviation of its own. The first feature of every visitor and of every item is 1.
 
+What a request says about each of its candidates, such as a ranker's score, is a part of x that differs between items.
+
 An item has a *slot*. An item that was shown also has a *row*, which holds what its impressions say about its
 coefficients, and its posterior. The posterior of an item without a row follows from its features and the weights. In a
 dense model every slot has the row of the same number, which is faster while the catalogue is small.
@@ -14,11 +16,13 @@ dense model every slot has the row of the same number, which is faster while the
 Features are sparse, as `features.encoder` lays them out. A symmetric matrix is stored as its lower triangle, by rows.
 """
 
+import math
 from typing import Any
 
 from numba import types
 
-from ...kernels.jit import helper
+from ...features.tokens import STEPS
+from ...kernels.jit import helper, outlined
 from ...kernels.layout import OPEN
 from ...kernels.memory import caller, float32s, float64s, int32s, int64s, uint8s
 from ...kernels.structs import Address, reader, struct_of
@@ -33,6 +37,7 @@ REFIT = [types.int64, types.float64]
 
 # These are the columns of a row's tallies. The last is the reward that its Gaussian factors were made to expect.
 SHOWN, REWARD, EXPECTED = range(3)
+_GUIDED_IMPRESSIONS = 200.0  # With an order to go by, it explores half as much as usual after this many impressions.
 
 
 class Core:
@@ -46,6 +51,9 @@ class Core:
     rows_used: int
     is_dense: int
     width: int  # the number of a visitor's features, with those of positions
+    first_candidate_feature: int
+    candidate_width: int  # the number of those features that describe a candidate
+    is_guided: int  # whether they include one that ranks the items before any feedback
     item_width: int
     most_item_features: int  # that one item can have set
     amounts: int  # whether rewards are amounts
@@ -81,6 +89,8 @@ class Core:
     weight_variances: Address
     intercept_covariance: Address  # of the first row of the weights
     priors: Address  # the weights' prior variances, with a further column for the items' deviations
+    guesses: Address  # as `priors.guesses_for` returns them
+    prior_weights: Address  # by visitor's feature, the prior mean of its weight that is common to all items
     groups: Address  # as `FeatureEncoder.groups`
     item_groups: Address
     position_features: Address  # by position from 0, the index of its feature, or 0 if it has none
@@ -113,17 +123,25 @@ class Core:
     variances: Address
     chances: Address
     candidate_rows: Address
+    candidate_values: Address  # shape (candidate_width, slots): the features of the request's candidates, by place
+    added_variances: Address  # by place: what the features' own uncertainty adds to the score's variance
+    is_described: int  # whether the request has them
+    covariance_sums: Address  # by candidate
+    joined: Address  # the sparse features of a visitor together with one candidate's
     row_scores: Address  # with the next, by row
     row_variances: Address
     matrix: Address  # a symmetric matrix over the visitor's or the item's features
     vectors: Address  # four vectors over either
-    page: Address  # with the next, by position
+    page: Address  # with the next two, by position
+    places: Address  # the index of each of the page's items among the candidates
     propensities: Address
     uniform_share: float
 
     # In a simulation, visitors are known by their numbers.
     visitors: Address
     visitor_length: int
+    pair_values: Address  # shape (visitors, items, candidate_width), or 0 if the candidates have no features
+    pair_items: int
 
     # Views of the arrays
 
@@ -136,6 +154,33 @@ class Core:
     def impressions(self) -> float:
         """The number of impressions, as it has faded."""
         return float64s(self.feature_sums, self.width)[0]
+
+    @property
+    def exploration(self) -> float:
+        """The share of its usual exploring that it does. With an order to go by, that starts at 0."""
+        return self.clock / (self.clock + _GUIDED_IMPRESSIONS) if self.is_guided and self.is_described else 1.0
+
+    def values_of(self, candidate_feature: int) -> Any:
+        """Return one of the candidates' features by place, given its number among those features."""
+        return float32s(self.candidate_values + 4 * candidate_feature * self.slots, self.slots)
+
+    @outlined
+    def join(self, context: int, values: int, stride: int) -> int:
+        """Return the address of the visitor's sparse features at `context`, followed by one candidate's, rounded.
+
+        The candidate's are floats at the address `values`, `stride` floats apart.
+        """
+        length = 1 + 2 * int(float32s(context, 1)[0])
+        joined = float32s(self.joined, 1 + 2 * self.width)
+        for cell in range(length):
+            joined[cell] = float32s(context, length)[cell]
+        for feature in range(self.candidate_width):
+            step = as_step(float32s(values + 4 * feature * stride, 1)[0])
+            joined[length] = self.first_candidate_feature + feature
+            joined[length + 1] = step / STEPS
+            length += 2 * (step != 0)
+        joined[0] = length // 2
+        return self.joined
 
     def row_of(self, slot: int) -> int:
         return int32s(self.row_of_slot, self.slots)[slot] + 0  # The sum has 64 bits, as other indexes do.
@@ -202,9 +247,29 @@ class Core:
         """Return the address of a simulated visitor's sparse features."""
         return self.visitors + 4 * self.visitor_length * visitor
 
+    def pair_address(self, visitor: int, slot: int) -> int:
+        """Return the address of the features that a slot's item has as a simulated visitor's candidate."""
+        return self.pair_values + 4 * self.candidate_width * (visitor * self.pair_items + slot)
+
+    def context_with(self, visitor: int, slot: int) -> int:
+        """Return the address of a simulated visitor's sparse features together with those of one candidate."""
+        context = self.context_of(visitor)
+        return self.join(context, self.pair_address(visitor, slot), 1) if self.pair_values else context
+
+    @outlined
+    def rank_for(self, visitor: int, candidates: int, count: int) -> None:
+        """Rank `count` items for a simulated visitor: the slots at the address `candidates`, or with 0 the first."""
+        self.is_described = self.pair_values != 0
+        for place in range(count if self.pair_values else 0):
+            slot = int64s(candidates, count)[place] if candidates else place
+            values = float32s(self.pair_address(visitor, min(slot, self.pair_items - 1)), self.candidate_width)
+            for feature in range(self.candidate_width):
+                self.values_of(feature)[place] = values[feature]
+        call_rank(self.rank_kernel, (self, self.context_of(visitor), candidates, count))
+
     def pick_for(self, visitor: int, count: int) -> None:
         """Put `count` distinct slots for a simulated visitor in `page`."""
-        call_rank(self.rank_kernel, (self, self.context_of(visitor), 0, self.used))
+        self.rank_for(visitor, 0, self.used)
         call_fill(self.fill_kernel, (self, self.used, self.on_offer, count))
 
     def choose(self, visitor: int) -> tuple[int, int]:
@@ -224,7 +289,7 @@ class Core:
             self.take(slot, 1, worth, reward, visitor, position)
 
     def take(self, slot: int, picks: int, worth: float, reward: float, visitor: int, position: int) -> None:
-        call_learn(self.learn_kernel, (self, self.context_of(visitor), slot, position, 1.0, reward, 0.0, 0.0))
+        call_learn(self.learn_kernel, (self, self.context_with(visitor, slot), slot, position, 1.0, reward, 0.0, 0.0))
 
     def offers(self, slot: int) -> bool:
         return float32s(self.is_open, self.slots)[slot] > 0
@@ -239,6 +304,12 @@ read_core = reader(Core)
 call_rank, call_fill, call_learn, call_refit = (
     caller(types.void, struct_of(Core), *parameters) for parameters in (RANK, FILL, LEARN, REFIT)
 )
+
+
+@helper
+def as_step(value: float) -> int:
+    """Return a candidate's feature in whole steps, as it is learnt from and as a context token holds it."""
+    return math.floor(value * STEPS + 0.5)
 
 
 @helper

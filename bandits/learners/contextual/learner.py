@@ -3,7 +3,7 @@
 import copy
 import math
 from array import array
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from tlbandit.errors import InputError
 from ...catalogue import Catalogue
 from ...checkpoint import Checkpoint
 from ...features import tokens
+from ...features.candidates import POPULARITY, Encoded
 from ...features.encoder import FeatureEncoder
 from ...features.items import ItemEncoder
 from ...features.values import Features, Reading, read
@@ -25,6 +26,8 @@ from . import calls, checkpoints
 from .beliefs import list_beliefs, usual_counts
 from .items import ItemSlots
 from .model import Model, bands_of, most_features, slots_for
+from .priors import first_priors
+from .requests import Describer, PendingPicks, encode_eligible
 from .sampling import VisitorSampler
 
 _WARM_START_VISITORS = 10  # The column statistics count a warm start's visitor this many times.
@@ -32,6 +35,7 @@ _MOST_RELEARNT_STARTS = 40
 _MOST_SAMPLED_PAGES = 2_000
 _MOST_SAMPLED_SCORES = 2e8
 _ONE_SCORE = array("f", [0.0, 0.0])
+_NO_SLOTS = array("q")
 _SMALL_CATALOGUE = 30  # Below this many items, every change fits the item encoder anew.
 
 
@@ -55,6 +59,8 @@ class ContextualLearner(Learner):
         self.half_life = model.half_life
         self.item_encoder = item_encoder
         self.sampler = sampler
+        self.describer = Describer(self.catalogue, reward_scale)
+        self._pending = PendingPicks()
         self._items = items
         self._unit = reward_scale or 1.0
         self._select = direct(calls.select)
@@ -86,6 +92,7 @@ class ContextualLearner(Learner):
         self._page = memoryview(model.scratch["page"])  # type: ignore[arg-type]
         self._propensities = memoryview(model.scratch["propensities"])  # type: ignore[arg-type]
         self._row_of_slot = None if model.is_dense else memoryview(model.arrays["row_of_slot"])  # type: ignore[arg-type]
+        self.describer.use(model)
         self._longest_page = 1  # for which the model is known to have the positions' features
 
     # Picking
@@ -93,39 +100,78 @@ class ContextualLearner(Learner):
     def select(self, visitor: Visitor | None) -> Any:
         if not self.catalogue.slots:
             raise InputError("no item is eligible: all have been removed")
+        if self.describer.has_popularity:
+            return self.select_page(Request(visitor=visitor))[0]
         context = self._encode(visitor)
         return self.catalogue.items[self._select(self._address, context.buffer_info()[0])]
 
     def select_page(self, request: Request) -> list:
-        slots = self._pick(request, *self.catalogue.eligible(request))[1]
-        return self.catalogue.items_in(slots)
+        candidates, excluded = self.catalogue.eligible(request)
+        encoded = self._encode_candidates(request, candidates)
+        slots = self._pick(request, candidates, excluded, encoded)[1]
+        items = self.catalogue.items_in(slots)
+        if encoded is not None:
+            no_scores = _ONE_SCORE * len(slots)
+            contexts = self.describer.context_tokens(no_scores, self.describer.rounded_picks(len(slots)), b"")
+            for item, context in zip(items, contexts, strict=True):
+                self._pending.expect(item, tokens.split(context)[3])
+            self._pending.keys_seen = list(encoded)
+            self.describer.learn_request(_NO_SLOTS, no_scores)
+        return items
 
     def decide(self, request: Request) -> Page:
         candidates, excluded = self.catalogue.eligible(request)
-        if request.visitor and request.k:
-            self._observe(request.visitor)
-        context, slots, eligible = self._pick(request, candidates, excluded)
+        encoded = self._encode_candidates(request, candidates)
+        if (request.visitor or encoded) and request.k:
+            self._observe(request.visitor, encoded or ())
+        context, slots, eligible = self._pick(request, candidates, excluded, encoded)
         propensities = self._propensities[: len(slots)].tolist()
+        steps = None if encoded is None else self.describer.rounded_picks(len(slots))
         if self._row_of_slot is not None:
             self._give_rows(slots)
         scores = _ONE_SCORE * len(slots)
         page = array("q", slots)
-        direct(calls.show_page)(self._address, context.buffer_info()[0], *page.buffer_info(), scores.buffer_info()[0])
+        where = self._address, context.buffer_info()[0], steps.buffer_info()[0] if steps else 0
+        direct(calls.show_page)(*where, *page.buffer_info(), scores.buffer_info()[0])
         shown = self._items.shown
         for slot in slots:
             shown[slot] += 1
-        contexts = tokens.join_all(scores, self.model.encoder.pack(request.visitor))
+        packed = self.model.encoder.pack(request.visitor)
+        if steps is None:
+            contexts = tokens.join_all(scores, packed)
+        else:
+            contexts = self.describer.context_tokens(scores, steps, packed)
+            self.describer.learn_request(page, scores)
         return Page(self.catalogue.items_in(slots), propensities, contexts, eligible, True)
 
-    def _pick(self, request: Request, candidates: array, excluded: array) -> tuple[array, list[int], int]:
+    def _encode_candidates(self, request: Request, candidates: array) -> Encoded | None:
+        """Return the features that the caller gave for the `candidates`, or None if they have no features at all.
+
+        If they have any, the model gets the built-in ones that it lacks, and repeats are dropped from `candidates`.
+        """
+        if request.described:
+            encoded = encode_eligible(request, self.catalogue, len(candidates))
+        elif request.history or self.describer.has_popularity:
+            encoded = {}
+            if candidates:
+                candidates[:] = array("q", list(dict.fromkeys(candidates)))
+        else:
+            return None
+        self._allow_for_keys(encoded, bool(request.history))
+        return encoded
+
+    def _pick(
+        self, request: Request, candidates: array, excluded: array, encoded: Encoded | None
+    ) -> tuple[array, list[int], int]:
         """Return the visitor's sparse row, the slots of a page, and the number of items that were eligible."""
         length = min(request.k, len(candidates) or len(self.catalogue.slots))
         if length > self._longest_page:
             self._allow_for_positions(length)
+        if encoded is not None:
+            self.describer.load(encoded, request.history, candidates)
         context = self._encode(request.visitor)
-        eligible = direct(calls.pick_page)(
-            self._address, context.buffer_info()[0], *candidates.buffer_info(), *excluded.buffer_info(), length
-        )
+        where = self._address, context.buffer_info()[0], encoded is not None
+        eligible = direct(calls.pick_page)(*where, *candidates.buffer_info(), *excluded.buffer_info(), length)
         return context, self._page[: min(length, eligible)].tolist(), eligible
 
     # The features
@@ -137,12 +183,19 @@ class ContextualLearner(Learner):
             self._use_encoder(FeatureEncoder(encoder.rules, bands))
         self._longest_page = length
 
-    def _observe(self, visitor: Visitor) -> None:
-        """Count a visitor in the column statistics if it is in their sample, and review the features when due."""
+    def _allow_for_keys(self, keys: Collection[int], has_history: bool = False) -> None:
+        """Give the model the built-in features among these `keys`, and those of a history. Others await a review."""
+        if lacking := self.describer.lacking_keys(keys, has_history):
+            self._use_encoder(self.model.encoder.with_candidate_keys(lacking))
+
+    def _observe(self, visitor: Visitor | None, candidate_keys: Iterable[int]) -> None:
+        """Count a request in the column statistics if it is in their sample, and review the features when due."""
         sampler = self.sampler
         if sampler.to_skip:
             sampler.to_skip -= 1
-        elif sampler.observe(read(visitor, sampler.statistics.names), is_exact=True):
+            return
+        reading = read(visitor, sampler.statistics.names) + [(key, 1.0) for key in candidate_keys]
+        if sampler.observe(reading, is_exact=True):
             self._review()
 
     def _review(self) -> None:
@@ -167,24 +220,27 @@ class ContextualLearner(Learner):
 
     def update(self, item: Hashable, position: int, reward: float, visitor: Visitor | None) -> None:
         slot = self.catalogue.slot(item)
-        if visitor:
-            self._observe(visitor)
+        pick = self._pending.settle(item) if self._pending else b""
+        if visitor or pick:
+            self._observe(visitor, self._pending.keys_seen if pick else ())
         if self._row_of_slot is not None:
             self._give_rows([slot])
         context = self._encode(visitor)
+        if pick or self.describer.has_popularity:
+            context = self.describer.learn_event(context, Event(item, position, 1.0, reward), pick, 0.0, 0.0)
         from_top = position - 1 if position else 0
         self._learn(self._address, context.buffer_info()[0], slot, from_top, 1.0, reward / self._unit, 0.0, 0.0)
         self._items.shown[slot] += 1
         self._items.reward[slot] += reward
 
-    def context_of(self, visitor: Visitor | None) -> bytes:
-        return tokens.TAG + tokens.NO_SCORE + self.model.encoder.pack(visitor)
+    def context_of(self, item: Hashable, visitor: Visitor | None) -> bytes:
+        return tokens.join(tokens.NO_SCORE, self._pending.updated.get(item, b""), self.model.encoder.pack(visitor))
 
     def learn(self, events: Sequence[Event]) -> None:
         # The features come first, so that the earliest of another worker's events are learnt with them too.
         for event in events:
             if event.shown and event.context and event.position <= 1:
-                self._observe_packed(tokens.split(event.context)[2])
+                self._observe_packed(*tokens.split(event.context)[2:])
             if event.position > self._longest_page:
                 self._allow_for_positions(event.position)
         if self._row_of_slot is not None:
@@ -192,20 +248,26 @@ class ContextualLearner(Learner):
         last_packed = None
         for item, position, shown, reward, token, fresh in events:
             slot = self.catalogue.slot(item)
-            mean, variance, packed = tokens.split(token)
+            mean, variance, packed, pick = tokens.split(token)
             if packed != last_packed:  # The events of one page follow each other.
-                context = self.model.encoder.row(tokens.unpack(packed))
+                visitor_row = self.model.encoder.row(tokens.unpack(packed))
                 last_packed = packed
+            context = visitor_row
+            if pick or self.describer.has_popularity:
+                learnt = Event(item, position, *(fresh or (shown, reward)))
+                context = self.describer.learn_event(context, learnt, pick, mean, variance)
             self._learn_sums(slot, context, position, *(fresh or (shown, reward)), mean, variance)
             self._items.shown[slot] += shown
             self._items.reward[slot] += reward
 
-    def _observe_packed(self, packed: bytes) -> None:
-        """Treat the packed reading of another worker's visitor as `_observe` treats a visitor of this one."""
+    def _observe_packed(self, packed: bytes, pick: bytes) -> None:
+        """Treat the packed reading and the pick's part of another worker's request as `_observe` treats one of its own."""
+        features = tokens.unpack_pick(pick)[0] if pick else []
+        self._allow_for_keys([key for key, _ in features])
         sampler = self.sampler
         if sampler.to_skip:
             sampler.to_skip -= 1
-        elif packed and sampler.observe(tokens.unpack(packed), is_exact=False):
+        elif (packed or features) and sampler.observe(tokens.unpack(packed) + features, is_exact=False):
             self._review()
 
     def _learn_sums(
@@ -249,15 +311,24 @@ class ContextualLearner(Learner):
             self._give_rows(start_slots)
             context = self.model.encoder.row(self.model.encoder.rounded(start_reading))
             for slot, (shown, reward) in zip(start_slots, start_evidence.tolist(), strict=True):
-                self._learn_sums(slot, context, 0, shown, reward, 0.0, 0.0)
+                self._learn_sums(slot, self.describer.with_popularity(context, slot), 0, shown, reward, 0.0, 0.0)
         self._warm_starts = starts if relearns else []
         self._clock_after_warm_starts = float(self.model.core["clock"]) if relearns else -1.0
         self.model.refit_briefly(5)
 
+    def start_from(self, histories: Sequence[Sequence[Hashable]]) -> None:
+        """Learn which items go together, and which are popular, from the items that each person chose beforehand."""
+        self.describer.start_from(histories, histories)
+        self._allow_for_keys([POPULARITY])
+        self.model.arrays["priors"][:] = first_priors(self.model.encoder, len(self.item_encoder.groups))
+        self.model.refit()
+
     def checkpoint(self, most_bytes: float) -> Checkpoint:
         """Return what it has learnt in a form that another learner can adopt, leaving items out past `most_bytes`."""
         further = {"sampler": self.sampler.to_dict(), "reward_scale": self.reward_scale}
-        return checkpoints.take(self._items, self.model, most_bytes, further)
+        checkpoint = checkpoints.take(self._items, self.model, most_bytes, further)
+        self.describer.add_state(checkpoint.values, checkpoint.arrays, most_bytes / 2)
+        return checkpoint
 
     def adopt(self, checkpoint: Checkpoint, counts: Mapping[Any, tuple[float, float]]) -> None:
         """Add these (times shown, reward) `counts` by item, and learn from the checkpoint that stands for them."""
@@ -265,6 +336,7 @@ class ContextualLearner(Learner):
             self.sampler = VisitorSampler.from_dict(checkpoint.values["sampler"])
         self.item_encoder, model = checkpoints.adopt(checkpoint, counts, self._items, self.model, self.reward_scale)
         self.use(model)
+        self.describer.take_state(checkpoint.values, checkpoint.arrays, is_foreign=True)
         if len(model.encoder.features) > most_features(model.slots):
             self._review()
         self.model.refit(6)
@@ -304,13 +376,19 @@ class ContextualLearner(Learner):
             self.use(self.model.rearranged(self.model.encoder, item_features))
         if slot < self.model.core["used"]:
             self._clock_after_warm_starts = -1.0
+        if self.describer.history:
+            self.describer.history.open(slot)
         self.model.clear(slot)
         self.model.use_slots(len(self.catalogue.items))
         self.model.arrays["is_open"][slot] = 1
         self.model.core["on_offer"] = len(self.catalogue.slots)
 
     def remove(self, item: Hashable) -> None:
-        self.model.arrays["is_open"][self._items.remove(item)] = 0
+        slot = self._items.remove(item)
+        if self.describer.history:
+            self.describer.history.close(slot)
+        self._pending.updated.pop(item, None)
+        self.model.arrays["is_open"][slot] = 0
         self.model.core["on_offer"] -= 1
 
     # What it has learnt
@@ -328,7 +406,9 @@ class ContextualLearner(Learner):
         return usual_counts(self.model)[list(self.catalogue.slots.values())] * [1, self._unit]
 
     def beliefs(self, visitor: Visitor | None) -> list[Belief]:
-        return list_beliefs(self._items, self.model, self.model.encoder.row(read(visitor)), self._unit)
+        if is_described := self.describer.has_popularity:
+            self.describer.load({}, None, _NO_SLOTS)
+        return list_beliefs(self._items, self.model, self.model.encoder.row(read(visitor)), is_described, self._unit)
 
     def probabilities(self, k: int, among: np.ndarray | None, visitor: Visitor | None, draws: int) -> np.ndarray:
         """Return each item's share of each position, shape (k, items). It is exact for the first position."""
@@ -338,12 +418,14 @@ class ContextualLearner(Learner):
             raise InputError("no item is eligible")
         candidates = array("q", on_offer[columns].tolist())
         column_of = dict(zip(candidates, columns.tolist(), strict=True))
+        encoded = self._encode_candidates(Request(), candidates)
         shares = np.zeros((k, len(on_offer)))
         pages = int(min(draws, _MOST_SAMPLED_PAGES, _MOST_SAMPLED_SCORES / len(columns))) if k > 1 else 0
         for _ in range(pages):
-            for position, slot in enumerate(self._pick(Request(k, visitor=visitor), candidates, array("q"))[1]):
+            slots = self._pick(Request(k, visitor=visitor), candidates, _NO_SLOTS, encoded)[1]
+            for position, slot in enumerate(slots):
                 shares[position, column_of[slot]] += 1 / pages
-        self._pick(Request(visitor=visitor), candidates, array("q"))
+        self._pick(Request(visitor=visitor), candidates, _NO_SLOTS, encoded)
         chances = self.model.scratch["chances"][: len(columns)]
         uniform_share = self.model.core["uniform_share"]
         shares[0, columns] = (1 - uniform_share) * chances / chances.sum() + uniform_share / len(columns)
@@ -367,6 +449,7 @@ class ContextualLearner(Learner):
         }
         totals = np.column_stack([self._items.shown, self._items.reward])
         arrays = copy.deepcopy(model_arrays) | projections | {"totals": totals}
+        self.describer.add_state(values, arrays)
         return LearnerState(self.policy, self.catalogue.state(), self.reward_scale, values, arrays)
 
     @classmethod
@@ -386,4 +469,6 @@ class ContextualLearner(Learner):
         if not has_same_items or not len(catalogue.items) == len(items.shown) == model.core["used"]:
             raise ValueError("its items do not match its model")
         sampler = VisitorSampler.from_dict(values["sampler"])
-        return cls(stored.policy, items, item_encoder, model, sampler, stored.reward_scale)
+        learner = cls(stored.policy, items, item_encoder, model, sampler, stored.reward_scale)
+        learner.describer.take_state(values, arrays, is_foreign=False)
+        return learner

@@ -15,7 +15,7 @@ from ...kernels.structs import Record, dtype_of
 from ...positions import LAST_POSITION
 from . import calls
 from .layout import SHOWN, Core
-from .priors import USUAL_SCORE, first_priors
+from .priors import first_priors, guesses_for, is_guided, prior_weights
 from .refit import IDLE
 
 MOST_FEATURES = 128  # of a visitor
@@ -116,7 +116,7 @@ class Model:
             "means": _zeros((width, rows), np.float32),
             "covariances": _zeros((pairs, rows), np.float32),
             "intercept_covariance": np.zeros(_pairs(columns)),
-            "priors": first_priors(np.array(encoder.groups), columns),
+            "priors": first_priors(encoder, columns),
             "blocks": np.zeros((_pairs(columns), width)),
         }
         for name in ("feature_sums", "centre"):
@@ -125,7 +125,7 @@ class Model:
             self.arrays[name] = np.zeros((width, columns))
         for name in ("prior_squares", "prior_freedom"):
             self.arrays[name] = np.zeros((width, columns + 1))
-        self.arrays["weights"][0, 0] = USUAL_SCORE
+        self.arrays["weights"][:, 0] = prior_weights(encoder)
         self.scratch: dict[str, np.ndarray] = {
             "indexes": np.zeros(width, np.int64),
             "values": np.zeros(width),
@@ -135,11 +135,16 @@ class Model:
             "variances": np.zeros(slots, np.float32),
             "chances": np.zeros(slots, np.int32),
             "candidate_rows": np.zeros(slots, np.int32),
+            "candidate_values": np.zeros((len(encoder.candidate_keys), slots), np.float32),
+            "added_variances": np.zeros(slots, np.float32),
+            "covariance_sums": np.zeros(slots, np.float32),
+            "joined": np.zeros(1 + 2 * width, np.float32),
             "row_scores": np.zeros(rows, np.float32),
             "row_variances": np.zeros(rows, np.float32),
             "matrix": np.zeros(_pairs(longest) + 6 * longest),
             "vectors": np.zeros(4 * longest),
             "page": np.zeros(slots, np.int64),
+            "places": np.zeros(slots, np.int64),
             "propensities": np.zeros(slots),
         }
         band = np.minimum(np.searchsorted(_POSITION_BANDS, np.arange(LAST_POSITION), "right"), encoder.position_bands)
@@ -148,6 +153,8 @@ class Model:
             **self.arrays,
             **self.scratch,
             **{name: kernel.address for name, kernel in calls.kernels().items()},
+            guesses=guesses_for(encoder),
+            prior_weights=prior_weights(encoder),
             groups=np.array(encoder.groups, np.int64),
             item_groups=np.array([*item_groups, 0], np.int64),
             position_features=np.where(band, width - encoder.position_bands - 1 + band, 0).astype(np.int64),
@@ -156,6 +163,9 @@ class Model:
             row_capacity=rows,
             is_dense=self.is_dense,
             width=width,
+            first_candidate_feature=width - encoder.position_bands - len(encoder.candidate_keys),
+            candidate_width=len(encoder.candidate_keys),
+            is_guided=is_guided(encoder),
             item_width=columns,
             most_item_features=item_features.shape[1] // 2,
             half_life=half_life,
@@ -174,13 +184,24 @@ class Model:
         capacity = min(slots_for(max(int(rows * _ROW_GROWTH), 64)), len(item_features))
         return cls(encoder, item_features, item_groups, half_life, capacity)
 
+    @property
+    def clock(self) -> float:
+        """The number of impressions so far."""
+        return float(self.core["clock"])
+
     def reseed(self, seed: Seed) -> None:
         self.arrays["rngs"][:] = random_streams(seed)
 
     # For simulations and for fits to a log
 
-    def set_visitors(self, rows: np.ndarray) -> None:
-        """Give the model the sparse rows of visitors, who are known by their indexes from then on."""
+    def set_visitors(self, rows: np.ndarray, pair_values: np.ndarray | None = None) -> None:
+        """Give the model the sparse rows of visitors, who are known by their indexes from then on.
+
+        `pair_values` has each item's features as each visitor's candidate, in shape (visitors, items, features).
+        """
+        self._pair_values = None if pair_values is None else np.ascontiguousarray(pair_values, np.float32)
+        self.core["pair_values"] = 0 if self._pair_values is None else self._pair_values.ctypes.data
+        self.core["pair_items"] = 0 if self._pair_values is None else self._pair_values.shape[1]
         self._visitors = np.ascontiguousarray(rows, np.float32)
         self.core["visitors"] = self._visitors.ctypes.data
         self.core["visitor_length"] = rows.shape[1]

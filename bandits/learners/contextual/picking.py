@@ -36,14 +36,17 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
     rate = (core.earned + 1.0) / (core.impressions + 10.0)
     information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
     to_come = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
+    optimism = np.float32(_OPTIMISM * core.exploration)
     scores = float32s(core.scores, count)
     variances = float32s(core.variances, count)
+    for place in range(count if core.is_described else 0):
+        variances[place] += float32s(core.added_variances, count)[place]
     for place in range(count):
         variance = max(variances[place], np.float32(0.0))
         # A float's bits are its logarithm to within 0.06, and unlike `log` they cost nothing.
         bits = np.float32(np.float32(1.0) + to_come * variance).view(np.int32)
         future = np.float32(np.int32(bits - _BITS_OF_1)) * np.float32(_LOG_PER_BIT)
-        bonus = future * np.sqrt(np.float32(_OPTIMISM) * variance / (future + np.float32(10.0)))
+        bonus = future * np.sqrt(optimism * variance / (future + np.float32(10.0)))
         scores[place] = max(np.float32(1.0), scores[place] + bonus + np.float32(_OFFSET))
     is_open = float32s(core.is_open, core.slots)
     for place in range(0 if candidates else count):
@@ -67,8 +70,57 @@ def predict(core: Core, context: int, candidates: int, count: int) -> None:
             slot = core.slot_of(row)
             float32s(core.scores, count)[slot] = float32s(core.row_scores, core.rows_used)[row]
             float32s(core.variances, count)[slot] = float32s(core.row_variances, core.rows_used)[row]
+    if core.is_described:
+        _add_candidate_terms(core, features, candidates, count)
     if not core.is_dense:
         _predict_without_rows(core, features, candidates, count)
+
+
+@outlined
+def _add_candidate_terms(core: Core, features: int, candidates: int, count: int) -> None:
+    """Add to `scores` and `variances` what the candidates' own features c add to those of the unpacked features x.
+
+    mean += c . mean[c],    variance += 2 c' covariance[c, x] x + c' covariance[c, c] c
+    """
+    indexes = int64s(core.indexes, core.width)
+    addresses = int64s(core.term_addresses, core.pairs + 4)
+    factors = float32s(core.term_factors, core.pairs + 4)
+    variances = float32s(core.variances, count)
+    sums = float32s(core.covariance_sums, count)
+    stride = 4 * core.row_capacity
+    rows = core.candidate_rows if candidates or not core.is_dense else 0
+    for place in range(count if rows and not candidates else 0):
+        int32s(rows, count)[place] = max(core.row_of(place), 0)
+    for one in range(core.candidate_width):
+        feature = core.first_candidate_feature + one
+        values = core.values_of(one)
+        for entry in range(features):
+            addresses[entry] = core.covariances + stride * pair(feature, indexes[entry])
+            factors[entry] = 2.0 * float64s(core.values, core.width)[entry]
+        _sum_terms(core, features, core.covariance_sums, rows, count)
+        for other in range(one + 1):
+            covariances = core.covariances + stride * pair(feature, core.first_candidate_feature + other)
+            _add_products(core, core.covariance_sums, covariances, other, 1.0 if one == other else 2.0, rows, count)
+        for place in range(count):
+            variances[place] += values[place] * sums[place]
+        _add_products(core, core.scores, core.means + stride * feature, one, 1.0, rows, count)
+
+
+@outlined
+def _add_products(core: Core, result: int, by_row: int, feature: int, factor: float, rows: int, count: int) -> None:
+    """Add to each candidate's entry at `result` its value of one `feature`, times `factor`, times its row's at `by_row`.
+
+    `rows` is the address of the candidates' rows, or 0 if they have the first rows.
+    """
+    sums = float32s(result, count)
+    entries = float32s(by_row, core.row_capacity)
+    values = core.values_of(feature)
+    if rows:
+        for place in range(count):
+            sums[place] += np.float32(factor) * values[place] * entries[int32s(rows, count)[place]]
+    else:
+        for row in range(count):
+            sums[row] += np.float32(factor) * values[row] * entries[row]
 
 
 @outlined
@@ -158,6 +210,16 @@ def _predict_without_rows(core: Core, features: int, candidates: int, count: int
             value = item_features[2 + 2 * entry]
             mean += value * slopes[column]
             variance += value * value * slope_variances[column]
+        for number in range(core.candidate_width if core.is_described else 0):  # So far these were taken to be 0.
+            feature = core.first_candidate_feature + number
+            change = core.values_of(number)[place]
+            square_change = change * (change + 2.0 * centred[feature])
+            variance += square_change * core.prior(feature, columns)
+            for entry in range(int(item_features[0])):
+                at = feature * columns + int(item_features[1 + 2 * entry])
+                value = item_features[2 + 2 * entry]
+                mean += change * weights[at] * value
+                variance += square_change * weight_variances[at] * value * value
         float32s(core.scores, count)[place] = mean
         float32s(core.variances, count)[place] = variance
 
@@ -207,7 +269,7 @@ def _weigh(core: Core, count: int) -> int:
     for place in range(count):
         highest = max(highest, bits[place])
     best = np.int32(highest).view(np.float32)
-    slope = np.float32(32.0 / min(_WINDOW * core.usual_deviation + 1e-4, 0.9))
+    slope = np.float32(32.0 / min(_WINDOW * core.usual_deviation * core.exploration + 1e-4, 0.9))
     total = 0
     for place in range(count):
         nearness = max(np.float32(32.0) - (best - scores[place]) * slope, np.float32(0.0))

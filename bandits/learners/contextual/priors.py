@@ -9,19 +9,27 @@ import math
 
 import numpy as np
 
+from ...features.candidates import CANDIDATE, MATCH, ORDER, POPULARITY, PRIOR_WEIGHTS
+from ...features.encoder import POSITION, FeatureEncoder
 from ...kernels.jit import helper, outlined
 from ...kernels.memory import float64s, int64s
 from .layout import Core
 
 USUAL_SCORE = -2.0  # This is the prior mean of the first weight, the score of a usual item for a usual visitor.
 _USUAL_SCORE_VARIANCE = 4.0
-_POSITION_VARIANCE = 2.0
 _NO_VARIANCE = 1e-10
 
 # A coefficient is common to all items, goes with an item's feature, or is one item's deviation.
 _COMMON, _BY_ITEM_FEATURE, _DEVIATION = range(3)
 # These are the variances of those three before any data: first for the intercept, then for a visitor's other features.
-_GUESSES = (_USUAL_SCORE_VARIANCE, 0.2, 1.0, 0.05, 0.03, 0.03)
+_GUESSES = np.array([[_USUAL_SCORE_VARIANCE, 0.2, 1.0], [0.05, 0.03, 0.03]])
+# The intercept's guesses are multiplied by these where a feature already says much of which items are good.
+_SHARES_GIVEN = {ORDER: (1.0, 0.25, 0.25), POPULARITY: (1.0, 0.1, 0.05)}
+# A position's and a candidate's features have these variances, which are not learnt. The picks depend on a candidate's
+# features so closely that differences between the items' responses to them could not be told from chance.
+_POSITION_VARIANCES = (2.0, _NO_VARIANCE, _NO_VARIANCE)
+_CANDIDATE_VARIANCES = (0.2, 0.0001, 0.001)
+_MATCH_VARIANCES = (_NO_VARIANCE,) * 3  # The match is learnt on the scale of the scores, so its weight stays at 1.
 _KIND_STRENGTH = 5.0  # A guess counts as this many coefficients for a kind, and as the next for a column within it.
 _COLUMN_STRENGTH = 3.0
 _LEAST_VARIANCE = 1e-5
@@ -31,11 +39,44 @@ _MOST_VARIANCE = 30.0
 _LEAST_DEVIATION_SHARE = 0.25
 
 
-def first_priors(groups: np.ndarray, item_width: int) -> np.ndarray:
-    """Return the prior variances before any data, shaped as `Core.priors`, for visitors' features in these groups."""
-    priors = np.reshape(_GUESSES, (2, 3)).repeat([1, len(groups) - 1], axis=0)
-    priors[groups < 0] = _POSITION_VARIANCE, _NO_VARIANCE, _NO_VARIANCE
+def guesses_for(encoder: FeatureEncoder) -> np.ndarray:
+    """Return the guessed variances of the three kinds of coefficient, for the intercept and for a visitor's feature."""
+    guesses = _GUESSES.copy()
+    guesses[0] *= min((shares for key, shares in _SHARES_GIVEN.items() if key in encoder.rules), default=(1, 1, 1))
+    return guesses
+
+
+def first_priors(encoder: FeatureEncoder, item_width: int) -> np.ndarray:
+    """Return the prior variances before any data, shaped as `Core.priors`, for this encoder's features."""
+    priors = guesses_for(encoder).repeat([1, len(encoder.features) - 1], axis=0)
+    for index, (key, kind, _) in enumerate(encoder.features):
+        if kind == POSITION:
+            priors[index] = _POSITION_VARIANCES
+        elif key & CANDIDATE:
+            priors[index] = _MATCH_VARIANCES if key == MATCH else _CANDIDATE_VARIANCES
     return priors.repeat([1, item_width - 1, 1], axis=1)
+
+
+def prior_weights(encoder: FeatureEncoder) -> np.ndarray:
+    """Return the prior mean of each feature's weight that is common to all items."""
+    return np.array([USUAL_SCORE, *(PRIOR_WEIGHTS.get(key, 0.0) for key, _, _ in encoder.features[1:])])
+
+
+def is_guided(encoder: FeatureEncoder) -> bool:
+    """Return whether the encoder has a feature that ranks the items before any feedback."""
+    return any(key in encoder.rules for key in _SHARES_GIVEN)
+
+
+@helper
+def prior_mean(core: Core, feature: int, column: int) -> float:
+    """Return the prior mean of the weight of a visitor's `feature` and an item's feature `column`."""
+    return 0.0 if column else float64s(core.prior_weights, core.width)[feature]
+
+
+@helper
+def _is_learnt(core: Core, feature: int) -> bool:
+    """Return whether a feature's prior variances are learnt, as those of the intercept and the visitor are."""
+    return feature < core.first_candidate_feature
 
 
 @helper
@@ -47,7 +88,6 @@ def _part_of(core: Core, column: int) -> int:
 def update_priors(core: Core) -> None:
     """Set the priors from the evidence in `prior_squares` and `prior_freedom`, to which it adds that of the weights."""
     priors = core.like_priors(core.priors)
-    groups = int64s(core.groups, core.width)
     columns = core.item_width + 1
     for feature in range(core.width):
         for column in range(columns):
@@ -56,16 +96,14 @@ def update_priors(core: Core) -> None:
             if part != _DEVIATION:
                 weight = core.like_weights(core.weights)[feature * core.item_width + column]
                 variance = core.like_weights(core.weight_variances)[feature * core.item_width + column]
-                core.like_priors(core.prior_squares)[at] = weight**2
+                core.like_priors(core.prior_squares)[at] = (weight - prior_mean(core, feature, column)) ** 2
                 core.like_priors(core.prior_freedom)[at] = max(1.0 - variance / priors[at], 0.0)
-            if groups[feature] < 0:
-                priors[at] = _POSITION_VARIANCE if part == _COMMON else _NO_VARIANCE
-            else:
-                priors[at] = _GUESSES[3 * (feature > 0) + part]
+            if _is_learnt(core, feature):
+                priors[at] = float64s(core.guesses, 6)[3 * (feature > 0) + part]
     for stage in range(3):
         _rescale_pools(core, stage)
     for feature in range(1, core.width):
-        if groups[feature] >= 0:
+        if _is_learnt(core, feature):
             deviation = feature * columns + core.item_width
             priors[deviation] = max(priors[deviation], _LEAST_DEVIATION_SHARE * priors[feature * columns])
 
@@ -75,7 +113,7 @@ def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
     """Return the number of a coefficient's pool by kind (stage 0), visitor's column (1) or item's column (2), or -1."""
     group = int64s(core.groups, core.width)[feature]
     part = _part_of(core, column)
-    if group < 0 or (feature == 0 and column == 0):
+    if not _is_learnt(core, feature) or (feature == 0 and column == 0):
         return -1
     if stage == 0:
         return 3 * (feature > 0) + part

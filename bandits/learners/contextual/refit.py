@@ -16,7 +16,7 @@ from ...kernels.jit import helper, outlined
 from ...kernels.layout import NONE
 from ...kernels.memory import float32s, float64s, int64s
 from .layout import Core, pair
-from .priors import USUAL_SCORE, update_priors
+from .priors import prior_mean, update_priors
 
 IDLE, _GATHER, _INVERT, _MULTIPLY, _PUBLISH = range(5)
 _GROWTH = 0.2  # A refit is due when the impressions have grown by this share, or by `_LEAST_GAP`.
@@ -99,7 +99,7 @@ def _begin(core: Core) -> None:
     _clear(core.prior_freedom, core.width * (columns + 1))
     _clear(core.direction, core.width * columns)
     for at in range(core.width * columns):
-        from_prior_mean = core.like_weights(core.weights)[at] - (USUAL_SCORE if at == 0 else 0.0)
+        from_prior_mean = core.like_weights(core.weights)[at] - prior_mean(core, at // columns, at % columns)
         core.like_weights(core.residual)[at] = -from_prior_mean / core.prior(at // columns, at % columns)
     core.iteration = 0
     _enter(core, _GATHER)

@@ -285,10 +285,10 @@ class ContextualVisits(Visits):
         has_candidates = self._has_candidates()
         if has_candidates:
             scored = count = self._list_eligible(learner)
-            layout.call_rank(learner.rank_kernel, (learner, learner.context_of(visitor), self.eligible, scored))
+            learner.rank_for(visitor, self.eligible, scored)
         else:
             scored, count = learner.used, learner.on_offer
-            layout.call_rank(learner.rank_kernel, (learner, learner.context_of(visitor), 0, scored))
+            learner.rank_for(visitor, 0, scored)
             for place in range(self.barred_count):
                 slot = int64s(self.barred, self.slots)[place]
                 count -= learner.offers(slot)

@@ -1,0 +1,21 @@
+"""The truncated SVD of who chose what, on which `bandits.personal` and the contextual policy's histories both rest."""
+
+import numpy as np
+from scipy import sparse
+
+
+def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
+    """Return the `rank` leading right singular vectors of a user-item matrix, as columns of shape (items, rank).
+
+    A small matrix gives fewer columns, and one without any entry gives a single column of zeros.
+    """
+    if not hits.nnz:
+        return np.zeros((hits.shape[1], 1), np.float32)
+    if rank >= min(hits.shape):  # The sparse solver cannot find every vector, and the matrix is narrow anyway.
+        _, _, right_vectors = np.linalg.svd(hits.toarray(), full_matrices=False)
+        return right_vectors.T
+    from scipy.sparse.linalg import svds
+
+    start = np.random.default_rng(seed).random(min(hits.shape)).astype(hits.dtype)
+    _, _, right_vectors = svds(hits, rank, v0=start)
+    return right_vectors.T

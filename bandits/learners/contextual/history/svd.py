@@ -1,0 +1,267 @@
+"""Learns which items go together in histories: the `svd` recommender's model, kept up to date as histories come.
+
+With x as a history's 0/1 vector, n as each item's weighted count and d = n ** 1/4, it keeps the leading eigenvectors V
+and eigenvalues L of
+
+    C = sum over histories of weight * (x / d) (x / d)'
+
+and scores item a by s[a] = d[a] * V[a] . (L / (L + ridge * L[0]) * V' (x / d)), leaving a itself out of x. Then
+
+    affinity = ln(floor + (1 - floor) * (s[a] / sum of s) / (n[a] / sum of n))
+
+No history is kept. Each one is added to the sketch C [V, random columns], from which the Nyström method (Tropp et al.,
+2017) gives the next V. So a request costs its history and its candidates, times the rank.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ....features.low_rank import leading_directions
+from ....kernels.jit import helper, reordering
+from ....kernels.memory import float32s, int32s, int64s, uint8s
+from ....kernels.structs import Address, Record, reader
+
+RANK = 56
+_COLUMNS = RANK + 8  # The further ones are random, so that the sketch can find directions that V lacks.
+_ITEM_EXPONENT = 0.25
+_START_EXPONENT = -0.5  # A starting history weighs its length to this power,
+_SERVED_EXPONENT = -1.0  # and a request's to this one, since a history comes again each time that it has grown.
+_PSEUDO_COUNT = 0.5  # This is added to each item's weighted count.
+_RIDGE = 0.1
+_AFFINITY_FLOOR = 0.05
+_LARGEST_AFFINITY = 4.0
+_GROWTH = 0.3  # A refit is due when the histories have grown by this share, or by `_LEAST_GAP`.
+_LEAST_GAP = 10.0
+_FINGERPRINTS = 4_096
+_RANDOM_ROWS = 4_096
+_NEGLIGIBLE = 1e-4  # Eigenvalues below this share of the largest are rounding errors.
+_SAVED_FIELDS = ("fitted", "sketched", "refits")
+
+
+class Directions:
+    """The record that the kernels of a `StreamingSvd` work on."""
+
+    slots: int
+    directions: Address  # shape (slots, columns): V, and then random columns
+    sketch: Address  # of the same shape: C times those, over the histories since the last refit
+    counts: Address  # by slot: n, as of the last refit
+    new_counts: Address  # by slot: what the histories since then add to n
+    inverse_scales: Address  # by slot: 1 / d
+    lift_scales: Address  # by slot: d * sum of n / n, or 0 for an item that was in no history
+    own_scores: Address  # by slot: what the item itself would add to s / d
+    filters: Address  # by column: L / (L + ridge * L[0]), or 0 for a random column
+    totals: Address  # by column: the sum over the items of d * V
+    fingerprints: Address  # of recent histories, so that a visitor who keeps coming counts once between refits
+    fitted: float  # how many histories V stands for, as they have faded
+    sketched: float  # how many are in the sketch
+    refits: int
+    # Scratch space
+    coordinates: Address  # by column
+    is_chosen: Address  # flags by slot, which the caller of `describe` sets for the history
+
+    def direction_of(self, slot: int) -> Any:
+        return float32s(self.directions + 4 * _COLUMNS * slot, _COLUMNS)
+
+    def inverse_scale(self, slot: int) -> float:
+        return float32s(self.inverse_scales, self.slots)[slot]
+
+
+read_directions = reader(Directions)
+
+
+@helper
+def _project(model: Directions, history: int, length: int) -> None:
+    """Put V' (x / d) in `coordinates`, for the `length` distinct slots at the address `history`."""
+    coordinates = float32s(model.coordinates, _COLUMNS)
+    for column in range(_COLUMNS):
+        coordinates[column] = 0.0
+    for entry in range(length):
+        slot = int64s(history, length)[entry]
+        direction, inverse_scale = model.direction_of(slot), model.inverse_scale(slot)
+        for column in range(_COLUMNS):
+            coordinates[column] += inverse_scale * direction[column]
+
+
+@helper
+def observe(model: Directions, history: int, length: int) -> float:
+    """Add a history of distinct slots to the sketch unless it came lately, and return how many the sketch then has."""
+    slots = int64s(history, length)
+    fingerprint = model.refits
+    for entry in range(length):
+        fingerprint = (fingerprint * 1_000_003 + slots[entry] + 1) & 0x7FFFFFFF
+    fingerprints = int32s(model.fingerprints, _FINGERPRINTS)
+    place, remainder = fingerprint % (_FINGERPRINTS - 3), 1 + fingerprint % 251
+    if fingerprints[place] == remainder:
+        return model.sketched
+    fingerprints[place] = remainder
+
+    _project(model, history, length)
+    coordinates = float32s(model.coordinates, _COLUMNS)
+    weight = np.float32(length**_SERVED_EXPONENT)
+    for entry in range(length):
+        slot = slots[entry]
+        sketch = float32s(model.sketch + 4 * _COLUMNS * slot, _COLUMNS)
+        scaled = weight * model.inverse_scale(slot)
+        for column in range(_COLUMNS):
+            sketch[column] += scaled * coordinates[column]
+        float32s(model.new_counts, model.slots)[slot] += weight
+    model.sketched += 1.0
+    return model.sketched
+
+
+@reordering
+def describe(model: Directions, history: int, length: int, candidates: int, count: int, affinities: int) -> None:
+    """Write to the floats at `affinities` those of `count` items with a history of distinct slots.
+
+    `candidates` is the address of the items' slots, or 0 for the first slots.
+    """
+    _project(model, history, length)
+    coordinates, filters = float32s(model.coordinates, _COLUMNS), float32s(model.filters, _COLUMNS)
+    total = np.float32(0.0)
+    for column in range(_COLUMNS):
+        coordinates[column] *= filters[column]
+        total += coordinates[column] * float32s(model.totals, _COLUMNS)[column]
+    for entry in range(length):
+        slot = int64s(history, length)[entry]
+        total -= float32s(model.own_scores, model.slots)[slot] / model.inverse_scale(slot)
+    for place in range(count):
+        slot = int64s(candidates, count)[place] if candidates else place
+        direction = model.direction_of(slot)
+        score = np.float32(0.0)
+        for column in range(_COLUMNS):
+            score += direction[column] * coordinates[column]
+        score -= uint8s(model.is_chosen, model.slots)[slot] * float32s(model.own_scores, model.slots)[slot]
+        lift_scale = float32s(model.lift_scales, model.slots)[slot]
+        lift = max(score, 0.0) * lift_scale / total if total > 0 and lift_scale > 0 else 1.0
+        float32s(affinities, count)[place] = min(
+            math.log(np.float32(_AFFINITY_FLOOR + (1.0 - _AFFINITY_FLOOR) * lift)), _LARGEST_AFFINITY
+        )
+
+
+class StreamingSvd:
+    """Owns the record and its arrays.
+
+    Attributes:
+        by_slot: Its arrays that have a row for each slot, by name.
+        address: That of its record, which changes with each refit.
+        due_at: It is to be refitted once the sketch has this many histories.
+    """
+
+    def __init__(self, slots: int) -> None:
+        """Make a model that knows nothing, with room for this many slots."""
+        self.by_slot: dict[str, np.ndarray] = {
+            name: np.zeros((slots, _COLUMNS), np.float32) for name in ("directions", "sketch")
+        }
+        self.by_slot |= {name: np.zeros(slots, np.float32) for name in ("counts", "new_counts")}
+        self._fingerprints = np.zeros(_FINGERPRINTS, np.int32)
+        self._eigenvalues = np.zeros(0)
+        self._publish(dict.fromkeys(_SAVED_FIELDS, 0))
+
+    def _publish(self, values: dict[str, Any]) -> None:
+        """Make the record, with these values of its saved fields, and work out all that follows from the arrays."""
+        directions, counts = self.by_slot["directions"], self.by_slot["counts"]
+        rank = len(self._eigenvalues)
+        rng = np.random.default_rng(values["refits"])
+        random_rows = rng.standard_normal((min(len(counts), _RANDOM_ROWS), _COLUMNS - rank), np.float32)
+        directions[:, rank:] = random_rows[rng.permutation(len(counts)) % len(random_rows)] / math.sqrt(len(counts))
+        smoothed = counts + _PSEUDO_COUNT
+        scales = smoothed**_ITEM_EXPONENT
+        filters = np.zeros(_COLUMNS, np.float32)
+        filters[:rank] = self._eigenvalues / (self._eigenvalues + _RIDGE * self._eigenvalues.max(initial=0.0))
+        self._inverse_scales = 1 / scales
+        self._lift_scales = (counts > 0) * scales * counts.sum() / smoothed
+        self._own_scores = np.einsum("ij,ij,j->i", directions, directions, filters) / scales
+        self._record = Record(
+            Directions,
+            **values,
+            **self.by_slot,
+            slots=len(counts),
+            inverse_scales=self._inverse_scales,
+            lift_scales=self._lift_scales,
+            own_scores=self._own_scores,
+            filters=filters,
+            totals=scales @ directions,
+            fingerprints=self._fingerprints,
+            coordinates=np.zeros(_COLUMNS, np.float32),
+            is_chosen=np.zeros(len(counts), np.uint8),
+        )
+        self.address = self._record.address
+        self.due_at = max(_GROWTH * values["fitted"], _LEAST_GAP)
+
+    def _values(self) -> dict[str, Any]:
+        return {name: self._record.fields[name].item() for name in _SAVED_FIELDS}
+
+    @property
+    def size(self) -> float:
+        """How many histories it has learnt from, as they have faded."""
+        return float(self._record.fields["fitted"] + self._record.fields["sketched"])
+
+    def refit(self, kept: float = 1.0) -> None:
+        """Replace V and L by those of the share `kept` of the old approximation of C, plus the sketched histories."""
+        arrays, values = self.by_slot, self._values()
+        counts = kept * arrays["counts"] + arrays["new_counts"]
+        known = np.flatnonzero(counts)
+        probes = arrays["directions"][known]
+        old = probes[:, : len(self._eigenvalues)]
+        sketch = arrays["sketch"][known] + old @ (kept * self._eigenvalues[:, None] * (old.T @ probes)).astype(
+            np.float32
+        )
+        core_values, core_vectors = _leading_eigenpairs(probes.T @ sketch, _COLUMNS)
+        root = sketch @ (core_vectors / np.sqrt(core_values))  # C is about root @ root.T
+        growth = (counts[known] + _PSEUDO_COUNT) / (arrays["counts"][known] + _PSEUDO_COUNT)
+        root /= growth[:, None] ** _ITEM_EXPONENT
+        eigenvalues, rotation = _leading_eigenpairs(root.T @ root, RANK)
+        self._set_fit(known, root @ (rotation / np.sqrt(eigenvalues)), eigenvalues, counts)
+        fitted = kept * values["fitted"] + values["sketched"]
+        self._publish({"fitted": fitted, "sketched": 0.0, "refits": values["refits"] + 1})
+
+    def _set_fit(self, slots: np.ndarray, directions: np.ndarray, eigenvalues: np.ndarray, counts: np.ndarray) -> None:
+        """Take these `directions` for these `slots` and none for the others, with all slots' `counts` and no sketch."""
+        for values in self.by_slot.values():
+            values[:] = 0
+        self.by_slot["directions"][slots, : len(eigenvalues)] = directions
+        self.by_slot["counts"][:] = counts
+        self._eigenvalues = eigenvalues
+
+    def fit(self, people: np.ndarray, slots: np.ndarray) -> None:
+        """Fit it anew to the distinct pairs of a person, numbered from 0, and a slot that they chose."""
+        lengths = np.bincount(people)
+        weights = lengths[people] ** _START_EXPONENT
+        counts = np.bincount(slots, weights, len(self.by_slot["counts"]))
+        known, columns = np.unique(slots, return_inverse=True)
+        entries = np.sqrt(weights) / (counts[slots] + _PSEUDO_COUNT) ** _ITEM_EXPONENT
+        choices = sparse.csr_array((entries, (people, columns)))
+        directions = leading_directions(choices, RANK, 0)
+        projected = choices @ directions
+        eigenvalues, rotation = _leading_eigenpairs(projected.T @ projected, RANK)
+        self._set_fit(known, directions @ rotation, eigenvalues, counts)
+        self._publish(self._values() | {"fitted": float(np.count_nonzero(lengths)), "sketched": 0.0})
+
+    def forget(self, slot: int) -> None:
+        """Forget all about one slot's item."""
+        self.by_slot["directions"][slot, : len(self._eigenvalues)] = 0
+        for name in ("sketch", "counts", "new_counts"):
+            self.by_slot[name][slot] = 0
+        self._lift_scales[slot] = self._own_scores[slot] = 0
+        self._inverse_scales[slot] = _PSEUDO_COUNT**-_ITEM_EXPONENT
+
+    def state(self) -> dict[str, Any]:
+        """Return all of its state but `by_slot`, in a form that JSON can hold."""
+        fingerprints = self._fingerprints.astype(np.uint8).tobytes().hex()
+        return self._values() | {"eigenvalues": self._eigenvalues.tolist(), "fingerprints": fingerprints}
+
+    def set_state(self, stored: dict[str, Any]) -> None:
+        """Take over what `state` returned, once `by_slot` has been filled."""
+        self._eigenvalues = np.array(stored["eigenvalues"][:RANK], float)
+        self._fingerprints[:] = np.frombuffer(bytes.fromhex(stored["fingerprints"]), np.uint8)
+        self._publish({name: stored[name] for name in _SAVED_FIELDS})
+
+
+def _leading_eigenpairs(symmetric: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return up to `most` of a symmetric matrix's largest eigenvalues that are clearly positive, and their vectors."""
+    values, vectors = np.linalg.eigh((symmetric + symmetric.T) / 2)
+    leading = np.flatnonzero(values > _NEGLIGIBLE * max(values.max(initial=0.0), 1e-20))[::-1][:most]
+    return values[leading], vectors[:, leading]

@@ -1,0 +1,215 @@
+"""Turns what a request says beyond its visitor, the candidates' features and the history, into the model's features."""
+
+import math
+from array import array
+from collections import deque
+from collections.abc import Collection, Hashable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...catalogue import Catalogue
+from ...features import tokens
+from ...features.candidates import MATCH_VARIANCE, POPULARITY, PRIOR_WEIGHTS, Encoded, encode_candidates
+from ...features.encoder import NUMBER
+from ...features.values import Reading
+from ...kernels.jit import direct
+from ...request import Event, Request
+from . import calls
+from .history.model import HISTORY_KEYS, HistoryModel
+from .model import Model
+
+_NO_SLOTS = array("q")
+_ZERO = array("f", [0.0])
+_ZERO_STEP = array("b", [0])
+_PREFIX = "history_"
+_MOST_PENDING_ITEMS = 10_000
+_MOST_PENDING_PICKS = 20  # of one item
+
+
+def encode_eligible(request: Request, catalogue: Catalogue, eligible_count: int) -> Encoded:
+    """Return the features that the caller gave for the `eligible_count` candidates that are on offer and not excluded.
+
+    They are standardised among all the request's candidates, as a reader of its log would find them.
+    """
+    assert request.described and request.among
+    encoded = encode_candidates(request.described, len(request.among))
+    if eligible_count == len(request.among):
+        return encoded
+    excluded = set(request.exclude or ())
+    places = [place for place, item in enumerate(request.among) if item in catalogue.slots and item not in excluded]
+    return {key: array("f", [values[place] for place in places]) for key, values in encoded.items()}
+
+
+class Describer:
+    """Gives a model the features of each request's candidates, and teaches the models of histories.
+
+    Attributes:
+        history: The models of histories, which are made when the first history comes.
+        chosen: The distinct slots of the last request's history.
+    """
+
+    def __init__(self, catalogue: Catalogue, reward_scale: float | None) -> None:
+        self._catalogue = catalogue
+        self._reward_scale = reward_scale
+        self.history: HistoryModel | None = None
+        self.has_popularity = False
+        self.chosen = _NO_SLOTS
+        self._recent_hashes = b""
+
+    def use(self, model: Model) -> None:
+        """Switch to this model, whose slots must be the catalogue's."""
+        self._model = model
+        keys = model.encoder.candidate_keys
+        rows = dict(zip(keys, model.scratch["candidate_values"], strict=True))
+        rows[MATCH_VARIANCE] = model.scratch["added_variances"]
+        self._rows = {key: memoryview(row) for key, row in rows.items()}
+        self._other_rows = {key: row for key, row in self._rows.items() if key not in HISTORY_KEYS}
+        self._history_targets = array("q", [rows[key].ctypes.data for key in HISTORY_KEYS if key in rows])
+        self._header = tokens.pick_header(keys)
+        if self.history:
+            self.history.make_room(model.slots)
+
+    def history_model(self) -> HistoryModel:
+        """Return the models of histories, after making them if need be."""
+        if self.history is None:
+            model = self._model
+            self.history = HistoryModel(self._catalogue, model.slots, model.half_life, bool(self._reward_scale))
+        return self.history
+
+    # Picking
+
+    def lacking_keys(self, keys: Collection[int], has_history: bool) -> list[int]:
+        """Return the built-in features that the model lacks, of these `keys` and of a history if there is one."""
+        lacking = [key for key in keys if key not in self._rows and key in PRIOR_WEIGHTS]
+        if has_history and len(self._history_targets) < len(HISTORY_KEYS):
+            lacking += [key for key in HISTORY_KEYS if key not in self._rows]
+        return lacking
+
+    def load(self, encoded: Encoded, history: list | None, candidates: array) -> None:
+        """Put the features of the `candidates`, or without any of all slots, where the kernels read them.
+
+        `encoded` has those that the caller gave. The model must have a history's features, and any others are 0.
+        """
+        count = len(candidates) or len(self._catalogue.items)
+        self.chosen = _NO_SLOTS
+        self._recent_hashes = b""
+        if history:
+            model = self.history_model()
+            self.chosen = model.slots_of(history)
+            self._recent_hashes = model.describe(self.chosen, candidates, count, self._history_targets.buffer_info()[0])
+        if self.has_popularity:
+            encoded = encoded | {POPULARITY: self.history_model().popularity_of(candidates, count)}
+        for key, row in (self._other_rows if self.chosen else self._rows).items():
+            row[:count] = encoded[key] if key in encoded else _ZERO * count
+
+    def rounded_picks(self, length: int) -> array:
+        """Return the rounded features of the last page's `length` items, one item after another."""
+        steps = _ZERO_STEP * (length * self._header[0])
+        direct(calls.round_picks)(self._model.address, length, steps.buffer_info()[0])
+        return steps
+
+    def context_tokens(self, scores: array, steps: array, packed: bytes) -> list[bytes]:
+        """Return the last page's context tokens, from its `scores`, its `rounded_picks` and its visitor's reading."""
+        return tokens.join_all_with_picks(scores, self._header, steps, self._recent_hashes, packed)
+
+    # Learning
+
+    def learn_request(self, shown: array, scores: array) -> None:
+        """Learn from the last request's history, and from impressions of the slots `shown`, which have these `scores`."""
+        if self.chosen:
+            self.history_model().learn(self.chosen, shown, scores, 1.0, 0.0)
+            self.history_model().observe(self.chosen, self._model.clock)
+
+    def learn_event(self, visitor_row: array, event: Event, pick: bytes, mean: float, variance: float) -> array:
+        """Teach the models of histories one event, and return the visitor's sparse row joined with the item's features.
+
+        `pick`, `mean` and `variance` are those of the event's context token.
+        """
+        slot = self._catalogue.slot(event.item)
+        if not pick:
+            return self.with_popularity(visitor_row, slot)
+        reading, hashes = tokens.unpack_pick(pick)
+        context = self._joined(visitor_row, reading)
+        history = self.history_model().slots_of_hashes(hashes) if hashes and (event.shown or event.reward) else None
+        if history:
+            if not variance:
+                from_top = max(event.position - 1, 0)
+                mean, variance = direct(calls.score)(self._model.address, context.buffer_info()[0], slot, from_top)
+            reward = event.reward / (self._reward_scale or 1.0)
+            self.history_model().learn(history, array("q", [slot]), array("f", [mean, variance]), event.shown, reward)
+            if reward and slot not in history:
+                history.append(slot)
+            self.history_model().observe(history, self._model.clock)
+        return context
+
+    def with_popularity(self, visitor_row: array, slot: int) -> array:
+        """Return a visitor's sparse row joined with the only feature that a slot's item has in any request, if that."""
+        if not self.has_popularity:
+            return visitor_row
+        return self._joined(visitor_row, [(POPULARITY, float(self.history_model().popularity[slot]))])
+
+    def _joined(self, visitor_row: array, reading: Reading) -> array:
+        """Return a visitor's sparse row followed by those features in a candidate's reading that the model has."""
+        index_of = self._model.encoder.index_of
+        joined = visitor_row[:]
+        for key, value in reading:
+            if index := index_of.get((key, NUMBER, 0)):
+                joined.extend((index, value))
+        joined[0] = len(joined) // 2
+        return joined
+
+    # Its state
+
+    def start_from(self, histories: Sequence[Sequence[Hashable]], popular: Sequence[Sequence[Hashable]]) -> None:
+        """Learn which items go together from some `histories`, and which are popular from those in `popular`."""
+        self.history_model().start_from(histories, popular)
+        self.has_popularity = bool(popular)
+
+    def add_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], most_bytes: float = math.inf) -> None:
+        """Add a copy of the models of histories, if there are any, to a learner's or a checkpoint's values and arrays."""
+        if self.history:
+            values["history"], own_arrays = self.history.state(most_bytes)
+            arrays |= {_PREFIX + name: rows for name, rows in own_arrays.items()}
+
+    def take_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], is_foreign: bool) -> None:
+        """Take over what `add_state` added. If it `is_foreign`, it is another learner's, which may know less."""
+        if "history" not in values:
+            return
+        own_arrays = {name.removeprefix(_PREFIX): rows for name, rows in arrays.items() if name.startswith(_PREFIX)}
+        if is_foreign:
+            self.history_model().adopt(values["history"], own_arrays, self._model.clock)
+        else:
+            self.history_model().set_state(values["history"], own_arrays, self._model.slots)
+        self.has_popularity = self.history_model().has_popularity
+
+
+class PendingPicks:
+    """Remembers the pick's part of a context token from `select` until `update`, which is not told the request."""
+
+    def __init__(self) -> None:
+        self._awaiting: dict[Hashable, deque[bytes]] = {}
+        self.updated: dict[Hashable, bytes] = {}  # of each item's latest update, for a click under the caller's own ID
+        self.keys_seen: list[int] = []  # of the latest request's features, which the next update tells the statistics
+
+    def __bool__(self) -> bool:
+        return bool(self._awaiting or self.updated)
+
+    def expect(self, item: Hashable, pick: bytes) -> None:
+        """Remember a pick of the item, and forget the longest waiting item's if there are too many."""
+        if item not in self._awaiting:
+            self._awaiting[item] = deque(maxlen=_MOST_PENDING_PICKS)
+        self._awaiting[item].append(pick)
+        if len(self._awaiting) > _MOST_PENDING_ITEMS:
+            self._awaiting = dict(islice(self._awaiting.items(), _MOST_PENDING_ITEMS // 2, None))
+
+    def settle(self, item: Hashable) -> bytes:
+        """Return and forget the item's latest pick, or return no bytes if none awaits its update."""
+        self.updated.pop(item, None)
+        if item not in self._awaiting:
+            return b""
+        pick = self.updated[item] = self._awaiting[item].pop()
+        if not self._awaiting[item]:
+            del self._awaiting[item]
+        return pick

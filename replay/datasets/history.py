@@ -1,0 +1,52 @@
+"""Adds a history file, which says who chose what before a log began, to that log."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tlbandit.errors import InputError, counted
+
+from ..schema.dataset import INTERACTIONS, LOG, Dataset
+
+
+def with_history(log: Dataset, history: Dataset, min_rating: float | None) -> Dataset:
+    """Return the `log` with the choices in `history`, which are its ratings of at least `min_rating` if that is given.
+
+    A choice whose time is known and is not before the log's start is left out, since it could give a click away.
+    """
+    if log.kind != LOG:
+        raise InputError(f"--history goes with a click log, and {log.name} is not one")
+    assert history.kind == INTERACTIONS
+    is_choice = history.is_hit(min_rating)
+    times = history.events.get("time")
+    too_late = np.zeros(len(is_choice), bool)
+    if times is not None and log.visits.time is not None:
+        too_late = is_choice & (times >= log.visits.time.min())
+    rows = np.flatnonzero(is_choice & ~too_late)
+    if times is not None:
+        rows = rows[np.argsort(times[rows], kind="stable")]
+    users = history.user_ids[history.events["user"][rows]]
+    choices = pd.DataFrame(
+        {"user": users, "item": history.items["item"].to_numpy()[history.events["item"][rows]]}, dtype="str"
+    )
+    choices = choices[choices["item"].isin(log.items["item"])]
+    if too_late[is_choice].all():
+        raise InputError(f"{history.name} has no choice from before {log.name} began")
+    if choices.empty:
+        raise InputError(
+            f"{history.name} has none of the items of {log.name}. It has IDs like {history.items['item'].iloc[0]!r}, "
+            f"the log like {log.items['item'].iloc[0]!r}; IDs are compared as text"
+        )
+
+    people = pd.Index(choices["user"]).unique()
+    note = (
+        f"{history.name} gives {counted(len(choices), 'earlier choice')} by {counted(len(people), 'user')}, of whom "
+        f"{len(people.intersection(pd.Index(log.user_ids, dtype='str'))):,} are in the log."
+    )
+    if too_late.any():
+        note += f" Left out, as not from before the log began: {counted(too_late.sum(), 'choice')}."
+    elif times is None or log.visits.time is None:
+        note += " They are taken to be from before the log began; any of its own clicks among them would flatter it."
+    visits = replace(log.visits, earlier_choices=choices)
+    return replace(log, visits=visits, notes=[*log.notes, note], files=[*log.files, *history.files])

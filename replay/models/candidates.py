@@ -1,0 +1,187 @@
+"""The features that an item has as a candidate of one logged visit: the ranker's scores, and the visitor's history.
+
+They are those that a served `contextual` bandit would compute. A row's history is judged by a model that has seen no
+click of the row's fold. That model stays as it is during a forecast, though a served one goes on learning.
+"""
+
+from array import array
+from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from bandits.catalogue import Catalogue
+from bandits.features.candidates import AFFINITY, HISTORY_LENGTH, POPULARITY, REPEAT
+from bandits.learners.contextual.history.model import HISTORY_KEYS, HistoryModel
+from bandits.learners.contextual.learner import ContextualLearner
+
+from ..arrays import Floats, Ints, group_rows
+from ..logged.data import FOLDS, LoggedData
+from ..logged.histories import Histories
+from .poisson import Term, fit_poisson
+
+# Histories that are made from a log's own clicks are used if the affinity's slope is this many standard errors above 0,
+HISTORY_Z = 3.0
+# and if one standard deviation of the affinity changes the log rate by this much.
+LEAST_HISTORY_EFFECT = 0.1
+_FEWEST_REWARDS = 100  # among the rows that have a history
+_MOST_TESTED_ROWS = 40_000
+_HISTORY_FEATURES = (AFFINITY, REPEAT, HISTORY_LENGTH)
+
+
+class HistoryUse(Enum):
+    """What became of the visitors' histories."""
+
+    ABSENT = auto()  # the log has none, or too few
+    USELESS = auto()  # they were tried, and say little about the rewards
+    USED = auto()
+
+
+class HistoryFeatures:
+    """Describes (row, item) pairs by the rows' histories, with a model for each fold."""
+
+    def __init__(self, data: LoggedData, histories: Histories) -> None:
+        self._data = data
+        self.histories = histories
+        self.keys = [*_HISTORY_FEATURES, *([POPULARITY] if data.earlier_choices else [])]
+
+    def __getstate__(self) -> dict:
+        return {name: value for name, value in vars(self).items() if name != "_models"}  # They hold addresses.
+
+    @cached_property
+    def _models(self) -> list[HistoryModel]:
+        data = self._data
+        catalogue = Catalogue.of(list(range(data.item_count)), None, {})
+        models = [HistoryModel(catalogue, data.item_count, 0.0, False) for _ in range(FOLDS)]
+        for fold, model in enumerate(models):
+            if histories := self.histories.to_learn_from(data, fold):
+                model.start_from(histories, data.earlier_choices.as_lists() if data.earlier_choices else [])
+        return models
+
+    def values(self, rows: Ints, items: Ints) -> dict[int, Floats]:
+        """Return each of its features for these pairs, by key."""
+        histories, fold = self.histories, self._data.fold
+        table = np.zeros((len(HISTORY_KEYS), len(rows)), np.float32)
+        pairs = np.flatnonzero(histories.length[rows])
+        if len(pairs):
+            visit = group_rows(histories.sequence_of[rows[pairs]], histories.length[rows[pairs]], fold[rows[pairs]])
+            pairs = pairs[np.argsort(visit, kind="stable")]
+            slots = items[pairs].astype(np.int64)
+            described = np.zeros((len(HISTORY_KEYS), len(pairs)), np.float32)
+            addresses = [feature.ctypes.data for feature in described]
+            for start, end in pairwise([0, *np.bincount(visit).cumsum().tolist()]):
+                row = rows[pairs[start]]
+                history = array("q", histories.of_row(row).tolist())
+                targets = array("q", [address + described.itemsize * start for address in addresses])
+                candidates = array("q", slots[start:end].tobytes())
+                self._models[fold[row]].describe(history, candidates, end - start, targets.buffer_info()[0])
+            table[:, pairs] = described
+        values = dict(zip(HISTORY_KEYS, table, strict=True)) | {POPULARITY: self._models[0].popularity[items]}
+        return {key: values[key] for key in self.keys}
+
+    def start(self, learner: ContextualLearner) -> None:
+        """Give a learner for this log's items the model of all the histories."""
+        data = self._data
+        earlier = data.earlier_choices.as_lists() if data.earlier_choices else []
+        histories, popular = (
+            [data.item_ids[items].tolist() for items in lists if items]
+            for lists in (self.histories.to_learn_from(data, None), earlier)
+        )
+        if histories:
+            learner.describer.start_from(histories, popular)
+
+
+class PairFeatures:
+    """The features of (row, item) pairs.
+
+    Histories that the log was given are used, and those that are made from its own clicks only if they help. That is
+    found out when it is first needed.
+
+    Attributes:
+        given_keys: The keys of the features that come from the log's lists of candidates.
+    """
+
+    def __init__(self, data: LoggedData, tries_history: bool) -> None:
+        self._data = data
+        self._tries_history = tries_history
+        self.given_keys = data.eligibility.candidates.feature_keys if data.eligibility else []
+
+    @cached_property
+    def _history_and_use(self) -> tuple[HistoryFeatures | None, HistoryUse]:
+        data = self._data
+        histories = Histories.of(data) if self._tries_history else None
+        if histories is None:
+            return None, HistoryUse.ABSENT
+        history = HistoryFeatures(data, histories)
+        if data.logged_histories or data.earlier_choices:
+            return history, HistoryUse.USED
+        rows = data.shuffled[histories.length[data.shuffled] > 0][:_MOST_TESTED_ROWS]
+        if np.count_nonzero(data.reward[rows]) < _FEWEST_REWARDS:
+            return None, HistoryUse.ABSENT
+        return (history, HistoryUse.USED) if self._history_helps(history, rows) else (None, HistoryUse.USELESS)
+
+    @property
+    def history(self) -> HistoryFeatures | None:
+        """The source of the histories' features, if they are used."""
+        return self._history_and_use[0]
+
+    @property
+    def history_use(self) -> HistoryUse:
+        return self._history_and_use[1]
+
+    @property
+    def keys(self) -> list[int]:
+        """The keys of all the features, in ascending order."""
+        return sorted([*self.given_keys, *(self.history.keys if self.history else ())])
+
+    def _history_helps(self, history: HistoryFeatures, rows: Ints) -> bool:
+        """Return whether the affinity predicts these rows' rewards, beyond the item, its position and other features."""
+        data = self._data
+        others = history.values(rows, data.item[rows]) | self._given(rows, data.item[rows])
+        affinity = others.pop(AFFINITY)
+        terms = {
+            "affinity": Term.of_values(affinity, 1.0),
+            "others": Term.of_values(np.column_stack(list(others.values())), 1.0),
+            "position": Term.of_levels(data.position[rows], data.position_count, 1.0),
+        }
+        cluster = np.arange(len(rows)) if data.unit is None else group_rows(data.unit[rows])
+        fit = fit_poisson(terms, data.reward[rows], np.ones(len(rows)), data.item[rows], cluster)
+        effect = fit.coefficients()["affinity"][0] * affinity.std()
+        return bool(fit.z_score("affinity") >= HISTORY_Z and effect >= LEAST_HISTORY_EFFECT)
+
+    def _given(self, rows: Ints, items: Ints) -> dict[int, Floats]:
+        """Return by key the features that the log's lists of candidates give these pairs."""
+        if not (self._data.eligibility and self.given_keys):
+            return {}
+        return dict(zip(self.given_keys, self._data.eligibility.candidates.features_of(rows, items).T, strict=True))
+
+    def values(self, rows: Ints, items: Ints) -> Floats:
+        """Return the features of each row with the item that is paired with it, in shape (pairs, keys)."""
+        by_key = self._given(rows, items) | (self.history.values(rows, items) if self.history else {})
+        return np.array([by_key[key] for key in self.keys], np.float32).reshape(len(self.keys), len(rows)).T
+
+    def table(self, rows: Ints) -> Floats:
+        """Return the features of every eligible item for these rows, in shape (rows, items, keys). Others' are 0."""
+        data = self._data
+        table = np.zeros((len(rows), data.item_count, len(self.keys)), np.float32)
+        if self.keys:
+            is_eligible = data.eligibility.table(rows) if data.eligibility else np.ones(table.shape[:2], bool)
+            visit, item = np.nonzero(is_eligible)
+            table[visit, item] = self.values(rows[visit], item)
+        return table
+
+    def joined(self, contexts: Floats, first_index: int, rows: Ints, items: Ints) -> Floats:
+        """Return the sparse `contexts` of these rows, or the one that all share, with the features of each one's item.
+
+        Those features are numbered from `first_index`.
+        """
+        if not self.keys:
+            return contexts
+        end = 1 + 2 * len(self.keys)
+        joined = np.empty((len(rows), end + contexts.shape[1] - 1), np.float32)
+        joined[:, 0] = contexts[:, 0] + len(self.keys)
+        joined[:, 1:end:2] = first_index + np.arange(len(self.keys))
+        joined[:, 2:end:2] = self.values(rows, items)
+        joined[:, end:] = contexts[:, 1:]
+        return joined
