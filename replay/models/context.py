@@ -28,6 +28,7 @@ from ..schema.features import Inputs, dense
 from .candidates import PairFeatures
 from .linear import LinearFit, Observations
 from .poisson import Regression, Term, fit_poisson
+from .visit_sample import VisitSample
 
 # This is the prior standard deviation of b1, whose mean is 1, and of the spline's slopes, whose mean is 0.
 STACKING_SD = 0.5
@@ -36,12 +37,8 @@ LEAST_SLOPE_SD = 0.2
 SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
 TREES_Z = 2.0  # The trees stay in the stack if b2 is this many standard errors above 0.
 MOST_STACKED_ROWS = 120_000
-# A table of multipliers holds about this many (visit, item) pairs at most.
-MOST_PAIRS = 400_000
 _MOST_RANKED_PAIRS = 20_000_000
 _ODDS_GRID = np.linspace(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT, 481)
-_FEWEST_VISITS = 200
-_MOST_VISITS = 10_000
 _MOST_OTHER_ITEMS = 40  # This many of the most shown items stand for all in `others`.
 _TREE_ITEM_FEATURES = 16
 _L2_PENALTY = 20.0  # in clicks
@@ -84,17 +81,18 @@ class ContextModel:
         pairs: PairFeatures,
         linear: LinearFit,
         exposure: Floats,
-        visits: Ints,
+        visits: VisitSample,
         draw_count: int,
         rng: np.random.Generator,
     ) -> None:
         """Fit the learners on each fold, and the coefficients that combine them.
 
-        `exposure` is each row's known multiplier, apart from its position. `visits` are rows in random order.
+        `exposure` is each row's known multiplier, apart from its position.
         """
         self._policy, self._inputs = policy, inputs
         self._data = data = policy.data
-        self.rows = visits[: int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_VISITS, _MOST_VISITS))]
+        self.visits = visits
+        self.rows = visits.rows
         self._width = len(linear.learner.model.encoder.features)
         self._pairs = pairs
         first_candidate_feature = int(linear.learner.model.core["first_candidate_feature"])

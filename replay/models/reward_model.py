@@ -25,6 +25,7 @@ from .items import ItemModel
 from .late_rewards import find_late_rewards
 from .linear import LinearFit, Observations
 from .poisson import Term
+from .visit_sample import VisitSample
 
 COVARIATE_SD = 1.0  # The coefficients of an item covariate have at most this prior standard deviation.
 MOST_VISITS = 20_000
@@ -126,8 +127,10 @@ class RewardModel:
                 by_cell = without_position.multiplier(self.counts.cells).astype(np.float32)
                 exposure = self.maturity * by_cell[self.counts.cell_of_row]
                 rng = np.random.default_rng([*self._seed, 1])
+                remembers = self.policy.odds or self.policy.hides_consumed or self.counts.factors.has_fatigue
+                visits = VisitSample.of(self.data, self.visits, bool(remembers) and self.data.has_returning_users)
                 self._context = ContextModel(
-                    self.policy, self.inputs, self.pairs, self.linear_fit, exposure, self.visits, self.draw_count, rng
+                    self.policy, self.inputs, self.pairs, self.linear_fit, exposure, visits, self.draw_count, rng
                 )
             return self._context
 

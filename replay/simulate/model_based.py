@@ -13,6 +13,7 @@ from ..logged.clock import BINS
 from ..models.analysis import LogAnalysis
 from ..models.factors import Factors
 from ..models.greedy_check import greedy_ratios
+from ..models.visit_sample import VisitSample
 from .cells import Cell
 from .horizon import Horizon
 from .segments import arrivals
@@ -80,6 +81,7 @@ class ModelEnvironment:
         self._rates = [self._rates_of(number) for number in range(log.draw_count)]
         self._factors = [self._factors_of(number) for number in range(log.draw_count)]
         self._start = self.start_of(None)
+        self._pools: dict[tuple[int, int], VisitPool] = {}
 
     def _rates_of(self, draw: int) -> Floats:
         """Return the rates that a run meets in this draw, with shape (periods, items)."""
@@ -134,10 +136,16 @@ class ModelEnvironment:
 
     # Simulation
 
-    @cached_property
-    def _pool(self) -> VisitPool:
-        has_fatigue = self._model.counts.factors.has_fatigue
-        return VisitPool.of(self.log.data, self._model.visits, has_fatigue, self.log.policy.hides_consumed)
+    def _pool_of(self, sample: VisitSample) -> VisitPool:
+        """Return the arrays of a sample of visits, whose users are to return as often as in the forecast's rounds."""
+        key = sample.row_count, len(sample.visits)
+        if key not in self._pools:
+            all_visits = len(self._model.visits)
+            replayed_share = 1.0 if len(sample.visits) == all_visits else min(self._horizon.rounds / all_visits, 1.0)
+            has_fatigue = self._model.counts.factors.has_fatigue
+            hides_consumed = self.log.policy.hides_consumed
+            self._pools[key] = VisitPool.of(self.log.data, sample, replayed_share, has_fatigue, hides_consumed)
+        return self._pools[key]
 
     @cached_property
     def _greedy_ratios(self) -> Floats:
@@ -164,12 +172,12 @@ class ModelEnvironment:
         uses_context = trial is not None or segment_of is not None
         context = model.context if uses_context or (data.eligibility and self.log.policy.odds) else None
         visits = None
-        rows = np.zeros(1, int)  # the logged rows that stand for the visits; if those are all alike, any one will do
-        visit_count = 1
+        sample = VisitSample.whole(np.zeros(1, int))  # If the visits are all alike, any one will do.
         if uses_context or self._depends_on_the_visit():
-            rows = context.rows if context else model.visits
-            visit_count = len(model.visits)
-            visits = ReturningVisits(self._pool, cell, len(rows), context.unsupported if context else None)
+            sample = context.visits if context else VisitSample.whole(model.visits)
+            visits = ReturningVisits(self._pool_of(sample), cell, context.unsupported if context else None)
+        rows = sample.rows
+        visit_count = len(sample.visits)
         simulator: Simulator
         if trial:
             pool = trial.inputs.pool(data.source_of(rows))
@@ -184,7 +192,7 @@ class ModelEnvironment:
         # Each bandit has its own visits and its own start.
         bandits = [(np.arange(visit_count), self._start)]
         if segment_of is not None:
-            segment_of_visit = segment_of[rows][np.arange(visit_count) % len(rows)]
+            segment_of_visit = segment_of[rows][sample.table_row]
             bandits = [
                 (np.flatnonzero(segment_of_visit == segment), self.start_of(segment_of == segment))
                 for segment in np.unique(segment_of_visit)

@@ -14,6 +14,7 @@ from ..arrays import Flags, Floats, Ints, group_rows
 from ..logged.data import LoggedData
 from ..logged.eligibility import Eligibility, Lists
 from ..models.factors import MOST_EXPOSURES, Factors
+from ..models.visit_sample import VisitSample
 from .cells import Cell
 from .simulator import Simulator
 
@@ -23,22 +24,24 @@ class VisitPool:
     """The arrays that describe the visits, under the names of the fields of `bandits.contextual.visits.Visits`."""
 
     fields: dict[str, np.ndarray | int]
+    replayed_share: float  # When this share of the visits have come, their users start afresh from the log's end.
 
     @classmethod
-    def of(cls, data: LoggedData, rows: Ints, has_fatigue: bool, hides_consumed: bool) -> Self:
-        """Collect each visit's eligible items, and its user's history if fatigue or consumption needs that.
-
-        `rows` has one row of the log for each visit.
-        """
+    def of(
+        cls, data: LoggedData, sample: VisitSample, replayed_share: float, has_fatigue: bool, hides_consumed: bool
+    ) -> Self:
+        """Collect each visit's eligible items, and its user's history if fatigue or consumption needs that."""
+        rows = sample.visits
         no_lists = Lists.empty(len(data), data.item_count)
         eligibility = data.eligibility or Eligibility(no_lists, no_lists)
         fields: dict[str, np.ndarray | int] = {"visits": len(rows), "hides_consumed": hides_consumed}
+        fields |= {"rows": sample.row_count, "row_of": sample.table_row.astype(np.int32)}
         for name, lists in (("candidate", eligibility.candidates), ("excluded", eligibility.excluded)):
-            fields |= _list_fields(name, lists.ranks[lists.list_of[rows]])
+            fields |= _list_fields(name, lists.ranks[lists.list_of[sample.rows]])
         fields["fatigue_length"] = MOST_EXPOSURES + 1 if has_fatigue else 0
         if has_fatigue or hides_consumed:
-            return cls(fields | _histories(data, rows))
-        return cls(fields | {"user_of": np.arange(len(rows), dtype=np.int32), "users": len(rows)})
+            return cls(fields | _histories(data, rows), replayed_share)
+        return cls(fields | {"user_of": np.arange(len(rows), dtype=np.int32), "users": len(rows)}, replayed_share)
 
 
 def _list_fields(name: str, lists: sparse.csr_array) -> dict[str, np.ndarray | int]:
@@ -76,13 +79,14 @@ def _histories(data: LoggedData, rows: Ints) -> dict[str, np.ndarray | int]:
 class ReturningVisits:
     """One simulator's environment of logged visits."""
 
-    def __init__(self, pool: VisitPool, cell: Cell, rows: int, unsupported: Flags | None) -> None:
+    def __init__(self, pool: VisitPool, cell: Cell, unsupported: Flags | None) -> None:
         """Allocate the state in which the compiled simulator replays the `pool` of visits for one cell.
 
-        The first `rows` visits supply the contexts. `unsupported` has shape (rows, items), and flags the picks that
-        the log cannot speak for, whose number and reward are tallied.
+        `unsupported` has shape (table rows, items), and flags the picks that the log cannot speak for, whose number and
+        reward are tallied.
         """
-        self._pool, self._cell, self._rows = pool, cell, rows
+        self._pool = pool
+        self._cell = cell
         self._unsupported = 0 if unsupported is None else np.ascontiguousarray(unsupported, np.uint8)
         self.visit_count = int(pool.fields["visits"])
         self._queue = np.zeros(self.visit_count, np.int32)
@@ -104,7 +108,6 @@ class ReturningVisits:
             positions=slate,
             fatigue=self._fatigue,
             unsupported=self._unsupported,
-            rows=self._rows,
             queue=self._queue,
             latest_visit=self._latest_visit,
             previous_visit=np.zeros(self.visit_count, np.int32),
@@ -128,6 +131,7 @@ class ReturningVisits:
         fields["frailty"] = factors.frailty
         self._queue[: len(visits)] = visits
         fields["queue_length"] = len(visits)
+        fields["cycle_length"] = max(round(self._pool.replayed_share * len(visits)), 1)
         fields["drawn"] = fields["unsupported_picks"] = fields["unsupported_reward"] = 0
         self._latest_visit[:] = NONE
 

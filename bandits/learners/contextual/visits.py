@@ -41,7 +41,7 @@ def _find(starts: Any, items: int, row: int, item: int) -> int:
 
 
 class Visits:
-    """Draws logged visits without replacement. When all have come, their users start afresh from the log's end.
+    """Draws logged visits without replacement. When a cycle of them has come, their users start afresh from the log's end.
 
     A visit meets its user's logged history without its own page. That is the leave-one-out estimate of what a future
     visitor has seen: a user with one logged visit counts as new.
@@ -65,11 +65,13 @@ class Visits:
     multipliers: Address  # shape (rows, items), or 0 if the context plays no part
     unsupported: Address  # flags of the same shape, or 0
 
-    # Visit v has the context and the eligible items of row v % rows.
+    # Visit v has the context and the eligible items of row `row_of[v]`.
     visits: int
     rows: int
+    row_of: Address
     queue: Address  # the visits that may be drawn, of which the first `drawn` have come
     queue_length: int
+    cycle_length: int
     drawn: int
     candidate_starts: Address  # by row; an empty list allows every item
     candidate_items: Address
@@ -116,7 +118,7 @@ class Visits:
         """Draw the next visit, and return its context row."""
         queue, latest_visit = int32s(self.queue, self.queue_length), int32s(self.latest_visit, self.users)
         user_of = int32s(self.user_of, self.visits)
-        if self.drawn == self.queue_length:
+        if self.drawn == self.cycle_length:
             for place in range(self.queue_length):
                 latest_visit[user_of[queue[place]]] = NONE
             self.drawn = 0
@@ -131,7 +133,7 @@ class Visits:
         latest_visit[user] = self.visit
         for position in range(self.positions):
             self._shown()[self.visit * self.positions + position] = NONE
-        self.visitor = self.visit % self.rows
+        self.visitor = int32s(self.row_of, self.visits)[self.visit]
         self.no_click_probability = 1.0
         self.has_click = 0
         return self.visitor

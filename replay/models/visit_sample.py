@@ -1,0 +1,53 @@
+"""Chooses the logged visits for which the reward model works out what every item would earn."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Ints, first_rows
+from ..logged.data import LoggedData
+
+# A table of multipliers holds about this many (visit, item) pairs at most.
+MOST_PAIRS = 400_000
+_FEWEST_ROWS = 200
+_MOST_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class VisitSample:
+    """The visits that a forecast replays. The first few have rows in a table, and the others each borrow one."""
+
+    visits: Ints  # one row of the log for each
+    table_row: Ints  # by visit: the number of the visit whose context and candidates it has
+    row_count: int
+
+    @classmethod
+    def whole(cls, visits: Ints) -> Self:
+        """Return these visits, each with a row of its own."""
+        return cls(visits, np.arange(len(visits)), len(visits))
+
+    @classmethod
+    def of(cls, data: LoggedData, visits: Ints, follows_users: bool) -> Self:
+        """Return a sample of `visits`, which are in random order, that needs a table of bounded size.
+
+        What a user was shown before goes with their context, and so does what they will be shown again. If that matters,
+        the sample `follows_users`: it has all the visits of some users, and a visit borrows only its own user's rows.
+        """
+        row_count = min(int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_ROWS, _MOST_ROWS)), len(visits))
+        if not follows_users or data.unit is None or row_count == len(visits):
+            return cls(visits, np.arange(len(visits)) % row_count, row_count)
+        user = pd.factorize(data.unit[visits])[0]
+        is_sampled = np.random.default_rng(0).permutation(user.max() + 1)[user] < row_count // 2
+        visits, user = visits[is_sampled], pd.factorize(user[is_sampled])[0]
+        is_first = np.zeros(len(visits), bool)
+        is_first[first_rows(user)] = True
+        order = np.argsort(~is_first, kind="stable")  # User u's first visit is then visit u.
+        row_count = min(row_count, len(visits))
+        return cls(visits[order], np.append(np.arange(row_count), user[order][row_count:]), row_count)
+
+    @property
+    def rows(self) -> Ints:
+        """The log's rows of the visits that have rows in the table."""
+        return self.visits[: self.row_count]
