@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tlbandit import InputError
 
 if TYPE_CHECKING:
+    from .datasets.ranker_shop import RankerShop
     from .datasets.shop import Shop
     from .estimating import estimate
     from .exporting import export
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from .studying import Results, study
     from .worlds.world import World
 
-__all__ = ["InputError", "Results", "Shop", "World", "estimate", "export", "run", "segments", "study"]
+__all__ = ["InputError", "RankerShop", "Results", "Shop", "World", "estimate", "export", "run", "segments", "study"]
 
 # The module that defines each public name. It is imported on first use, so that `tlbandit --help` does not wait for
 # pandas and numba.
@@ -22,6 +23,7 @@ _DEFINING_MODULES = {
     "run": ".running",
     "World": ".worlds.world",
     "Shop": ".datasets.shop",
+    "RankerShop": ".datasets.ranker_shop",
     "estimate": ".estimating",
     "export": ".exporting",
     "segments": ".segmenting",

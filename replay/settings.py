@@ -136,7 +136,8 @@ class Settings(BaseModel):
         added. `loader_options` are passed on to `Loader`.
         """
         events = Events(self.impression_event or (), self.reward_event or (), self.join_window)
-        needs = replace(needs, events=events, anonymous=self.anonymous, ratings=self.min_rating is not None)
+        has_ratings = self.min_rating is not None and self.history is None
+        needs = replace(needs, events=events, anonymous=self.anonymous, ratings=has_ratings)
         columns = {role.strip().lower(): name for role, name in self.columns.items()}
         if self.reward is not None:
             if columns.keys() & set(REWARD_ROLES):

@@ -151,8 +151,10 @@ PART_OF_THE_ITEM = _pattern(
     r"(item|product|article|ad)?(variant|variation|version|creative|sku|asset|image|thumbnail|headline|offer|listing).*"
 )
 SCORE = _pattern(r".*(score|rank|prediction)")
-# A ranker's output for a candidate has such a name, and a field that tells how the candidate was shown has the next.
+# A ranker's output has such a name as a candidate's field, and the next as a log's column. A candidate's field that
+# tells how it was shown has the third.
 PREDICTION = _pattern(r".*(score|predict|prob(ability)?$|expected|estimated).*|pred.*|p(ctr|cvr|click|conv).*")
+RANKER_SCORE = _pattern(r"(item|model|ranker|rank(ing)?|relevance|rec\w*|predicted)?score|prediction|p(redicted)?ctr")
 OF_THE_PICK = _pattern(
     r"(is|was)?(shown|displayed|selected|chosen|picked|served)|(final)?(position|pos|slot)|propensity"
 )

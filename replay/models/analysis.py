@@ -37,6 +37,7 @@ class LogAnalysis:
     assume_unconfounded: bool
     draw_count: int
     seed: tuple[int, ...]
+    shown_scores: tuple[str, ...] = ()  # for reports: the columns that may be production's score of the item shown
     tries_history: bool = False  # whether its reward model may use what each user had chosen before
     target_shares: Floats | None = None  # as `RewardModel.fit` takes them
 
@@ -49,7 +50,8 @@ class LogAnalysis:
         if bots := find_bots(data):
             data = data.take(np.flatnonzero(~bots.is_bot))
         inputs = Inputs(dataset.items, dataset.visits.attributes, roles=roles)
-        return cls(data, np.arange(data.item_count), roles, inputs, bots, assume_unconfounded, draw_count, seed)
+        items = np.arange(data.item_count)
+        return cls(data, items, roles, inputs, bots, assume_unconfounded, draw_count, seed, dataset.visits.shown_scores)
 
     def in_windows(self, dataset: Dataset, count: int) -> list[Self]:
         """Return the analyses of `count` consecutive windows of time, each with the items that it showed."""

@@ -26,6 +26,7 @@ from ..identify.logging_policy import LoggingPolicy
 from ..logged.data import FOLDS
 from ..schema.features import Inputs, dense
 from .candidates import PairFeatures
+from .factors import fatigue_term
 from .linear import LinearFit, Observations
 from .poisson import Regression, Term, fit_poisson
 from .visit_sample import VisitSample
@@ -129,6 +130,8 @@ class ContextModel:
         terms = {"linear": Term.of_values(held_out.linear, STACKING_SD, prior_mean=1.0)}
         if data.position_count > 1:
             terms["position"] = Term.of_levels(data.position[rows], data.position_count, 1.0)
+        if data.has_returning_users:  # Users see most often what suits them, so fatigue would hide a part of that.
+            terms["fatigue"] = fatigue_term(data.earlier_exposures[rows])
         if self._policy.odds:
             terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
             entries = (held_out.log_odds, (np.arange(len(rows)), self._item_group[item]))

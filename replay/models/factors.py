@@ -181,6 +181,11 @@ class FactorModel:
         return Factors(position, raw.time / mean_level, raw.day_part, raw.fatigue, raw.continuation)
 
 
+def fatigue_term(exposures: Ints) -> Term:
+    """Return the regression's term for a user's earlier exposures: one effect of the first, and one of each."""
+    return Term.of_values(np.column_stack([exposures > 0, np.minimum(exposures, MOST_EXPOSURES)]), FATIGUE_SD)
+
+
 def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict[str, Term]:
     """Return the regression's terms for those conditions that vary between the cells."""
     terms = {}
@@ -195,7 +200,7 @@ def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict
     if cells.day_part.any():
         terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)
     if cells.exposures.any():
-        terms["fatigue"] = Term.of_values(np.column_stack([cells.exposures > 0, cells.exposures]), FATIGUE_SD)
+        terms["fatigue"] = fatigue_term(cells.exposures)
     if cells.follows_click.any():
         terms["continuation"] = Term.of_values(cells.follows_click, CONTINUATION_SD)
     return terms

@@ -5,8 +5,9 @@ from enum import Enum, auto
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from ..arrays import TINY, Flags, Floats, divide, first_rows, group_rows, normal_quantiles
+from ..arrays import Flags, Floats, Ints, divide, first_rows, group_rows, normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .analysis import LogAnalysis
@@ -15,6 +16,10 @@ from .reward_model import RewardModel
 
 # If the logging policy or the rates changed, this last share of the log is the baseline.
 RECENT_SHARE = 0.25
+_MOST_REPLACEMENTS = (
+    200_000  # This many pairs of a row and an item are looked at, for at least the next number of rows.
+)
+_FEWEST_REPLACED = 100
 
 
 class Part(Enum):
@@ -175,19 +180,35 @@ def _taste_variance(model: RewardModel) -> float | None:
 def _consumption_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> float:
     """Return what production's mean rate is multiplied by as users consume its best items and get others instead.
 
-    Let c be the probability that a visitor has consumed an item on their other logged pages. It was on average c / 2
-    during the log, and is c (1 + replayed_share / 2) during a forecast that replays that share of the log's pages.
+    A logged impression could not be repeated after the log if its user clicked its item on a later page. The forecast's
+    own clicks, on `replayed_share` as many pages as the log has, bar that share more. With m as the modelled rate,
+
+        ratio = 1 - (1 + replayed_share) * sum over such impressions of (m - m of a replacement) / sum over all of m
     """
     data = model.data
+    is_clicked = np.bincount(data.user_item, data.reward > 0) > 0
     assert data.user is not None
-    first_of_page = np.arange(len(data)) if data.page is None else first_rows(group_rows(data.page))
-    pages = np.bincount(data.user[first_of_page] + 1, minlength=data.user.max() + 2)
-    other_pages = np.maximum(pages[data.user + 1] - 1, 0) * (data.user >= 0)
-    consumed = data.total_by_item((data.reward > 0) * other_pages) / len(first_of_page)
-    logged_mix = data.total_by_item(rows)
-    future_mix = logged_mix * np.maximum(1 - consumed * (1 + replayed_share / 2), 0) / np.maximum(1 - consumed / 2, 0.5)
-    rates = model.mean_rates
-    return float(divide(np.average(rates, weights=future_mix + TINY), np.average(rates, weights=logged_mix), 1.0))
+    is_barred = rows & is_clicked[data.user_item] & (data.reward == 0) & (data.user >= 0)
+    if not is_barred.any():
+        return 1.0
+    sample = data.shuffled[is_barred[data.shuffled]][: max(_MOST_REPLACEMENTS // data.item_count, _FEWEST_REPLACED)]
+    rates = model.mean_rates[data.item] * (model.logged_multipliers if model.policy.odds else 1.0)
+    loss = np.mean(rates[sample] - _replacement_rates(model, sample)) * np.count_nonzero(is_barred)
+    return float(1 - (1 + replayed_share) * loss / rates[rows].sum())
+
+
+def _replacement_rates(model: RewardModel, rows: Ints) -> Floats:
+    """Return for each row the modelled mean rate of what production would show if it could not show its page's items."""
+    data, policy = model.data, model.policy
+    is_allowed = data.eligibility.table(rows) if data.eligibility else np.ones((len(rows), data.item_count), bool)
+    page: Ints = np.arange(len(data)) if data.page is None else data.page
+    on_page = sparse.csr_array((np.ones(len(data), bool), (page, data.item)), (page.max() + 1, data.item_count))
+    place, item = np.nonzero(is_allowed & ~on_page[page[rows]].toarray() & (data.shown > 0))
+    probability = data.shown[item] / policy.eligible_share[item] * np.exp(policy.log_odds(rows[place], item))
+    rates = model.mean_rates[item]
+    if policy.odds and model.context:
+        rates = rates * model.context.predict(rows[place], item)
+    return divide(np.bincount(place, probability * rates, len(rows)), np.bincount(place, probability, len(rows)))
 
 
 def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> Floats:

@@ -37,7 +37,7 @@ class Log(Protocol):
     reads = LOG
     draw_count = DRAWS
     options: ClassVar[tuple[str, ...]] = (
-        *("windows", "segments", "start", "reward", "assume_unconfounded"),
+        *("windows", "segments", "start", "reward", "assume_unconfounded", "history", "min_rating"),
         *SCHEDULE,
         *CONTEXT,
     )
@@ -52,6 +52,8 @@ class Log(Protocol):
         super().__init__(dataset, settings)
         if settings.windows > 1 and settings.start == "warm":
             raise InputError("--windows starts a bandit from nothing in each, so leave out --start warm")
+        if settings.min_rating is not None and settings.history is None:
+            raise InputError("--min-rating does not apply to a click log, unless it is for the ratings in --history")
         if settings.history is not None and (settings.start == "cold" or settings.windows > 1):
             raise InputError("--history gives a bandit a warm start, so leave out --start cold and --windows")
         if settings.windows > 1 and settings.segments:

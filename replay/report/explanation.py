@@ -3,19 +3,26 @@
 Everything here is computed from the model's own coefficients. It describes the model, and is not a statistical test.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from bandits.features.candidates import POPULARITY
 from bandits.learners.contextual.beliefs import expected_rates
 from bandits.learners.contextual.model import Model
 
 from ..arrays import Flags, Floats, Ints
 from ..io.cells import as_numbers
 from ..io.table import Ids
+from ..models.analysis import LogAnalysis
 from ..schema.features import dense, encode, taken
 from ..simulate.trials import Trial
+
+SCORES_SOURCE = "the candidates' scores"
+HISTORY_SOURCE = "the visitor's history"
+ATTRIBUTES_SOURCE = "the visitor's attributes"
 
 # These limits on the samples keep the explanation fast.
 _SAMPLED_VISITORS = 3_000
@@ -45,6 +52,8 @@ class Explanation:
     Attributes:
         losses: For each visitor attribute, the share of the predicted reward that is lost if items are picked without
             it, in descending order.
+        source_losses: The same for the candidates' features, the history and all attributes, if it has either of the
+            first two.
         spreads: For each item feature, the standard deviation between items of its contribution to the linear score,
             in descending order.
         favourites: The items that the model most often ranks first, for groups of visitors that are defined by the most
@@ -52,36 +61,91 @@ class Explanation:
     """
 
     losses: pd.Series
+    source_losses: pd.Series
     spreads: pd.Series
     favourites: list[Favourites]
 
 
-def explain(trial: Trial, model: Model) -> Explanation:
+@dataclass(frozen=True)
+class _Sample:
+    """Some visitors and the items that they may be shown, as a model sees them."""
+
+    contexts: Floats  # shape (visitors, context features)
+    coefficients: Floats  # shape (context features, items)
+    pair_values: Floats  # shape (visitors, items, candidates' features)
+    first_candidate_feature: int
+    eligible: Flags  # shape (visitors, items)
+
+    def scores(self) -> Floats:
+        """Return the linear score of each item for each visitor, with minus infinity where it is not eligible."""
+        slopes = self.coefficients[self.first_candidate_feature :][: self.pair_values.shape[2]]
+        scores = self.contexts @ self.coefficients + np.einsum("vif,fi->vi", self.pair_values, slopes)
+        return np.where(self.eligible, scores, -np.inf)
+
+    def without_attribute(self, features: Ints) -> "_Sample":
+        """Return the sample with these features of the visitors set to their means."""
+        contexts = self.contexts.copy()
+        contexts[:, features] = self.contexts[:, features].mean(axis=0)
+        return replace(self, contexts=contexts)
+
+    def without_source(self, is_hidden: Flags) -> "_Sample":
+        """Return the sample with the flagged features of candidates set to each item's means where it is eligible."""
+        totals = np.einsum("vif,vi->if", self.pair_values, self.eligible)
+        means = totals / np.maximum(self.eligible.sum(axis=0), 1)[:, None]
+        return replace(self, pair_values=np.where(is_hidden, means, self.pair_values))
+
+
+def explain(trial: Trial, model: Model, log: LogAnalysis | None) -> Explanation:
     """Return what the trained `model` of a contextual cell depends on, and which items it prefers for which visitors.
 
-    It is computed from the posterior mean coefficients, on a fixed random sample of the trial's visitors.
+    It is computed from the posterior mean coefficients, on a fixed random sample of the trial's or the `log`'s visitors.
     """
+    keys = model.encoder.candidate_keys
+    context = log.model.context if log and keys else None
     visitors = np.random.default_rng(0).integers(trial.inputs.visitors, size=_SAMPLED_VISITORS)
+    if log and context:
+        visitors = log.data.source_of(context.rows[:_SAMPLED_VISITORS])
     attributes = taken(trial.inputs.attributes, visitors)
-    contexts = _contexts(model, attributes)
-    items = np.flatnonzero(trial.on_offer)
-    coefficients = model.arrays["means"][:, items]
-    shortlist = _shortlist(contexts, coefficients)
-    coefficients = coefficients[:, shortlist]
+    contexts = _contexts(model, attributes, len(visitors))
+    items = shortlist = np.flatnonzero(trial.on_offer)
+    if context:
+        pair_values = context.pair_values[: len(visitors), items]
+        eligible = context.eligible[: len(visitors), items]
+    else:
+        shortlist = items[_shortlist(contexts, model.arrays["means"][:, items])]
+        pair_values = np.zeros((len(visitors), len(shortlist), 0))
+        eligible = np.ones(pair_values.shape[:2], bool)
+    first_candidate_feature = int(model.core["first_candidate_feature"])
+    sample = _Sample(contexts, model.arrays["means"][:, shortlist], pair_values, first_candidate_feature, eligible)
 
-    losses = _attribute_losses(model, attributes, contexts, coefficients)
-    best_items = items[shortlist][(contexts @ coefficients).argmax(axis=1)]
+    ablated = {}
+    for name, values in attributes.items():
+        # An attribute's features are those that vary between visitors when it is encoded alone.
+        features = np.flatnonzero(np.ptp(_contexts(model, {name: values}, len(visitors)), axis=0))
+        ablated[name] = sample.without_attribute(features)
+    attribute_losses = _losses(model, sample, ablated.items())
+    sources = {}
+    if log and context:
+        is_given = np.isin(keys, log.pairs.given_keys)
+        is_personal = ~is_given & (np.array(keys) != POPULARITY)
+        flags = {SCORES_SOURCE: is_given, HISTORY_SOURCE: is_personal}
+        sources = {name: sample.without_source(is_hidden) for name, is_hidden in flags.items() if is_hidden.any()}
+    if sources and attributes:
+        sources[ATTRIBUTES_SOURCE] = sample.without_attribute(np.arange(1, first_candidate_feature))
+
+    best_items = shortlist[sample.scores().argmax(axis=1)]
     favourites: list[Favourites] = []
-    for name in losses.index[losses > _MIN_LOSS_SHOWN][:_MAX_ATTRIBUTES_SHOWN]:
+    for name in attribute_losses.index[attribute_losses > _MIN_LOSS_SHOWN][:_MAX_ATTRIBUTES_SHOWN]:
         for label, is_member in _groups(attributes[name]):
             item_shares = pd.Series(best_items[is_member]).value_counts(normalize=True)[:_MAX_ITEMS_SHOWN]
             favourites.append((f"{name}: {label}", float(is_member.mean()), list(item_shares.items())))
-    return Explanation(losses, _feature_spreads(trial, model, contexts, items), favourites)
+    spreads = _feature_spreads(trial, model, contexts, items)
+    return Explanation(attribute_losses, _losses(model, sample, sources.items()), spreads, favourites)
 
 
-def _contexts(model: Model, attributes: dict[str, Ids]) -> Floats:
-    """Return the sampled visitors' `attributes` as the model encodes them, with shape (visitors, context features)."""
-    return dense(encode(model.encoder, attributes, _SAMPLED_VISITORS), len(model.encoder.features))
+def _contexts(model: Model, attributes: dict[str, Ids], count: int) -> Floats:
+    """Return `count` visitors' `attributes` as the model encodes them, with shape (visitors, context features)."""
+    return dense(encode(model.encoder, attributes, count), len(model.encoder.features))
 
 
 def _shortlist(contexts: Floats, coefficients: Floats) -> Ints:
@@ -94,24 +158,18 @@ def _shortlist(contexts: Floats, coefficients: Floats) -> Ints:
     return np.argsort(-relative_scores.max(axis=0))[:_SHORTLIST_ITEMS]
 
 
-def _attribute_losses(model: Model, attributes: dict[str, Ids], contexts: Floats, coefficients: Floats) -> pd.Series:
-    """Return the share of the predicted reward that is lost without each attribute, by name, in descending order.
+def _losses(model: Model, sample: _Sample, ablated: Iterable[tuple[str, _Sample]]) -> pd.Series:
+    """Return by name the share of the predicted reward that is lost in each of the `ablated` samples, largest first.
 
-        loss = 1 - mean(rate of the item picked without the attribute) / mean(rate of the best item)
+        loss = 1 - mean(rate of the item picked in the ablated sample) / mean(rate of the best item)
 
-    An attribute is removed by setting its features to their means, and the rates are predicted with all attributes.
-    `contexts` has shape (visitors, context features), and `coefficients` has shape (context features, items).
+    The rates are predicted from the whole `sample`.
     """
-    rates = expected_rates(contexts @ coefficients, 0.0, bool(model.core["amounts"]))
+    rates = expected_rates(sample.scores(), 0.0, bool(model.core["amounts"]))
     losses = {}
-    for name, values in attributes.items():
-        # An attribute's features are those that vary between visitors when it is encoded alone.
-        features = np.flatnonzero(np.ptp(_contexts(model, {name: values}), axis=0))
-        ablated = contexts.copy()
-        ablated[:, features] = contexts[:, features].mean(axis=0)
-        picks = (ablated @ coefficients).argmax(axis=1)
-        ablated_rate = rates[np.arange(len(contexts)), picks].mean()
-        losses[name] = 1 - ablated_rate / rates.max(axis=1).mean()
+    for name, other in ablated:
+        picks = other.scores().argmax(axis=1)
+        losses[name] = 1 - rates[np.arange(len(rates)), picks].mean() / rates.max(axis=1).mean()
     return _descending(losses)
 
 

@@ -117,9 +117,16 @@ def _attributes(findings: Findings) -> Axes | None:
 
     Return None if the run has no contextual cell or no visitor attributes.
     """
-    if findings.explanation is None:
-        return None
-    losses = findings.explanation.losses[:_MAX_ATTRIBUTES]
+    return _loss_bars(findings, findings.explanation.losses[:_MAX_ATTRIBUTES]) if findings.explanation else None
+
+
+def _sources(findings: Findings) -> Axes | None:
+    """Draw the same for the candidates' scores and the history, or return None if the model has neither."""
+    return _loss_bars(findings, findings.explanation.source_losses) if findings.explanation else None
+
+
+def _loss_bars(findings: Findings, losses: pd.Series) -> Axes | None:
+    """Draw a bar for each of these named shares of the reward, and return the axes, or None if there are none."""
     if losses.empty:
         return None
     height_inches = 0.5 + 0.28 * len(losses)
@@ -319,6 +326,7 @@ DRAWERS: dict[str, Callable[[Findings], Axes | None]] = {
     "lift": _lift,
     "heat-map": _heat_map,
     "sweep": regret.sweep,
+    "sources": _sources,
     "attributes": _attributes,
     "cluster-count": _cluster_count,
     "clicks": partial(_over_time, is_regret=False),

@@ -28,7 +28,7 @@ from ..simulate.trials import Trial
 from .explanation import Explanation, explain
 from .launch import LaunchReport, describe_launch
 from .log import describe_log, describe_obstacle, describe_support, summarise
-from .notes import describe_cells
+from .notes import describe_cells, describe_sources
 from .verdict import describe_context, describe_verdict
 
 _MOST_FEATURED = 6
@@ -102,7 +102,8 @@ class Findings:
         """Sentences on the data and on how the cells were run."""
         protocol = self.protocol
         notes = [*self.dataset.notes, *(describe_support(protocol.log) if protocol.log else ()), *protocol.notes]
-        notes += describe_cells(protocol, self.cells)
+        notes += describe_cells(protocol, self.cells, self.dataset.visits.candidates)
+        notes += [self.sources_sentence] if self.sources_sentence else []
         return notes + list(dict.fromkeys(outcome.note for outcome in self.outcomes if outcome.note))
 
     @cached_property
@@ -117,6 +118,15 @@ class Findings:
             names = ", ".join(cell.label for cell in withheld[:3]) + (" and others" if withheld[3:] else "")
             sentences.append(f"The figures of {names} are withheld: {describe_obstacle(log, Reason.NO_OVERLAP)[0]}.")
         return sentences
+
+    @cached_property
+    def sources_sentence(self) -> str:
+        """What the candidates' scores and the histories add to a contextual cell on a log, or "" if it has neither."""
+        log = self.protocol.log
+        if log is None or not any(cell.is_contextual for cell in self.cells[: self.estimated_count]):
+            return ""
+        losses = self.explanation.source_losses if log.pairs.keys and self.explanation else pd.Series()
+        return describe_sources(losses, log.pairs.history_use)
 
     @property
     def context_sentence(self) -> str:
@@ -242,4 +252,4 @@ class Findings:
         if cell is None:
             return None
         trial = self.trial_of(cell)
-        return explain(trial, self.protocol.trained(trial))
+        return explain(trial, self.protocol.trained(trial), self.protocol.log)

@@ -43,6 +43,7 @@ def describe_log(log: LogAnalysis, found: Identified | NotIdentified) -> list[st
         _visitors(log),
         _items(log.policy),
         _eligibility(log.policy),
+        _shown_scores(log),
         *_rewards(log),
     ]
     return [part for part in parts if part]
@@ -235,6 +236,17 @@ def _eligibility(policy: LoggingPolicy) -> str:
     if policy.hides_consumed:
         sentences.append("A user is never shown an item that they have clicked, and each policy keeps to that.")
     return " ".join(sentences)
+
+
+def _shown_scores(log: LogAnalysis) -> str:
+    """Return what to log in addition, if the log seems to have a ranker's scores only for the items that it showed."""
+    if not log.shown_scores or log.pairs.given_keys:
+        return ""
+    return (
+        f"If {named(log.shown_scores)} is production's score of the item that was shown, it cannot say what other items "
+        "would have earned. To evaluate re-ranking, log each page's `candidates`, shown or not, as a list of records "
+        "with `item` and `score`."
+    )
 
 
 def _rewards(log: LogAnalysis) -> list[str]:

@@ -2,20 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
+
 from ..logged.clock import BINS
+from ..models.candidates import HistoryUse
 from ..protocols.log import Log
+from ..schema.candidate_features import CandidateFeatures
+from ..schema.candidates import ItemLists
 from ..schema.features import Inputs
 from ..simulate.cells import Cell
 from ..simulate.protocol import Protocol
 from ..simulate.segments import Segmentation
+from .log import named
 
 
-def describe_cells(protocol: Protocol, cells: Sequence[Cell]) -> list[str]:
+def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLists | None) -> list[str]:
     """Return notes on what these cells were given: their segments, their columns and their start."""
     notes = _segments(protocol.segmentation) if protocol.segmentation else []
+    features = candidates.features if candidates else None
     asking = list(dict.fromkeys(cell.policy_name for cell in cells if cell.asks or cell.is_contextual))
     if asking and protocol.inputs:
-        notes.append(_inputs(protocol.inputs, asking[0] if len(asking) == 1 else "Each policy that asks"))
+        policy = asking[0] if len(asking) == 1 else "Each policy that asks"
+        notes.append(_inputs(protocol.inputs, policy, _of_each_request(protocol, cells, features)))
+    if features and features.left_out:
+        notes.append(f"Left out of the candidates' fields, as known only after the pick: {named(features.left_out)}.")
+    if features and not all(cell.is_contextual for cell in cells):
+        notes.append(
+            "Only contextual uses the candidates' scores. The other policies keep to the candidates, in no order."
+        )
     if isinstance(protocol, Log):
         if since := protocol.log.model.context_since:
             notes.append(
@@ -29,6 +43,28 @@ def describe_cells(protocol: Protocol, cells: Sequence[Cell]) -> list[str]:
     return notes
 
 
+def describe_sources(losses: pd.Series, history_use: HistoryUse) -> str:
+    """Return sentences on the share of the reward that the model would lose without each source, or "" without any."""
+    sentences = []
+    if len(losses):
+        listed = ", ".join(f"{loss:z.0%} without {source}" for source, loss in losses.items())
+        sentences.append(f"What each source adds: by contextual's model, its first picks would lose {listed}.")
+    if history_use is HistoryUse.USELESS:
+        sentences.append(
+            "The users' earlier clicks in this log were tried as their history, and add nothing clear. If you have "
+            "longer histories, give them with --history."
+        )
+    return " ".join(sentences)
+
+
+def _of_each_request(protocol: Protocol, cells: Sequence[Cell], features: CandidateFeatures | None) -> list[str]:
+    """Return a phrase each for the candidates' features and the history, if a contextual cell uses them."""
+    if not (isinstance(protocol, Log) and any(cell.is_contextual for cell in cells)):
+        return []
+    phrases = [f"each candidate's {named(features.fields)}"] if features else []
+    return [*phrases, "the visitor's history"] if protocol.log.pairs.history else phrases
+
+
 def _segments(segmentation: Segmentation) -> list[str]:
     notes = []
     if segmentation.left_out:
@@ -40,11 +76,12 @@ def _segments(segmentation: Segmentation) -> list[str]:
     return [*notes, f"Segments{found}, the first that fits deciding: {listed}."]
 
 
-def _inputs(inputs: Inputs, policy: str) -> str:
+def _inputs(inputs: Inputs, policy: str, further: list[str]) -> str:
     def listed(names: Iterable[str]) -> str:
         return ", ".join(repr(name[:40]) for name in names)
 
-    used, left_out = [], []
+    used = list(further)
+    left_out = []
     if inputs.attributes:
         used.append(f"the visitor's {listed(inputs.attributes)}")
     if inputs.feature_names:

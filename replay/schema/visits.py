@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from bandits.migrations.format_2 import BEFORE_SEGMENT_IN_ID
 from bandits.storage.decisions import LOG_FORMAT
 from tlbandit.errors import InputError
-from tlbandit.names import AVAILABILITY, CANDIDATES, CONTROLS, PLACEHOLDER, SESSIONS, VARIANTS, plain
+from tlbandit.names import AVAILABILITY, CANDIDATES, CONTROLS, PLACEHOLDER, RANKER_SCORE, SESSIONS, VARIANTS, plain
 
 from ..io.cells import Column, as_numbers
 from ..io.table import Ids, Table
@@ -101,6 +101,13 @@ class Visits:
                 control, treatment = values.names[np.argsort(ranks)]
                 return Test(name, control, treatment)
         return None
+
+    @property
+    def shown_scores(self) -> tuple[str, ...]:
+        """The names of the attributes that may be a ranker's score of each row's own item."""
+        unsettled = (name for name, role in self.roles.items() if role in (Role.ITEM, Role.CONTEXT, Role.OUTCOME))
+        named_so = (name for name in unsettled if RANKER_SCORE.fullmatch(plain(name)))
+        return tuple(name for name in named_so if name not in self.of_visitors)
 
     def at(self, rows: np.ndarray) -> "Visits":
         """Return the times, visitors, pages and attributes of the given rows, without candidates or decision fields."""

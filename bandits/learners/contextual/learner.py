@@ -157,7 +157,7 @@ class ContextualLearner(Learner):
                 candidates[:] = array("q", list(dict.fromkeys(candidates)))
         else:
             return None
-        self._allow_for_keys(encoded, bool(request.history))
+        self.allow_for_keys(encoded, bool(request.history))
         return encoded
 
     def _pick(
@@ -183,7 +183,7 @@ class ContextualLearner(Learner):
             self._use_encoder(FeatureEncoder(encoder.rules, bands))
         self._longest_page = length
 
-    def _allow_for_keys(self, keys: Collection[int], has_history: bool = False) -> None:
+    def allow_for_keys(self, keys: Collection[int], has_history: bool = False) -> None:
         """Give the model the built-in features among these `keys`, and those of a history. Others await a review."""
         if lacking := self.describer.lacking_keys(keys, has_history):
             self._use_encoder(self.model.encoder.with_candidate_keys(lacking))
@@ -263,7 +263,7 @@ class ContextualLearner(Learner):
     def _observe_packed(self, packed: bytes, pick: bytes) -> None:
         """Treat the packed reading and the pick's part of another worker's request as `_observe` treats one of its own."""
         features = tokens.unpack_pick(pick)[0] if pick else []
-        self._allow_for_keys([key for key, _ in features])
+        self.allow_for_keys([key for key, _ in features])
         sampler = self.sampler
         if sampler.to_skip:
             sampler.to_skip -= 1
@@ -319,7 +319,7 @@ class ContextualLearner(Learner):
     def start_from(self, histories: Sequence[Sequence[Hashable]]) -> None:
         """Learn which items go together, and which are popular, from the items that each person chose beforehand."""
         self.describer.start_from(histories, histories)
-        self._allow_for_keys([POPULARITY])
+        self.allow_for_keys([POPULARITY])
         self.model.arrays["priors"][:] = first_priors(self.model.encoder, len(self.item_encoder.groups))
         self.model.refit()
 

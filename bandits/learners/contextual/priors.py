@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ...features.candidates import CANDIDATE, MATCH, ORDER, POPULARITY, PRIOR_WEIGHTS
+from ...features.candidates import AFFINITY, CANDIDATE, HISTORY_LENGTH, MATCH, ORDER, POPULARITY, PRIOR_WEIGHTS, REPEAT
 from ...features.encoder import POSITION, FeatureEncoder
 from ...kernels.jit import helper, outlined
 from ...kernels.memory import float64s, int64s
@@ -29,7 +29,10 @@ _SHARES_GIVEN = {ORDER: (1.0, 0.25, 0.25), POPULARITY: (1.0, 0.1, 0.05)}
 # features so closely that differences between the items' responses to them could not be told from chance.
 _POSITION_VARIANCES = (2.0, _NO_VARIANCE, _NO_VARIANCE)
 _CANDIDATE_VARIANCES = (0.2, 0.0001, 0.001)
-_MATCH_VARIANCES = (_NO_VARIANCE,) * 3  # The match is learnt on the scale of the scores, so its weight stays at 1.
+_HISTORY_VARIANCES = {
+    **dict.fromkeys((AFFINITY, REPEAT, HISTORY_LENGTH, POPULARITY), (0.2, 0.002, 0.01)),
+    MATCH: (_NO_VARIANCE,) * 3,  # The match is learnt on the scale of the scores, so its weight stays at 1.
+}
 _KIND_STRENGTH = 5.0  # A guess counts as this many coefficients for a kind, and as the next for a column within it.
 _COLUMN_STRENGTH = 3.0
 _LEAST_VARIANCE = 1e-5
@@ -53,7 +56,7 @@ def first_priors(encoder: FeatureEncoder, item_width: int) -> np.ndarray:
         if kind == POSITION:
             priors[index] = _POSITION_VARIANCES
         elif key & CANDIDATE:
-            priors[index] = _MATCH_VARIANCES if key == MATCH else _CANDIDATE_VARIANCES
+            priors[index] = _HISTORY_VARIANCES.get(key, _CANDIDATE_VARIANCES)
     return priors.repeat([1, item_width - 1, 1], axis=1)
 
 

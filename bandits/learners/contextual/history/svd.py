@@ -5,7 +5,8 @@ and eigenvalues L of
 
     C = sum over histories of weight * (x / d) (x / d)'
 
-and scores item a by s[a] = d[a] * V[a] . (L / (L + ridge * L[0]) * V' (x / d)), leaving a itself out of x. Then
+and scores item a by s[a] = d[a] * V[a] . (F * V' (x / d)), leaving a itself out of x. The filter is F = S / (S + ridge
+* L[0]), where S is L less the noise that its last entry shows, as in probabilistic PCA (Tipping and Bishop, 1999). Then
 
     affinity = ln(floor + (1 - floor) * (s[a] / sum of s) / (n[a] / sum of n))
 
@@ -30,7 +31,7 @@ _ITEM_EXPONENT = 0.25
 _START_EXPONENT = -0.5  # A starting history weighs its length to this power,
 _SERVED_EXPONENT = -1.0  # and a request's to this one, since a history comes again each time that it has grown.
 _PSEUDO_COUNT = 0.5  # This is added to each item's weighted count.
-_RIDGE = 0.1
+_RIDGE = 0.04
 _AFFINITY_FLOOR = 0.05
 _LARGEST_AFFINITY = 4.0
 _GROWTH = 0.3  # A refit is due when the histories have grown by this share, or by `_LEAST_GAP`.
@@ -52,7 +53,7 @@ class Directions:
     inverse_scales: Address  # by slot: 1 / d
     lift_scales: Address  # by slot: d * sum of n / n, or 0 for an item that was in no history
     own_scores: Address  # by slot: what the item itself would add to s / d
-    filters: Address  # by column: L / (L + ridge * L[0]), or 0 for a random column
+    filters: Address  # by column: F, or 0 for a random column
     totals: Address  # by column: the sum over the items of d * V
     fingerprints: Address  # of recent histories, so that a visitor who keeps coming counts once between refits
     fitted: float  # how many histories V stands for, as they have faded
@@ -164,13 +165,16 @@ class StreamingSvd:
         """Make the record, with these values of its saved fields, and work out all that follows from the arrays."""
         directions, counts = self.by_slot["directions"], self.by_slot["counts"]
         rank = len(self._eigenvalues)
+        directions[counts == 0, :rank] = 0
         rng = np.random.default_rng(values["refits"])
         random_rows = rng.standard_normal((min(len(counts), _RANDOM_ROWS), _COLUMNS - rank), np.float32)
         directions[:, rank:] = random_rows[rng.permutation(len(counts)) % len(random_rows)] / math.sqrt(len(counts))
         smoothed = counts + _PSEUDO_COUNT
         scales = smoothed**_ITEM_EXPONENT
         filters = np.zeros(_COLUMNS, np.float32)
-        filters[:rank] = self._eigenvalues / (self._eigenvalues + _RIDGE * self._eigenvalues.max(initial=0.0))
+        noise = self._eigenvalues[-1] if 0 < rank >= min(RANK, np.count_nonzero(counts)) else 0.0
+        signal = self._eigenvalues - noise
+        filters[:rank] = signal / (signal + _RIDGE * self._eigenvalues.max(initial=0.0))
         self._inverse_scales = 1 / scales
         self._lift_scales = (counts > 0) * scales * counts.sum() / smoothed
         self._own_scores = np.einsum("ij,ij,j->i", directions, directions, filters) / scales
@@ -210,11 +214,11 @@ class StreamingSvd:
             np.float32
         )
         core_values, core_vectors = _leading_eigenpairs(probes.T @ sketch, _COLUMNS)
-        root = sketch @ (core_vectors / np.sqrt(core_values))  # C is about root @ root.T
+        root = sketch @ (core_vectors / np.sqrt(core_values)).astype(np.float32)  # C is about root @ root.T
         growth = (counts[known] + _PSEUDO_COUNT) / (arrays["counts"][known] + _PSEUDO_COUNT)
         root /= growth[:, None] ** _ITEM_EXPONENT
         eigenvalues, rotation = _leading_eigenpairs(root.T @ root, RANK)
-        self._set_fit(known, root @ (rotation / np.sqrt(eigenvalues)), eigenvalues, counts)
+        self._set_fit(known, root @ (rotation / np.sqrt(eigenvalues)).astype(np.float32), eigenvalues, counts)
         fitted = kept * values["fitted"] + values["sketched"]
         self._publish({"fitted": fitted, "sketched": 0.0, "refits": values["refits"] + 1})
 
@@ -262,6 +266,6 @@ class StreamingSvd:
 
 def _leading_eigenpairs(symmetric: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Return up to `most` of a symmetric matrix's largest eigenvalues that are clearly positive, and their vectors."""
-    values, vectors = np.linalg.eigh((symmetric + symmetric.T) / 2)
+    values, vectors = np.linalg.eigh((symmetric + symmetric.T).astype(float) / 2)
     leading = np.flatnonzero(values > _NEGLIGIBLE * max(values.max(initial=0.0), 1e-20))[::-1][:most]
     return values[leading], vectors[:, leading]
