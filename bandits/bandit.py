@@ -194,9 +194,9 @@ class Bandit:
         visitor: Visitor | None = None,
         history: Items | None = None,
     ) -> Decision:
-        """Pick an item as `select` does with `among`, `exclude`, `visitor` and `history`, and count and log it as shown.
+        """Pick an item as `select` does, and count and log it as shown at once.
 
-        Report any reward with `click`.
+        `among`, `exclude`, `visitor` and `history` are as in `select`. Report any reward with `click`.
         """
         return self.decide_many(1, among, exclude, visitor, history)[0]
 
@@ -208,7 +208,10 @@ class Bandit:
         visitor: Visitor | None = None,
         history: Items | None = None,
     ) -> list[Decision]:
-        """Return decisions for a page of `k` distinct items, with `among`, `exclude`, `visitor` and `history` as usual."""
+        """Return decisions for a page of `k` distinct items, in the order in which to show them.
+
+        `among`, `exclude`, `visitor` and `history` are as in `select`.
+        """
         request = self._request(k, among, exclude, visitor, history)
         account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:

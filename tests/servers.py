@@ -1,8 +1,10 @@
+import ctypes
 import logging
 import resource
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -15,6 +17,17 @@ import redis
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
+
+
+def fork_without_hooks():
+    """Fork as uWSGI does. No other thread may ask for the GIL meanwhile, or the child would wait for it for ever."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        time.sleep(0.02)  # Threads that were already waiting get their turn.
+        return ctypes.PyDLL(None).fork()
+    finally:
+        sys.setswitchinterval(interval)
 
 
 class RedisServer:

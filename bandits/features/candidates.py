@@ -65,7 +65,7 @@ def encode_candidates(columns: Columns, count: int) -> Encoded:
 
 
 def _add_numbers(encoded: Encoded, key: int, numbers: array) -> int:
-    """Add the features of a column of doubles, and return how many of them are missing. Of scores, that includes the order."""
+    """Add a column of doubles as a feature, with the order if it is the score. Return how many of them are missing."""
     encoded[key] = standardised = _ZERO * len(numbers)
     missing, is_descending = direct(_standardise)(*numbers.buffer_info(), standardised.buffer_info()[0])
     if key == SCORE and not is_descending:

@@ -210,7 +210,7 @@ def _default_contextual(protocol: Protocol, settings: Settings) -> list[str]:
 
     It needs a protocol that supports it and a clustering that is not a shuffled control. Then it joins if the user
     named columns for it, or if the run is small enough and the data has context, candidates' features, useful histories
-    or item features beyond one category. If it is left out because of the run's size, a note is added to `protocol.notes`.
+    or item features beyond one category. If it is left out for the run's size, `protocol.notes` gets a note.
     """
     inputs = protocol.inputs
     if inputs is None:

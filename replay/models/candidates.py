@@ -136,7 +136,7 @@ class PairFeatures:
         return sorted([*self.given_keys, *(self.history.keys if self.history else ())])
 
     def _history_helps(self, history: HistoryFeatures, rows: Ints) -> bool:
-        """Return whether the affinity predicts these rows' rewards, beyond the item, its position and other features."""
+        """Return whether the affinity predicts these rows' rewards, beyond the item, position and other features."""
         data = self._data
         others = history.values(rows, data.item[rows]) | self._given(rows, data.item[rows])
         affinity = others.pop(AFFINITY)

@@ -198,12 +198,17 @@ def _consumption_to_come(model: RewardModel, rows: Flags, replayed_share: float)
 
 
 def _replacement_rates(model: RewardModel, rows: Ints) -> Floats:
-    """Return for each row the modelled mean rate of what production would show if it could not show its page's items."""
+    """Return for each row the modelled mean rate of what production would show in place of its page's items."""
     data, policy = model.data, model.policy
     is_allowed = data.eligibility.table(rows) if data.eligibility else np.ones((len(rows), data.item_count), bool)
     page: Ints = np.arange(len(data)) if data.page is None else data.page
     on_page = sparse.csr_array((np.ones(len(data), bool), (page, data.item)), (page.max() + 1, data.item_count))
-    place, item = np.nonzero(is_allowed & ~on_page[page[rows]].toarray() & (data.shown > 0))
+    assert data.user is not None
+    clicks = np.flatnonzero((data.reward > 0) & (data.user >= 0))
+    shape = data.user.max() + 1, data.item_count
+    consumed = sparse.csr_array((np.ones(len(clicks), bool), (data.user[clicks], data.item[clicks])), shape)
+    is_barred = (on_page[page[rows]] + consumed[data.user[rows]]).toarray()
+    place, item = np.nonzero(is_allowed & ~is_barred & (data.shown > 0))
     probability = data.shown[item] / policy.eligible_share[item] * np.exp(policy.log_odds(rows[place], item))
     rates = model.mean_rates[item]
     if policy.odds and model.context:

@@ -32,7 +32,7 @@ class VisitSample:
     def of(cls, data: LoggedData, visits: Ints, follows_users: bool) -> Self:
         """Return a sample of `visits`, which are in random order, that needs a table of bounded size.
 
-        What a user was shown before goes with their context, and so does what they will be shown again. If that matters,
+        What a user was shown before goes with their context, as does what they will be shown again. If that matters,
         the sample `follows_users`: it has all the visits of some users, and a visit borrows only its own user's rows.
         """
         row_count = min(int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_ROWS, _MOST_ROWS)), len(visits))

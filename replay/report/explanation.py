@@ -98,7 +98,7 @@ class _Sample:
 def explain(trial: Trial, model: Model, log: LogAnalysis | None) -> Explanation:
     """Return what the trained `model` of a contextual cell depends on, and which items it prefers for which visitors.
 
-    It is computed from the posterior mean coefficients, on a fixed random sample of the trial's or the `log`'s visitors.
+    It is computed from the posterior mean coefficients, on a fixed sample of the trial's or the `log`'s visitors.
     """
     keys = model.encoder.candidate_keys
     context = log.model.context if log and keys else None

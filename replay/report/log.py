@@ -243,7 +243,7 @@ def _shown_scores(log: LogAnalysis) -> str:
     if not log.shown_scores or log.pairs.given_keys:
         return ""
     return (
-        f"If {named(log.shown_scores)} is production's score of the item that was shown, it cannot say what other items "
+        f"If {named(log.shown_scores)} is production's score of the item shown, it cannot say what other items "
         "would have earned. To evaluate re-ranking, log each page's `candidates`, shown or not, as a list of records "
         "with `item` and `score`."
     )

@@ -74,7 +74,7 @@ def vowpal_wabbit(shop: RankedShop, options: str, page: int = 1, history: int = 
     return places, (time.perf_counter() - began) / len(places)
 
 
-def with_scores(name: str, seed: int, with_rivals: bool) -> list[float]:
+def with_scores(name: str, seed: int) -> list[float]:
     """Return the CTRs on one shop of the ranker, of `contextual` without and with scores, and of VW's defaults.
 
     The last two entries are the ranker's and `contextual`'s over the first rounds alone.
@@ -85,7 +85,6 @@ def with_scores(name: str, seed: int, with_rivals: bool) -> list[float]:
     others = [np.nan] * 3
     if name not in RESCALINGS:
         others[0] = shop.earned(rerank(shop, seed, None))
-    if name not in RESCALINGS and with_rivals:
         others[1:] = [shop.earned(vowpal_wabbit(shop, options)[0]) for options in VW_DEFAULTS]
     return [
         shop.earned(top),
@@ -95,11 +94,11 @@ def with_scores(name: str, seed: int, with_rivals: bool) -> list[float]:
     ]
 
 
-def scores(seeds: range, with_rivals: bool = True) -> None:
+def scores(seeds: range) -> None:
     def rows() -> Iterator[list[str]]:
         for name in RANKERS:
             *rates, ranker_at_first, at_first = np.mean(
-                Parallel(-1)(delayed(with_scores)(name, seed, with_rivals) for seed in seeds), axis=0
+                Parallel(-1)(delayed(with_scores)(name, seed) for seed in seeds), axis=0
             )
             cells = ["" if np.isnan(rate) else f"{rate:.3f}" for rate in rates]
             yield [
@@ -159,8 +158,8 @@ def histories(seeds: range) -> None:
     )
 
 
-def seconds_a_page(shop: RankedShop, is_described: bool) -> float:
-    """Return the time for a page of 4 and its clicks, with scores and a history of 50 items or with neither."""
+def cost_of_a_page(shop: RankedShop, is_described: bool) -> tuple[float, int]:
+    """Return the seconds for a page of 4 and any click, and the process's bytes, with or without scores and history."""
     rng = np.random.default_rng(0)
     pasts = [
         (start + rng.permutation(200)[:50]) % len(shop.items) for start in rng.integers(len(shop.items), size=2_000)
@@ -176,23 +175,18 @@ def seconds_a_page(shop: RankedShop, is_described: bool) -> float:
         if shop.luck[turn] < 0.2:
             bandit.click(decision.id, decision.item)
         seconds += (time.perf_counter() - began) / len(shop.luck)
-    seconds_a_page.resident = resident_bytes()  # type: ignore[attr-defined]
-    return seconds
+    return seconds, resident_bytes()
 
 
 def speed(seeds: range) -> None:
     def row(items: int) -> list[str]:
         shop = ranked_shop(seeds[0], "stale", 20_000, items, 100)
-        plain, described = np.min([[seconds_a_page(shop, each) for each in (False, True)] for _ in range(3)], axis=0)
+        costs = np.array([[cost_of_a_page(shop, is_described) for is_described in (False, True)] for _ in range(2)])
+        plain, described = costs[:, :, 0].min(axis=0)
         theirs = vowpal_wabbit(ranked_shop(seeds[0], "stale", 1_000, items, 100), VW_DEFAULTS[1], 4, 50)[1]
         times = [f"{1e6 * seconds:,.0f}" for seconds in (plain, described, theirs)]
-        return [
-            f"{items:,}",
-            *times,
-            f"{described / plain:.2f}",
-            f"{described / theirs:.3f}",
-            f"{seconds_a_page.resident / 1e6:.0f}",
-        ]
+        ratios = f"{described / plain:.1f}", f"{described / theirs:.2f}"
+        return [f"{items:,}", *times, *ratios, f"{costs[:, 1, 1].max() / 1e6:.0f}"]
 
     header = ["Items", "µs, plain", "µs, with scores and a history", "µs, VW", "Over plain", "Over VW", "Process, MB"]
     print_table(header, map(row, (1_000, 10_000, 100_000)))

@@ -160,8 +160,8 @@ def test_workers_and_a_later_one_learn_the_weights_from_each_other(store):
 
 def test_propensities_are_the_true_probabilities_and_survive_a_file(tmp_path):
     bandit = Bandit(Contextual(), ITEMS, seed=0, histories=[ITEMS[start : start + 5] for start in range(35)])
-    share_of_best([bandit], lambda value: 0.0 * value + hash(value) % 7, rounds=1_500)
-    request = {"among": dict.fromkeys(ITEMS, 1.0) | {"i0": 1.1}, "history": ["i7"], "exclude": ["i9"]}
+    share_of_best([bandit], lambda value: round(1e6 * value) % 7, rounds=1_500)
+    request = {"among": dict.fromkeys(ITEMS[:-1], 1.0) | {ITEMS[-1]: 0.0}, "history": ["i7"], "exclude": ["i9"]}
     bandit.save(tmp_path / "b")
     assert (
         Bandit.load(tmp_path / "b").decide_many(3, **request)[2][2:]

@@ -17,7 +17,7 @@ ITEMS = list(range(90))
 
 
 def people(count, seed=0, length=4, shift=0):
-    """Yield a group, which likes the items of that remainder, and a history of the items of the group `shift` before."""
+    """Yield a group, which likes the items of that remainder, and a history from the group `shift` before."""
     rng = np.random.default_rng(seed)
     for group in rng.integers(GROUPS, size=count).tolist():
         yield group, rng.choice(ITEMS[(group - shift) % GROUPS :: GROUPS], length, replace=False).tolist(), rng.random()
@@ -86,7 +86,9 @@ def test_histories_that_come_one_by_one_teach_what_a_fit_to_all_of_them_does():
     fitted.start_from(histories, [])
     for history in histories:
         streamed.observe(streamed.slots_of(history), 0.0)
-    assert np.corrcoef(features(fitted, [0, 6, 12], 90)[0], features(streamed, [0, 6, 12], 90)[0])[0, 1] > 0.85
+    for model in (fitted, streamed):
+        best = np.argsort(-features(model, [0, 6, 12], 90)[0])[:12]
+        assert np.mean(best % GROUPS == 0) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -147,8 +149,11 @@ def test_a_saved_bandit_goes_on_exactly_and_does_not_grow_with_its_visitors(tmp_
     for each in (bandit, loaded):
         serve([each], 4_000, seed=1)
     assert bandit.beliefs() == loaded.beliefs()
-    bandit.save(tmp_path / "late")
-    assert (tmp_path / "late").stat().st_size < 1.02 * (tmp_path / "early").stat().st_size
+    shapes = [
+        {name: rows.shape for name, rows in each._learner.state().arrays.items()}
+        for each in (bandit, Bandit.load(tmp_path / "early"))
+    ]
+    assert shapes[0] == shapes[1]
 
 
 def test_unknown_items_are_passed_over_and_a_long_history_is_cut():

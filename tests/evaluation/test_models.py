@@ -11,6 +11,7 @@ from replay.models import gamma
 from replay.models.factors import MOST_EXPOSURES, Factors
 from replay.models.greedy_check import greedy_ratios
 from replay.models.poisson import Term, fit_poisson
+from replay.models.visit_sample import VisitSample
 from replay.simulate.cells import make_cells
 from replay.simulate.simulator import Schedule, Simulator
 from replay.simulate.visits import ReturningVisits, VisitPool
@@ -59,7 +60,9 @@ def test_compiled_visits_earn_what_a_plain_loop_over_them_does(continuation):
     multipliers = own.uniform(0.5, 2, (visits, 6))
 
     cell = make_cells(["first"], ["none"])[0]
-    environment = ReturningVisits(VisitPool.of(data, np.arange(visits), False, False), cell, visits, None)
+    environment = ReturningVisits(
+        VisitPool.of(data, VisitSample.whole(np.arange(visits)), 1.0, False, False), cell, None
+    )
     simulator = Simulator(cell, None, 6, None, Schedule(2), positions, environment)
     simulator.start(0, 0)
     simulator.set_rates(np.array([rates, rates]))

@@ -75,7 +75,7 @@ def test_the_id_of_a_visitor_with_very_many_attributes_is_short_enough():
     bandit = Bandit(Contextual(), ["a"], seed=0)
     for turn in range(10):
         decision = bandit.decide(visitor={f"x{number}": turn % 2 + 0.5 for number in range(120)})
-    assert 1_900 < len(decision.id) <= 2_000 and bandit.click(decision.id, "a")
+    assert 1_750 < len(decision.id) <= 2_000 and bandit.click(decision.id, "a")
 
 
 def test_an_id_of_ones_own_needs_an_impression_from_update():

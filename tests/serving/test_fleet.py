@@ -1,6 +1,5 @@
 """What happens to a shared bandit over weeks: restarts, new stores, a changing catalogue and faults."""
 
-import ctypes
 import os
 import signal
 import time
@@ -14,6 +13,7 @@ import redis
 
 from bandits import Bandit, EpsilonGreedy, InputError, Segment, SegmentedBandit, Thompson
 
+from ..servers import fork_without_hooks
 from .test_sharing import link_of, worker
 
 
@@ -100,7 +100,7 @@ def test_a_fork_that_runs_no_hooks_is_noticed(redis_server, every):
         bandit.update("a", 1)
         children = []
         for _ in range(4):
-            if not (child := ctypes.PyDLL(None).fork()):
+            if not (child := fork_without_hooks()):
                 try:
                     signal.alarm(60)
                     for _ in range(50):

@@ -1,6 +1,5 @@
 """A fleet's random life against a plain ledger."""
 
-import ctypes
 import os
 import random
 import shutil
@@ -14,7 +13,7 @@ import replay
 from bandits import Bandit, EpsilonGreedy
 from bandits.sharing import follower
 
-from ..servers import Failover, full_disk, skewed_clock
+from ..servers import Failover, fork_without_hooks, full_disk, skewed_clock
 from .test_decision_ids import alterations, counts_as_click
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -103,7 +102,7 @@ class Fleet:
         """With feedback unsent, which is the parent's to send. The child serves, syncs and dies."""
         worker, count = self.any_worker(), self.rng.randrange(1, 9)
         item = self.rng.choice(sorted(self.ledger))
-        if not (child := self.rng.choice([os.fork, ctypes.PyDLL(None).fork])()):
+        if not (child := self.rng.choice([os.fork, fork_without_hooks])()):
             try:
                 signal.alarm(60)
                 worker.update_many([(item, 0.5)] * count)

@@ -261,7 +261,7 @@ class ContextualLearner(Learner):
             self._items.reward[slot] += reward
 
     def _observe_packed(self, packed: bytes, pick: bytes) -> None:
-        """Treat the packed reading and the pick's part of another worker's request as `_observe` treats one of its own."""
+        """Do as `_observe` does for another worker's request, given its token's packed reading and pick's part."""
         features = tokens.unpack_pick(pick)[0] if pick else []
         self.allow_for_keys([key for key, _ in features])
         sampler = self.sampler

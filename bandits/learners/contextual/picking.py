@@ -108,7 +108,7 @@ def _add_candidate_terms(core: Core, features: int, candidates: int, count: int)
 
 @outlined
 def _add_products(core: Core, result: int, by_row: int, feature: int, factor: float, rows: int, count: int) -> None:
-    """Add to each candidate's entry at `result` its value of one `feature`, times `factor`, times its row's at `by_row`.
+    """Add to each candidate's float at `result` the product of `factor`, its `feature` and its row's at `by_row`.
 
     `rows` is the address of the candidates' rows, or 0 if they have the first rows.
     """

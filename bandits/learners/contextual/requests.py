@@ -117,7 +117,7 @@ class Describer:
     # Learning
 
     def learn_request(self, shown: array, scores: array) -> None:
-        """Learn from the last request's history, and from impressions of the slots `shown`, which have these `scores`."""
+        """Learn from the last request's history, and from impressions of the slots `shown` with these `scores`."""
         if self.chosen:
             self.history_model().learn(self.chosen, shown, scores, 1.0, 0.0)
             self.history_model().observe(self.chosen, self._model.clock)
@@ -168,7 +168,7 @@ class Describer:
         self.has_popularity = bool(popular)
 
     def add_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], most_bytes: float = math.inf) -> None:
-        """Add a copy of the models of histories, if there are any, to a learner's or a checkpoint's values and arrays."""
+        """Add a copy of any models of histories to a learner's or a checkpoint's values and arrays."""
         if self.history:
             values["history"], own_arrays = self.history.state(most_bytes)
             arrays |= {_PREFIX + name: rows for name, rows in own_arrays.items()}

@@ -41,7 +41,7 @@ def _find(starts: Any, items: int, row: int, item: int) -> int:
 
 
 class Visits:
-    """Draws logged visits without replacement. When a cycle of them has come, their users start afresh from the log's end.
+    """Draws logged visits without replacement. After a cycle of them, their users start afresh from the log's end.
 
     A visit meets its user's logged history without its own page. That is the leave-one-out estimate of what a future
     visitor has seen: a user with one logged visit counts as new.

@@ -4,8 +4,8 @@ Each item has a vector of factors f. For a visitor whose latest items are h,
 
     match(a) = f[a] . z,    z = sum over h of f[i] / |h| ** 1/4
 
-adds to the item's score. Each factor has an independent normal posterior, which each event updates as in Matchbox (Stern
-et al., 2009). Unlike counts of what was chosen together, this is not misled by what the bandit itself has shown.
+adds to the item's score. Each factor has an independent normal posterior, which each event updates as in Matchbox
+(Stern et al., 2009). Unlike counts of what was chosen together, this is not misled by what the bandit itself has shown.
 """
 
 import math
@@ -53,7 +53,7 @@ read_factors = reader(Factors)
 
 @helper
 def _sum_history(model: Factors, history: int, length: int) -> np.float32:
-    """Put the mean and variance of z in `sums`, for `length` slots at the address `history`. Return each one's weight."""
+    """Put the mean and variance of z in `sums`, for `length` slots at the address `history`. Return their weight."""
     sums = float32s(model.sums, 2 * FACTORS)
     weight = np.float32(length**_LENGTH_EXPONENT)
     for factor in range(2 * FACTORS):
@@ -71,7 +71,7 @@ def _sum_history(model: Factors, history: int, length: int) -> np.float32:
 def describe(
     model: Factors, history: int, length: int, candidates: int, count: int, matches: int, explored: int
 ) -> None:
-    """Write `count` items' matches with a history to the floats at `matches`, and to `explored` what they add to bounds.
+    """Write `count` items' matches with a history to the floats at `matches`, and their variances to `explored`.
 
     `candidates` is the address of the items' slots, or 0 for the first slots.
     """
@@ -104,7 +104,8 @@ def _learn(
     `score` and `score_variance` are the contextual model's for that impression. With g as the score's gradient in a
     factor, v as the score's whole variance, and w as the information in one impression,
 
-        mean += variance * g * (reward - shown * rate) / (1 + w v),    variance -= shown * w * (variance g)^2 / (1 + w v)
+        mean += variance * g * (reward - shown * rate) / (1 + w v)
+        variance -= shown * w * (variance g)^2 / (1 + w v)
     """
     weight = _sum_history(model, history, length)
     sums = float32s(model.sums, 2 * FACTORS)

@@ -56,7 +56,7 @@ def _describe(
     count: int,
     targets: int,
 ) -> int:
-    """Do the work of `HistoryModel.describe`, given the addresses of its two models, and return the history's length."""
+    """Do the work of `HistoryModel.describe`, on addresses, and return the number of distinct known slots."""
     model = svd.read_directions(directions, 0, 1)
     slots, is_chosen = int64s(history, listed), uint8s(model.is_chosen, model.slots)
     length = 0

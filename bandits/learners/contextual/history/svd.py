@@ -172,7 +172,7 @@ class StreamingSvd:
         smoothed = counts + _PSEUDO_COUNT
         scales = smoothed**_ITEM_EXPONENT
         filters = np.zeros(_COLUMNS, np.float32)
-        noise = self._eigenvalues[-1] if 0 < rank >= min(RANK, np.count_nonzero(counts)) else 0.0
+        noise = self._eigenvalues[-1] if 0 < rank >= min(RANK, int(np.count_nonzero(counts))) else 0.0
         signal = self._eigenvalues - noise
         filters[:rank] = signal / (signal + _RIDGE * self._eigenvalues.max(initial=0.0))
         self._inverse_scales = 1 / scales
