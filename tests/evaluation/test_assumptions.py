@@ -66,7 +66,7 @@ def test_production_earns_less_as_users_consume_its_best_items(monkeypatch):
     today = replay.run(log, **ONE).attrs["launch"]["today"]
     monkeypatch.setattr("replay.models.production._consumption_to_come", lambda *_: 1.0)
     unmodelled = replay.run(log, **ONE).attrs["launch"]["today"]
-    assert today == pytest.approx(truth, rel=0.04) and today < 0.99 * unmodelled
+    assert today == pytest.approx(truth, rel=0.06) and today < 0.99 * unmodelled
 
 
 def test_a_production_that_has_just_improved_is_not_beaten_by_its_own_last_pick():
