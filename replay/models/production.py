@@ -48,10 +48,12 @@ class Production:
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
         if recent is not None and log.data.clock:
             values = values * _latest_picks_ratio(model, rows)
+        replayed_share = min(rounds, len(model.visits)) / log.traffic.pages
         if log.policy.hides_consumed:
-            values = values * _consumption_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
+            period_share = 1.0 if recent is None else float(recent.mean())
+            values = values * _consumption_to_come(model, rows, replayed_share / period_share)
         if model.counts.factors.has_fatigue:
-            fatigue = _fatigue_to_come(model, rows, min(rounds, len(model.visits)) / log.traffic.pages)
+            fatigue = _fatigue_to_come(model, rows, replayed_share)
             values = values * fatigue * _relief_from_competition(model, values, fatigue)
         return cls(part, values * log.data.units.scale, _taste_variance(model))
 
@@ -181,7 +183,8 @@ def _consumption_to_come(model: RewardModel, rows: Flags, replayed_share: float)
     """Return what production's mean rate is multiplied by as users consume its best items and get others instead.
 
     A logged impression could not be repeated after the log if its user clicked its item on a later page. The forecast's
-    own clicks, on `replayed_share` as many pages as the log has, bar that share more. With m as the modelled rate,
+    own clicks, on `replayed_share` as many pages as the period of the `rows` had, bar that share more. With m as the
+    modelled rate,
 
         ratio = 1 - (1 + replayed_share) * sum over such impressions of (m - m of a replacement) / sum over all of m
     """

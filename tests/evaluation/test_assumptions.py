@@ -61,12 +61,13 @@ def test_what_fails_is_modelled_and_the_forecast_errs_without_that(traits, words
 
 
 def test_production_earns_less_as_users_consume_its_best_items(monkeypatch):
-    own = site(hides_consumed=True, temperature=1, pages=30_000)
+    # The whole of this log is the baseline. In a longer one the last quarter is, and little consumption is to come.
+    own = site(hides_consumed=True, temperature=1)
     log, truth = own.log(0), own.production_value(ONE["rounds"])
     today = replay.run(log, **ONE).attrs["launch"]["today"]
     monkeypatch.setattr("replay.models.production._consumption_to_come", lambda *_: 1.0)
     unmodelled = replay.run(log, **ONE).attrs["launch"]["today"]
-    assert today == pytest.approx(truth, rel=0.06) and today < 0.99 * unmodelled
+    assert today == pytest.approx(truth, rel=0.05) and today < 0.99 * unmodelled
 
 
 def test_a_production_that_has_just_improved_is_not_beaten_by_its_own_last_pick():
