@@ -54,7 +54,10 @@ class Observer(Protocol):
         """Take note of the impressions of a page that `decide` picked."""
 
     def record_update(self, events: Sequence[Event]) -> None:
-        """Take note of the impression of an `update`, which may be followed by the excess of its reward."""
+        """Take note of one impression that `update` reported with its reward, which is the first event.
+
+        If the reward was capped for learning, a second event, at position `EXCESS`, holds the part above the cap.
+        """
 
 
 class Account:

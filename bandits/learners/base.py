@@ -104,10 +104,13 @@ class Learner(ABC):
 
     @abstractmethod
     def warm_start(self, items: list, counts: np.ndarray, evidence: np.ndarray, visitor: Visitor | None) -> None:
-        """Add earlier (times shown, reward) `counts` to the items' totals, and learn from `evidence` in their place."""
+        """Add earlier `counts` to the items' reported totals, but train the policy on `evidence` instead.
+
+        Both arrays hold (times shown, reward) for each of the `items`.
+        """
 
     def context_of(self, item: Hashable, visitor: Visitor | None) -> bytes:
-        """Return the context token for an event of the item that did not come from `decide`."""
+        """Return the bytes from which any worker can learn the context of an impression that `decide` did not pick."""
         return b""
 
     # The catalogue
@@ -128,11 +131,14 @@ class Learner(ABC):
 
     @abstractmethod
     def evidence(self) -> np.ndarray:
-        """Return the (times shown, reward) that sum up what it believes of each item on offer, shape (items, 2)."""
+        """Return the (times shown, reward) that sum up the learner's belief about each item on offer.
+
+        The shape is (items, 2). Another learner can take the result as the `evidence` of `warm_start`.
+        """
 
     @abstractmethod
     def beliefs(self, visitor: Visitor | None) -> list[Belief]:
-        """Return its beliefs about the clusters and then about the items, each with the best first."""
+        """Return the expected reward and its interval for the clusters and then the items, each with the best first."""
 
     @abstractmethod
     def probabilities(self, k: int, among: np.ndarray | None, visitor: Visitor | None, draws: int) -> np.ndarray:
@@ -149,7 +155,7 @@ class Learner(ABC):
 
     @abstractmethod
     def state(self) -> LearnerState:
-        """Return a copy of everything that it knows."""
+        """Return a copy of everything that the learner knows, from which `from_state` can rebuild it."""
 
     @classmethod
     @abstractmethod

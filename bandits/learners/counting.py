@@ -90,7 +90,10 @@ class CountingLearner(Learner):
 
     @cached_property
     def _has_exact_propensities(self) -> bool:
-        """Whether no level estimates its propensities. Asking compiles them, or raises if the policy has none."""
+        """Whether the policy's propensities are exact, and not estimated by sampling.
+
+        Reading this compiles the code for them, or raises `TypeError` if the policy has no propensities.
+        """
         levels = self.layout.engine.levels
         for level in levels:
             if not has_propensities(level.policy):
@@ -170,7 +173,7 @@ class CountingLearner(Learner):
         serve.warm_start(self.layout.engine, self._slots(items), counts / units, evidence / units)
 
     def inherit(self, other: "CountingLearner") -> None:
-        """Take over another learner's counts by position, and the trials that it still owes to new items."""
+        """Take over another learner's counts by page position, and its queue of new items that await a first trial."""
         engine = other.layout.engine
         untried = [other.catalogue.items[slot] for slot in engine.waiting if engine.owed[slot]]
         self.layout.engine.owe_trials(self._slots([item for item in untried if item is not None]))

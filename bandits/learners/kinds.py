@@ -27,7 +27,10 @@ def restore_learner(state: LearnerState) -> Learner:
 
 
 def precompile(learner: Learner) -> None:
-    """Compile the kernels that other workers' news will need, so that no request and no fork waits for the compiler."""
+    """Compile the code that learns from other workers, so that no request and no fork waits for the compiler.
+
+    A throwaway learner with the same policy does the work, so `learner` is unchanged.
+    """
     cluster = 0 if learner.catalogue.has_clusters else None
     catalogue = Catalogue.of([0], {0: cluster} if learner.catalogue.has_clusters else None, {})
     twin = start_learner(learner.policy, catalogue, 0, None)

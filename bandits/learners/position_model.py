@@ -65,7 +65,10 @@ class PositionModel:
             cells.add(self._cells.setdefault(item, {}), position, amounts, clock, self._half_life)
 
     def count(self, item: Hashable, position: int, amounts: Sequence[float]) -> None:
-        """Record a cell's four amounts, which the engine has just taken at face value, and correct the engine."""
+        """Record feedback at a position, and reweight its impressions in the policy's counts by the position's effect.
+
+        `amounts` is (times shown, reward, and both again after decay). The policy must just have counted it unweighted.
+        """
         clock = self._clock if self._half_life else 0.0
         cells.add(self._cells.setdefault(item, {}), position, amounts, clock, self._half_life)
         self._impressions += amounts[0]
@@ -79,7 +82,10 @@ class PositionModel:
         self._cells.pop(item, None)
 
     def refit_if_due(self) -> None:
-        """Draw new factors if the impressions have grown enough since the last time, and correct the engine."""
+        """Draw new position effects from their posterior if the impressions have grown enough since the last draw.
+
+        The impressions in the policy's counts are reweighted to match.
+        """
         if self._impressions < self._refit_at:
             return
         self._drain_batch()
@@ -107,7 +113,10 @@ class PositionModel:
         self.factors[:] = array("d", factors)
 
     def _table(self) -> np.ndarray:
-        """Return a row for each cell, with its item's slot, its position and its five numbers."""
+        """Return the counts as a table with a row for each item and position.
+
+        The columns are slot, position, times shown, reward, those two after decay, and the clock at that decay.
+        """
         by_position = self._cells.values()
         slots = np.fromiter(map(self._catalogue.slots.__getitem__, self._cells), float)
         positions = np.fromiter(chain.from_iterable(by_position), float)
@@ -115,7 +124,7 @@ class PositionModel:
         return np.column_stack([slots.repeat(list(map(len, by_position))), positions, numbers.reshape(-1, 5)])
 
     def state(self) -> dict[str, Any]:
-        """Return all that it knows in a form that JSON can hold, with each item given by its slot."""
+        """Return the counts and the position effects in a form that JSON can hold, with items given by their slots."""
         return {
             "cells": self._table().tolist(),
             "batch": [list(map(self._catalogue.slots.get, self._batch.items)), list(self._batch.positions)],
@@ -126,7 +135,7 @@ class PositionModel:
         }
 
     def restore(self, stored: dict[str, Any]) -> None:
-        """Take back what `state` returned."""
+        """Load the counts and the position effects that `state` returned."""
         if len(stored["factors"]) != len(self.factors):
             raise ValueError("it has the wrong number of positions")
         for slot, position, *cell in stored["cells"]:
@@ -139,7 +148,11 @@ class PositionModel:
         self.factors[:] = array("d", stored["factors"])
 
     def inherit(self, other: "PositionModel", is_applied: bool) -> None:
-        """Take over another learner's counts. `is_applied` says whether this engine already allows for its factors."""
+        """Take over another model's counts by item and position.
+
+        `is_applied` says that this policy's counts are already weighted by the other's position effects, which are then
+        copied too.
+        """
         other._drain_batch()
         clock_change = self._clock - other._clock
         for item, by_position in other._cells.items():

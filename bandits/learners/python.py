@@ -59,7 +59,10 @@ class PythonLearner(CountingLearner):
         return array("q"), excluded
 
     def tell(self, feedback: Sequence[tuple[Hashable, float]], visitor: Visitor | None) -> None:
-        """Pass the user's code the (item, reward) of the next updates, so that none is counted if that code raises."""
+        """Pass each (item, reward) to the user's policy now, ahead of the `update` calls that will count them.
+
+        Those calls then skip the user's code, so if that code raises, none of the feedback has been counted.
+        """
         self._pass_visitor(visitor)
         for item, reward in feedback:
             for bandit, arm in self._arms_of(self.catalogue.slot(item)):
@@ -74,7 +77,7 @@ class PythonLearner(CountingLearner):
         super().update(item, position, reward, visitor)
 
     def _arms_of(self, slot: int) -> list[tuple[int, int]]:
-        """Return the number of each of the engine's bandits that learns from this slot, with its arm for the slot."""
+        """Return (bandit number, arm) for each level of the policy that learns from the item in this slot."""
         engine = self.layout.engine
         if len(engine.levels) == 1:
             return [(0, slot)]

@@ -40,7 +40,7 @@ class SlotLayout:
         return cls(catalogue, Engine(policy, sizes), list(numbers))
 
     def _use(self, engine: Engine, cluster_names: list) -> None:
-        """Switch to this engine, and find the next vacant slot and the end of the slots of each bandit of items."""
+        """Switch to this engine, and find the next vacant slot and the end of each run of slots that items can fill."""
         self.engine = engine
         self.address = engine.address
         self.cluster_names = cluster_names
@@ -77,7 +77,7 @@ class SlotLayout:
             self._lay_out()
 
     def _take_slot(self, cluster: Hashable) -> int:
-        """Return a vacant slot that now belongs to this cluster."""
+        """Reserve a vacant slot for an item of this cluster and return it. Making room may move other items."""
         if not self._make_room(cluster):
             self._lay_out()
             self._make_room(cluster)

@@ -40,7 +40,10 @@ class Click(NamedTuple):
 
 
 class Floor(NamedTuple):
-    """The counts that, according to the file that a worker was loaded from, the store was to be told of an item."""
+    """A lower bound on an item's counts in the store, taken from the saved file that a worker was loaded from.
+
+    The store's counts are raised to it, which recovers feedback that was saved but never sent.
+    """
 
     shown: float
     reward: float
@@ -50,7 +53,10 @@ class Floor(NamedTuple):
 
 @dataclass
 class Entry:
-    """One worker's news. It counts once however often it is sent, since each worker numbers its entries."""
+    """One worker's feedback and catalogue changes since its last sync, as one element of the store's log.
+
+    It counts once however often it is sent, since each worker numbers its entries.
+    """
 
     worker: str
     number: int

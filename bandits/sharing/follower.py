@@ -37,7 +37,11 @@ class Follower:
         self._found_records: list[Record] = []
 
     def receive(self, reply: Reply, worker: str) -> set[str]:
-        """Apply a reply, and return the keys of the items that it has news of for this worker."""
+        """Apply a store's reply to the local copy, and return the keys of the items that this worker must catch up on.
+
+        If the reply shows that the store has lost data, `repair` is set to the entry that restores it, and no keys are
+        returned.
+        """
         self._snapshot_number = reply.base.number
         if reply.snapshot is not None:
             self._found = Replica.loads(reply.snapshot, reply.base.mark)

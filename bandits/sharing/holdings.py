@@ -12,7 +12,7 @@ from .replica import Replica, Row
 
 @dataclass(slots=True)
 class Holding:
-    """The part of one item's counts in the store that an account has, with its own counts that are on their way."""
+    """The part of one item's shared counts that this worker has learnt, including its own that are still being sent."""
 
     life: float | None = None  # None until the store is known to list the item
     shown: float = 0.0
@@ -22,7 +22,7 @@ class Holding:
 
     @property
     def excess(self) -> float:
-        """The part of the reward that is counted but not learnt from."""
+        """The part of the reward that lay above the cap on large rewards, and so is counted but not learnt from."""
         return self.by_position.get(EXCESS, (0.0, 0.0))[1]
 
     def add(self, position: int, shown: float, reward: float) -> None:
@@ -33,7 +33,7 @@ class Holding:
         self.reward += reward
 
     def catch_up(self, item: Hashable, row: Row, replica: Replica) -> tuple[Self, list[Event]]:
-        """Return the holding as it will be once it has all of the row's counts, and events for what it now lacks."""
+        """Return a new holding with all the item's counts in the store (`row`), and events for those this one lacks."""
         shown, reward = cells.total(row.cells)
         by_position = self.by_position | {position: (cell[0], cell[1]) for position, cell in row.cells.items()}
         after = type(self)(row.life, max(shown, self.shown), max(reward, self.reward), by_position, row.described)
@@ -62,9 +62,10 @@ class Holding:
         return after, events
 
     def defer(self, events: Sequence[Event], room: float) -> list[Event]:
-        """Return the events with their rewards cut to `room` in all, and leave the rest for a later `catch_up`.
+        """Return the events with their rewards scaled down to `room` in all, and subtract the cut from this holding.
 
-        A click may reach the store before its impression does, and cannot be learnt until that has come.
+        A later `catch_up` then offers that part again. A click may reach the store before its impression does, and
+        cannot be learnt until that has come.
         """
         offered = sum(event.reward for event in events if event.position != EXCESS)
         if offered <= room + ROUNDING:
@@ -78,7 +79,7 @@ class Holding:
 
 
 def _scaled(event: Event, shown_share: float, reward_share: float) -> Event:
-    """Return an event with these shares of its impressions and its reward, both in full and as they are fresh."""
+    """Return an event with its impressions and its reward multiplied by these shares, in `fresh` too."""
     fresh_shown, fresh_reward = event.fresh or (event.shown, event.reward)
     fresh = fresh_shown * shown_share, fresh_reward * reward_share
     return event._replace(shown=event.shown * shown_share, reward=event.reward * reward_share, fresh=fresh)
@@ -96,7 +97,10 @@ def _without(event: Event, shown: float, reward: float, are_newest: bool) -> Eve
 
 
 def split_off(events: Sequence[Event], covered: Mapping[Hashable, Sequence[float]]) -> tuple[list[Event], dict]:
-    """Return the sums of events beyond each item's `covered` (times shown, reward), and by item the part within."""
+    """Take up to each item's `covered` (times shown, reward) out of the events, which are sums of feedback.
+
+    Return the events that remain, and by item the counts that were taken out.
+    """
     rest = []
     within: dict[Hashable, tuple[float, float]] = {}
     for event in events:

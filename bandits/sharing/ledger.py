@@ -35,11 +35,11 @@ _SHARE_FOR_EARLY_SYNC = 0.02
 
 
 class Ledger:
-    """One account's side of the exchange with a store.
+    """Turns one learner's feedback into messages for a shared store, and applies the replies to that learner.
 
     Attributes:
-        on_new_keys: This is called, under the bandit's lock, when the store brings keys that the ring lacked.
-        has_more_to_send: Whether that call may have credited clicks since the last entry was sealed.
+        on_new_keys: This is called, under the bandit's lock, when the store brings new keys for decision IDs.
+        has_more_to_send: Whether `on_new_keys` may have credited clicks since the last entry was made.
     """
 
     def __init__(self, account: Account, keys: KeyRing | None, bandit_lock: Any) -> None:
@@ -97,10 +97,11 @@ class Ledger:
         self.outbox.record_update(events)
 
     def claim(self, token: str, click: Event, before: float, is_verified: bool, decided_at: float) -> bool:
-        """Put a click in the outbox, and return False if it is not known to have an impression.
+        """Queue a click for the store, and return whether an impression is known to exist for it.
 
-        Its reward will count as far as the store finds that no worker has had it. This worker has had `before`.
-        `decided_at` is the Unix time of its decision, or infinity for one of the caller's own IDs.
+        The click is queued either way, and counts only beyond what any worker has reported for its `token`. This worker
+        has reported `before`. A contextual model may learn from a verified click at once. `decided_at` is the Unix time
+        of the decision, or infinity for one of the caller's own IDs.
         """
         outbox = self.outbox
         scale = self._account.reward_scale
@@ -120,7 +121,10 @@ class Ledger:
         return is_expected
 
     def _unclaimed_of(self, item: Hashable) -> float:
-        """Return how many of the fleet's impressions from `update(item, 0)` have had no click, or -1 if it had none."""
+        """Return how many impressions that any worker reported by `update(item, 0)` still have no click.
+
+        The result is -1 if no such impression was ever reported.
+        """
         key = key_of(item)
         replica = self.follower.replica
         sending = self._sending
@@ -130,7 +134,7 @@ class Ledger:
 
     @property
     def is_behind(self) -> bool:
-        """Whether the unsent impressions are so many, beside all that the fleet knows, that a sync should not wait."""
+        """Whether the unsent impressions are so many, relative to those in the store, that a sync should not wait."""
         replica = self.follower.replica
         known = min(replica.clock, replica.half_life or math.inf) if replica else math.inf
         return self.outbox.impressions >= max(_FEWEST_FOR_EARLY_SYNC, _SHARE_FOR_EARLY_SYNC * known)
@@ -138,7 +142,7 @@ class Ledger:
     # Under both locks
 
     def leave(self) -> None:
-        """Give the account the verified clicks that came after the last entry, as it is no longer shared."""
+        """Credit the unsent clicks on known impressions to the local learner, since sharing is about to end."""
         account = self._account
         for click in self.outbox.clicks.values():
             item = from_key(click.key)
@@ -148,7 +152,7 @@ class Ledger:
                 account.credit(Event(item, click.position, 0.0, click.reward, a2b_base64(click.context)), click.before)
 
     def unclaimed(self) -> dict[Hashable, float]:
-        """Return by item how many impressions the caller's own IDs could still claim if the account left the store."""
+        """Return by item how many impressions from `update(item, 0)` could still get a click if sharing ended now."""
         account = self._account
         in_store = {item: count for item in account.catalogue.slots if (count := self._unclaimed_of(item)) >= 0}
         return account.unclaimed | {
@@ -160,7 +164,10 @@ class Ledger:
         return [*self.outbox.clicks.values(), *(self._sending.clicks if self._sending else ())]
 
     def in_stores(self) -> list[StoredCounts]:
-        """Return the parts of the account's counts that this store and earlier ones have, or are about to get."""
+        """Return, for each recent store, the part of the learner's counts that the store has or is about to be sent.
+
+        The present store comes last. Saving these keeps a bandit that rejoins a store from adding its counts twice.
+        """
         changes = self.outbox.changes
         counts: dict[str, list] = {
             key: [holding.shown, holding.reward, None if key in changes else holding.life, holding.excess]
@@ -181,11 +188,15 @@ class Ledger:
 
     @property
     def is_resending(self) -> bool:
-        """Whether an entry was sealed and the store has not confirmed it."""
+        """Whether a batch of feedback was prepared for the store, and the store has not confirmed it yet."""
         return self._sending is not None
 
     def compose(self) -> Message:
-        """Return the next message for the store: a first read, a repair, this worker's entry, or a mere read."""
+        """Return the next message for the store, which asks for new records and may carry an entry to append.
+
+        That entry restores data that the store lost, or repeats an unconfirmed entry, or takes over the unsent
+        feedback. There is none before the first reply, or if there is nothing to tell.
+        """
         with self.lock:
             follower = self.follower
             message = Message(follower.cursor, secrets.token_hex(8), follower.repair, "", [])
@@ -201,7 +212,7 @@ class Ledger:
             return message
 
     def _seal(self, replica: Replica) -> Entry | None:
-        """Turn the outbox into the next entry, or return None if there is nothing to tell the store."""
+        """Empty the unsent feedback and changes into the next log entry, or return None if there is nothing to send."""
         with self._bandit_lock:
             outbox = self.outbox
             self.outbox = self._new_outbox()
@@ -229,7 +240,10 @@ class Ledger:
         return entry
 
     def _keys_to_share(self, replica: Replica) -> list[str]:
-        """Return the keys that the store lacks and has room for: the current one if it has none, and all used ones."""
+        """Return the encryption keys for decision IDs that the store lacks and has room for.
+
+        Those are the keys that this worker has used, and its current key if the store has none.
+        """
         if self._keys is None:
             return []
         wanted = self._keys.used[-MOST_KEYS // 2 :] if replica.keys else [self._keys.current, *self._keys.used]
@@ -247,7 +261,7 @@ class Ledger:
             entry.listed = self.merger.unlisted(replica)
 
     def _book(self, outbox: Outbox) -> list[Counted]:
-        """Add an outbox's counts to the holdings, since the account has them already, and return those counts."""
+        """Return an outbox's counts, and note them as learnt, so that they are not learnt again from the store."""
         for key, change in outbox.changes.items():
             if change.removed:
                 self.merger.holdings.pop(key, None)
@@ -257,7 +271,10 @@ class Ledger:
         return counts
 
     def receive(self, message: Message, reply: Reply) -> bool:
-        """Take in the store's reply to a message, and return whether the exchange is complete."""
+        """Apply the store's reply to a message, and return False if another message must follow.
+
+        If it returns True, the learner has been updated with the other workers' feedback and catalogue changes.
+        """
         with self.lock:
             self._clock.received(reply.time)
             self._due |= self.follower.receive(reply, self._worker)
@@ -285,7 +302,10 @@ class Ledger:
             raise InputError(f"the store counts {theirs}, and this bandit {ours}; share it under another name=")
 
     def _recognise(self, replica: Replica) -> None:
-        """Move the counts that the account came with, and that this store turns out to have too, into the holdings."""
+        """Note which of the learner's saved counts were already meant for this store, so that none is added twice.
+
+        Those that the store turns out to lack are queued for the next entry.
+        """
         here = [part for part in self._in_other_stores if part.store in replica.origins]
         self._in_other_stores = [part for part in self._in_other_stores if part.store not in replica.origins]
         self._floors |= self.merger.recognise(here, replica)
@@ -293,7 +313,10 @@ class Ledger:
             self._due |= part.counts.keys()
 
     def _merge(self, replica: Replica) -> None:
-        """Give the account the replica's news. The sums are done first, so that serving waits only for the learning."""
+        """Update the learner's counts and catalogue, and the encryption keys for decision IDs, from the replica.
+
+        The differences are worked out before the bandit's lock is taken, so that serving waits only for the learning.
+        """
         merger = self.merger
         merger.follows_since = min(merger.follows_since, replica.digests.get(merger.digest, math.inf))
         plan = merger.plan(replica, self._due)
@@ -311,7 +334,11 @@ class Ledger:
         self._has_joined = True
 
     def compaction(self) -> tuple[Cursor, str, int] | None:
-        """Return the arguments of `Store.compact` if the store's log is due to be cut, or else None."""
+        """Return what is needed to replace the old part of the store's log by a snapshot, or None if that is not due.
+
+        That is the log position that the snapshot reaches, its text, and the number of the first record to keep. A
+        contextual learner's model is first saved in the local replica, so that the snapshot includes it.
+        """
         with self.lock:
             keep_from = self.follower.compactable_from()
             replica = self.follower.replica
@@ -326,6 +353,6 @@ class Ledger:
 
 
 def _learnable(row: Row) -> list[float]:
-    """Return an item's times shown, and its reward without the excess."""
+    """Return an item's times shown and its total reward, leaving out what lay above the cap on large rewards."""
     shown, reward = cells.total(row.cells)
     return [shown, reward - row.excess]

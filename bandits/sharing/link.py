@@ -88,7 +88,7 @@ class Link:
             threading.Thread(target=self._keep_syncing, name="tlbandit-sync", daemon=True).start()
 
     def _keep_syncing(self) -> None:
-        """Sync at every interval until the link is closed, and sooner while a young bandit has much to tell."""
+        """Sync at every interval until the link is closed, and sooner when many impressions are unsent."""
         assert self._every is not None
         due_at = time.monotonic() + self._every
         while not self._closed.wait(self._every / _CHECKS_PER_INTERVAL):
@@ -107,14 +107,17 @@ class Link:
                 _logger.log(level, "Serving goes on, and feedback is kept until a sync succeeds: %s", error)
 
     def sync(self) -> None:
-        """Send all feedback so far and merge the store's news, or raise the error that prevented it."""
+        """Send this worker's unsent feedback to the store, and update its learner with what other workers have sent.
+
+        A failure is recorded in `status` and raised. A closed link does nothing.
+        """
         forks.notice()  # `atexit` comes here directly
         with self.exchanging:
             if not self._closed.is_set():
                 self._exchange()
 
     def close(self, detach: Callable[[], None]) -> None:
-        """Sync a last time, and then end the link as `stop` does."""
+        """Sync a last time, and then end the link and call `detach`. If the sync raises, the link stays open."""
         with self.exchanging:
             if not self._closed.is_set():
                 self._exchange()
@@ -143,7 +146,10 @@ class Link:
         self._error = None
 
     def _send(self) -> None:
-        """Exchange messages until the store has one entry, and then cut its log if that is due."""
+        """Exchange messages until the store has confirmed the next batch of feedback, if any, and its reply is applied.
+
+        The store's log is then compacted if that is due. Raise `ConnectionError` after too many exchanges.
+        """
         for _ in range(_MOST_EXCHANGES):
             message = self.ledger.compose()
             if self.ledger.receive(message, self.store.exchange(message)):

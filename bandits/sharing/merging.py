@@ -25,7 +25,7 @@ _NO_CLUSTER = "(none)"  # This is the cluster of an item that a worker without c
 
 
 class Update(NamedTuple):
-    """What an account has to do to catch up on one item."""
+    """The changes that bring one item of a worker's learner up to date with the store."""
 
     key: str
     item: Hashable
@@ -45,10 +45,10 @@ class Plan(NamedTuple):
 
 
 class Merger:
-    """Knows how much of a store's content one account has, and gives it the rest.
+    """Tracks how much of a store's content one learner has, and gives the learner the rest.
 
     Attributes:
-        holdings: A `Holding` for each item key.
+        holdings: By item key, the part of the store's counts that the learner has.
         digest: A hash of the items and clusters that the account came with.
         brought: The keys of those items.
         follows_since: The store's moves and features from before this time give way to the account's own.
@@ -83,7 +83,10 @@ class Merger:
         return [key for key in missing if key not in self.holdings or self.holdings[key].life is None]
 
     def recognise(self, stored: Iterable[StoredCounts], replica: Replica) -> dict[str, Floor]:
-        """Note which of the store's counts the account came with, and return floors for those that it lacks."""
+        """Mark the `stored` counts, which the learner was loaded with, as learnt, so that none is learnt again.
+
+        Return by item key the totals that the store must be raised to, for the items of which it has less.
+        """
         keys = set()
         floors: dict[str, Floor] = {}
         for part in sorted(stored, key=lambda part: part.is_upper_bound):
@@ -120,7 +123,10 @@ class Merger:
         self.complete_since = now() / 1000
 
     def plan(self, replica: Replica, keys: Iterable[str]) -> Plan:
-        """Return what the account has to do to catch up on these items, and take the replica's details."""
+        """Return the changes that bring the learner up to date with the replica on the items with these keys.
+
+        This empties `replica.details`, the single impressions and clicks, which a contextual learner's plan takes over.
+        """
         on_offer = self._account.catalogue.slots
         updates = []
         for key in sorted(keys):
@@ -140,7 +146,10 @@ class Merger:
         return Plan(updates, details, *self._checkpoint_to_adopt(replica))
 
     def _checkpoint_to_adopt(self, replica: Replica) -> tuple[Checkpoint | None, dict[Hashable, tuple[float, float]]]:
-        """Return the store's checkpoint if the learner has missed much of it, and by item the counts that it missed."""
+        """Return the store's saved model if the learner has missed enough of its data, and by item the missed counts.
+
+        Otherwise return (None, {}). Either way, `missed_records` is cleared.
+        """
         missed_records, self.missed_records = self.missed_records, False
         if not (missed_records and replica.checkpoint and self._account.learner.uses_context):
             return None, {}
@@ -231,11 +240,14 @@ class Merger:
             self._learnt_clicks.add(token, click.reward)
 
     def anticipated(self, tokens: Iterable[str]) -> list[str]:
-        """Return a claim, as `read_claim` takes it, for each of these clicks that the model has learnt from."""
+        """Return "token=reward" for each of these clicks that the contextual model has already learnt from."""
         return [f"{token}={reward!r}" for token in tokens if (reward := self._learnt_clicks.get(token))]
 
     def _as_event(self, detail: Detail) -> Event:
-        """Return a detail as an event, in which a reward that the model has anticipated is no longer fresh."""
+        """Return one impression or click from the store as an event, and remember a click's reward as learnt.
+
+        Any of that reward that the model has learnt already is left out of the event's `fresh` part.
+        """
         fresh = None
         if detail.token:
             learnt = self._learnt_clicks.get(detail.token) or 0.0

@@ -17,13 +17,13 @@ Counted = tuple[str, float, int, list[float]]
 
 
 class Outbox:
-    """Sums a worker's events by item and position until they are sealed into an entry.
+    """Collects a worker's feedback, summed by item and position, and its catalogue changes until they are sent.
 
     Attributes:
         impressions: How many impressions it holds, which is also the clock by which they fade.
         relayed: The counts of items that this worker does not have, and so has not learnt from.
         unclaimed: By item, how many impressions came by `update(item, 0)`.
-        claimed: By item, how many of the fleet's such impressions this outbox's clicks expect to use up.
+        claimed: By item, how many such impressions, from any worker, this outbox's clicks expect to use up.
         largest: By item, the largest amount that was learnt from one impression, if it is above the scale.
         changes: The changes to the catalogue, by item key.
         clicks: The clicks by token. Their times are readings of `time.monotonic`.
@@ -82,7 +82,7 @@ class Outbox:
             del self._details[:-_MOST_DETAIL_FIELDS]
 
     def details(self) -> list:
-        """Return the latest impressions that have a context token, as `Entry.details` lays them out."""
+        """Return the latest impressions as one flat list of item key, position, reward and Base64 context, repeated."""
         fields = self._details[-_MOST_DETAIL_FIELDS:]
         fields[0::4] = map(key_of, fields[0::4])
         fields[3::4] = map(context_as_text, fields[3::4])
@@ -95,7 +95,7 @@ class Outbox:
         self._note_update(events[0])
 
     def _note_update(self, impression: Event) -> None:
-        """Keep what the sums do not say about an impression that came by `update`."""
+        """Note whether an impression from `update` has no reward yet or the largest so far, and keep its context."""
         if not impression.reward:
             self.unclaimed[impression.item] += 1
         elif impression.reward > self.largest.get(impression.item, self._large_reward):

@@ -85,7 +85,7 @@ def _merged(new: Replica, old: Replica, are_disjoint: bool) -> Replica:
 
 
 def _difference(found: Replica, whole: Replica) -> str:
-    """Return the repair entry that turns the `found` replica into the `whole` one."""
+    """Return a log entry, as JSON, that changes a store with the content `found` into one with the content `whole`."""
     seen = {worker: last for worker, last in whole.seen.items() if not found.has(worker, *last)}
     lost = replace(whole, rows={}, seen=seen, clock=max(whole.clock - found.clock, 0.0))
     dropped = [key for key in found.rows if key not in whole.rows]

@@ -40,11 +40,11 @@ class Row:
 
     @property
     def excess(self) -> float:
-        """The part of its reward that is counted but not learnt from."""
+        """The part of the item's reward that lay above the cap on large rewards, and so is not learnt from."""
         return self.cells[EXCESS][1] if EXCESS in self.cells else 0.0
 
     def without_cells(self) -> list:
-        """Return the values of all its fields but `cells`, in order."""
+        """Return the values of all the fields in order, except the counts by position (`cells`)."""
         return list(_fields_but_cells(self))
 
     def to_list(self) -> list:
@@ -85,7 +85,9 @@ class Advance(NamedTuple):
 
 @dataclass
 class Replica:
-    """The result of applying a store's log in order. Apart from `rows`, its size is fixed or in proportion to them.
+    """A worker's copy of the shared catalogue and counts, built by applying the store's log in order.
+
+    Its size is at most in proportion to the number of items.
 
     Attributes:
         origins: The names of this store, and of lost ones whose counts were put back into it.
@@ -96,7 +98,7 @@ class Replica:
         seen: The number and time of the last entry of each of the latest workers.
         forgotten: The time of the last entry of any worker that is no longer in `seen`.
         held: The clicks that await their item or their impression, by token, each with its worker.
-        advances: An `Advance` for some of the items.
+        advances: By item key, counts taken from a saved bandit that the worker which made them may yet send.
         keys: The keys of the fleet's decision IDs. A worker that joins issues its IDs under the first.
         time: The time of the last entry, which rises with each one even if the store's clock goes back.
         clock: The number of impressions, by which counts fade.
@@ -144,11 +146,14 @@ class Replica:
 
     @classmethod
     def loads(cls, snapshot: str, mark: str = "") -> Self:
-        """Return the replica in a snapshot. That of a new store is empty, and the `mark` of its start is its name."""
+        """Return the replica in a snapshot's text, or for an empty text, an empty replica of a store named `mark`."""
         return cls.from_dict(json.loads(snapshot)) if snapshot else cls([mark])
 
     def has(self, worker: str, number: int, time: float) -> bool:
-        """Return whether the worker's entry of this number and time is in. If that is forgotten, assume that it is."""
+        """Return whether the worker's log entry with this number has been applied.
+
+        For a worker that is no longer remembered, assume so if `time` is no later than the last forgotten entry's.
+        """
         return self.seen[worker][0] >= number if worker in self.seen else time <= self.forgotten
 
     def apply(self, record: Record, reader: str = "", without_gaps: bool = False) -> set[str]:
@@ -255,7 +260,10 @@ class Replica:
             self.advances[key] = Advance(total_shown, earlier.reward + more_reward, entry.time, entry.worker)
 
     def _settle_advance(self, key: str, shown: float, reward: float, time: float, worker: str) -> tuple[float, float]:
-        """Return how much of these counts, made by `worker` at `time`, the store has already had from a file."""
+        """Return how much of these counts, made by `worker` at `time`, the store has already had from a saved bandit.
+
+        That much is deducted from the item's entry in `advances`, so that it is matched only once.
+        """
         advance = self.advances.get(key)
         if advance is None or time > advance.time or worker == advance.worker:
             return 0.0, 0.0
@@ -281,7 +289,10 @@ class Replica:
             self.rows[key].largest = max(self.rows[key].largest, entry.largest[key])
 
     def _count_clicks(self, entry: Entry, claimed: dict[str, float]) -> set[str]:
-        """Credit or hold an entry's clicks, and return their items. `claimed` has earlier entries' rewards by token."""
+        """Credit an entry's clicks, hold those whose item or impression has yet to come, and return their items' keys.
+
+        `claimed` has the reward that earlier entries reported for each click's token, which is not counted again.
+        """
         touched = set()
         for stored in entry.clicks:
             click = Click(*stored)
@@ -296,7 +307,10 @@ class Replica:
         return touched
 
     def _release_held(self, entry: Entry, keys: set[str]) -> set[str]:
-        """Credit the held clicks that these items now have room for, drop expired ones, and return their items."""
+        """Credit the waiting clicks on the items in `keys` that can now count, and drop all that have waited too long.
+
+        Return the keys of the items whose clicks were credited or dropped.
+        """
         released = set()
         for name, (stored, worker) in list(self.held.items()):
             click = Click(*stored)
@@ -333,7 +347,10 @@ class Replica:
     # Upkeep
 
     def _repair(self, repair: dict[str, Any]) -> set[str]:
-        """Take back what the store had lost, unless another worker has brought some of it in the meantime."""
+        """Restore the data that the store had lost, and return the keys of the items that changed.
+
+        Nothing changes if another worker has brought some of that data in the meantime.
+        """
         is_outdated = any(self.seen.get(worker, [0])[0] != number for worker, number in repair["expects"].items())
         if is_outdated or repair["repairs"] != self.repairs:
             return set()

@@ -89,7 +89,7 @@ class Sharing:
         return not any(spelling in catalogue.slots for spelling in other_spellings(item))
 
     def narrowed(self, account: Account, request: Request) -> Request:
-        """Return the request without those of its candidates and exclusions that are elsewhere."""
+        """Return the request without the candidates and exclusions that were removed or only other workers have."""
         on_offer = account.catalogue.slots
         if all(map(on_offer.__contains__, chain(request.among or (), request.exclude or ()))):
             return request
@@ -100,7 +100,7 @@ class Sharing:
         return request._replace(exclude=exclude)
 
     def relay(self, account: Account, item: Hashable, reward: float, visitor: Visitor | None) -> None:
-        """Pass the store, if there is one, an impression of an item that is elsewhere."""
+        """Queue for the store an impression of an item that this worker lacks. Without a store, do nothing."""
         if link := self.links.get(account):
             learnt = account.learnable(item, reward, 0.0)
             link.ledger.outbox.relay(account.impression_events(item, NO_PAGE, reward, learnt, visitor))
@@ -167,7 +167,7 @@ class Sharing:
                     part.counts.pop(key_of(item), None)
 
     def _pass_to_segments(self, item: Hashable) -> None:
-        """Repeat a change that came under the bare name in those segments that have not had it from their stores."""
+        """Copy another worker's change to an item from the common catalogue to each segment that lacks the change."""
         assert self._catalogue_account is not None
         listing = self._catalogue_account.catalogue
         for account in self._accounts:
@@ -215,14 +215,14 @@ class Sharing:
         return max(statuses, key=lambda status: (status.error is not None, status.age), default=None)
 
     def sync(self) -> None:
-        """Make one exchange on every link."""
+        """Send each account's feedback to its store and learn the other workers'. Raise `InputError` if not shared."""
         if not self.links:
             raise InputError("this bandit is not shared")
         for link in list(self.links.values()):
             link.sync()
 
     def close(self) -> None:
-        """Make a last exchange on every link, and end those on which it succeeds."""
+        """Sync each account with its store a last time, and stop sharing those for which that succeeds."""
         with ExitStack() as stack:
             for account, link in list(self.links.items()):
                 stack.callback(link.close, partial(self._detach, account))

@@ -108,7 +108,10 @@ class SQLiteStore(Store):
         return bool(database.execute(known, (self._name, *cursor)).fetchall())
 
     def _claim(self, database: sqlite3.Connection, message: Message, now: float) -> str:
-        """Record the message's claims, and return what other entries had claimed of them, as a record's `repeats`."""
+        """Record the highest reward reported for each of the message's clicks, and delete expired records of clicks.
+
+        Return comma-separated "token=reward" for those clicks that other log entries had already reported a reward for.
+        """
         repeats = []
         database.execute("DELETE FROM tlbandit_clicks WHERE time < ?", (now - CLICK_MEMORY_SECONDS,))
         for token, reward in message.clicks:

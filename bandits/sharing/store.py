@@ -55,13 +55,14 @@ class Reply:
 
 
 class Store(ABC):
-    """A place where workers' entries meet. Each call is one transaction.
+    """An ordered log that all workers append their feedback to and read. Each call is one transaction.
 
     A call raises `ConnectionError` while the store is down, and `InputError` if it can never work. A store of an
     earlier format is converted by the first call.
 
-    It keeps a token's highest claim as "claimant reward before", where `before` is what others had claimed until then.
-    A claim with only a claimant can earn no more.
+    So that a click counts once, the store keeps the highest reward reported for its token as "claimant reward before".
+    `claimant` names the entry that reported it, and `before` is the highest that other entries had reported until then.
+    A token that is stored with only a claimant can earn no more.
     """
 
     @abstractmethod

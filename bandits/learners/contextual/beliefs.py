@@ -49,9 +49,9 @@ def usual_counts(model: Model) -> np.ndarray:
 def list_beliefs(items: ItemSlots, model: Model, context: array, is_described: bool, unit: float) -> list[Belief]:
     """Return the beliefs about the clusters and then about the items, each with the best first, for one visitor.
 
-    `context` is the visitor's sparse row, and `unit` the reward that the model counts as 1. If `is_described`, the
-    model holds every slot's features as a candidate. An item's rates are those at the top of a page, and a cluster's
-    are the means of its items'.
+    `context` is the visitor's sparse feature vector, and `unit` the reward that the model counts as 1. `is_described`
+    says that per-request features, such as popularity, are loaded for every item. An item's rates are those at the top
+    of a page, and a cluster's are the means of its items'.
     """
     catalogue = items.catalogue
     slots = list(catalogue.slots.values())

@@ -21,7 +21,7 @@ _LARGEST_CAVITY_STEP = 8.0
 @global_compiler_lock
 @cache
 def kernels() -> dict[str, Kernel]:
-    """Compile the four large kernels, and return them by the names of their fields in the record."""
+    """Compile the functions that rank, fill a page, learn and refit, and return them by their field names in `Core`."""
     wanted: dict[str, tuple[Any, list]] = {
         "rank_kernel": (picking.rank, layout.RANK),
         "fill_kernel": (picking.fill, layout.FILL),
@@ -94,7 +94,10 @@ def pick_page(
 
 @entry_point()
 def round_picks(address: int, length: int, steps: int) -> None:
-    """Write the rounded features of the last page's items to the bytes at `steps`, in shape (length, features)."""
+    """Write the per-request features of the last page's items, rounded to signed bytes, to the address `steps`.
+
+    The shape is (length, features).
+    """
     core = read_core(address, 0, 1)
     for position in range(length):
         place = int64s(core.places, core.slots)[position]
@@ -105,9 +108,10 @@ def round_picks(address: int, length: int, steps: int) -> None:
 
 @entry_point()
 def show_page(address: int, visitor: int, steps: int, page: int, length: int, scores: int) -> None:
-    """Learn from a pending impression of each slot of a page, and write the mean and variance of each to `scores`.
+    """Learn that each item of a page was shown and has no reward yet, and write its score's mean and variance.
 
-    `visitor` is the address of the visitor's features, and `steps` that of what `round_picks` wrote, or 0.
+    `page` is the address of the items' slots, `visitor` that of the visitor's features, and `steps` that of the items'
+    rounded per-request features, or 0. `scores` gets each mean and variance from before that item's update.
     """
     core = read_core(address, 0, 1)
     picked = float32s(scores, 2 * length)
@@ -141,14 +145,20 @@ def learn(
     picked_mean: float,
     picked_variance: float,
 ) -> None:
-    """Learn from one event, as `learning.learn` describes."""
+    """Update the model at `address` with impressions of an item, or if `shown` is 0, with a reward for an earlier one.
+
+    `picked_mean` and `picked_variance` are the score's when `decide` picked the item. Otherwise the variance is 0.
+    """
     core = read_core(address, 0, 1)
     call_learn(core.learn_kernel, (core, context, slot, position, shown, reward, picked_mean, picked_variance))
 
 
 @entry_point()
 def score(address: int, context: int, slot: int, position: int) -> tuple[float, float]:
-    """Return the posterior mean and variance of the score of a slot that has a row, at a position from 0."""
+    """Return the posterior mean and variance of an item's score for a visitor, at a position counted from 0.
+
+    The item must have a row in the model's tables of posteriors.
+    """
     core = read_core(address, 0, 1)
     return learning.score_of(core, learning.unpack(core, context, position), core.row_of(slot))
 
@@ -163,7 +173,7 @@ def predict(address: int, context: int, is_described: int) -> None:
 
 @entry_point(releases_gil=True)
 def work(address: int, slot: int, budget: float) -> None:
-    """Work on a refit for about `budget` multiplications, or given a `slot` other than -1, renew its posterior."""
+    """Refit the model for about `budget` multiplications, or if `slot` is not -1, recompute that item's posterior."""
     core = read_core(address, 0, 1)
     call_refit(core.refit_kernel, (core, slot, budget))
 

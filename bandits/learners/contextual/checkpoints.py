@@ -24,7 +24,10 @@ def _unfaded_share(model: Model, since: np.ndarray | float) -> np.ndarray:
 
 
 def take(items: ItemSlots, model: Model, most_bytes: float, further: dict[str, Any]) -> Checkpoint:
-    """Return a checkpoint of the model with these `further` values. Past `most_bytes`, the least known items go."""
+    """Return a checkpoint of the model that also holds the `further` values.
+
+    The items with the least data are left out, so that the rest's precision matrices fit in `most_bytes`.
+    """
     arrays = model.arrays
     catalogue = items.catalogue
     known = arrays["precisions"][:, 0]
@@ -93,7 +96,7 @@ def adopt(
 
 
 def _place(checkpoint: Checkpoint, items: ItemSlots) -> list[int]:
-    """Return the slots of a checkpoint's items. Those that the catalogue lacks get slots as retired items."""
+    """Return the slots of a checkpoint's items, after giving each that the catalogue lacks a slot that is off offer."""
     catalogue = items.catalogue
     spare = items.retired
     items.retired = []

@@ -9,7 +9,10 @@ from .learning import rate_of
 
 
 class LogisticVisitors(Unrestricted):
-    """Draws visitors from a pool, who click with probability sigmoid(context . coefficients) times the item's rate."""
+    """Simulates visitors from a fixed list, who click with probability sigmoid(context . coefficients) * item rate.
+
+    That probability is also multiplied by the position's effect.
+    """
 
     items: Address
     slots: int
@@ -45,7 +48,10 @@ class LogisticVisitors(Unrestricted):
 
 
 class Choices(Unrestricted):
-    """Draws real users. Each round the learner learns from a user of a resample, and is scored on one left out."""
+    """Simulates visits by real users, who click only items that they chose in the data.
+
+    Each round the learner learns from a user of a resample, and is scored on a user that the resample left out.
+    """
 
     items: Address
     slots: int

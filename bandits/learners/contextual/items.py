@@ -59,7 +59,10 @@ class ItemSlots:
         return described
 
     def encode_all(self) -> tuple[ItemEncoder, np.ndarray]:
-        """Return an item encoder that is fitted anew, and every slot's sparse row, with some slots to spare."""
+        """Fit a new item encoder, and return it with every slot's sparse feature vector, plus some empty spare ones.
+
+        This resets the count of `changes`.
+        """
         count = len(self.shown)
         encoder = ItemEncoder.fit(self.described(ItemEncoder.sample_of(count)))
         rows = np.zeros((slots_for(count), 0), np.float32)

@@ -152,16 +152,20 @@ class Core:
 
     @property
     def impressions(self) -> float:
-        """The number of impressions, as it has faded."""
+        """The number of impressions, with older ones discounted by the half-life."""
         return float64s(self.feature_sums, self.width)[0]
 
     @property
     def exploration(self) -> float:
-        """The share of its usual exploring that it does. With an order to go by, that starts at 0."""
+        """The factor, from 0 to 1, by which exploration is scaled down while a given ranking is still trusted.
+
+        It is 1 unless the candidates come ranked by the caller's order or by popularity. Then it starts at 0, and rises
+        toward 1 with the number of impressions.
+        """
         return self.clock / (self.clock + _GUIDED_IMPRESSIONS) if self.is_guided and self.is_described else 1.0
 
     def values_of(self, candidate_feature: int) -> Any:
-        """Return one of the candidates' features by place, given its number among those features."""
+        """Return a view of one per-request feature's values, with an entry for each candidate of the request."""
         return float32s(self.candidate_values + 4 * candidate_feature * self.slots, self.slots)
 
     @outlined
@@ -258,7 +262,10 @@ class Core:
 
     @outlined
     def rank_for(self, visitor: int, candidates: int, count: int) -> None:
-        """Rank `count` items for a simulated visitor: the slots at the address `candidates`, or with 0 the first."""
+        """Put the upper confidence bounds of `count` items for a simulated visitor in `scores`.
+
+        `candidates` is the address of the items' slots, or 0 for the first slots.
+        """
         self.is_described = self.pair_values != 0
         for place in range(count if self.pair_values else 0):
             slot = int64s(candidates, count)[place] if candidates else place
@@ -308,7 +315,7 @@ call_rank, call_fill, call_learn, call_refit = (
 
 @helper
 def as_step(value: float) -> int:
-    """Return a candidate's feature in whole steps, as it is learnt from and as a context token holds it."""
+    """Return a candidate's feature rounded to a whole number of 1 / `STEPS`, the precision at which it is learnt."""
     return math.floor(value * STEPS + 0.5)
 
 

@@ -163,7 +163,7 @@ class ContextualLearner(Learner):
     def _pick(
         self, request: Request, candidates: array, excluded: array, encoded: Encoded | None
     ) -> tuple[array, list[int], int]:
-        """Return the visitor's sparse row, the slots of a page, and the number of items that were eligible."""
+        """Pick a page, and return the visitor's sparse features, the page's slots, and the number of eligible items."""
         length = min(request.k, len(candidates) or len(self.catalogue.slots))
         if length > self._longest_page:
             self._allow_for_positions(length)
@@ -184,12 +184,15 @@ class ContextualLearner(Learner):
         self._longest_page = length
 
     def allow_for_keys(self, keys: Collection[int], has_history: bool = False) -> None:
-        """Give the model the built-in features among these `keys`, and those of a history. Others await a review."""
+        """Add to the model the built-in candidate features among `keys`, and those of a history if `has_history`.
+
+        Features that the caller defined are not added here, but when the encoder is next chosen from the statistics.
+        """
         if lacking := self.describer.lacking_keys(keys, has_history):
             self._use_encoder(self.model.encoder.with_candidate_keys(lacking))
 
     def _observe(self, visitor: Visitor | None, candidate_keys: Iterable[int]) -> None:
-        """Count a request in the column statistics if it is in their sample, and review the features when due."""
+        """Add a sample of the requests to the column statistics, and choose the model's features anew when due."""
         sampler = self.sampler
         if sampler.to_skip:
             sampler.to_skip -= 1
@@ -211,7 +214,7 @@ class ContextualLearner(Learner):
             self.model.refit_briefly()
 
     def _give_rows(self, slots: Iterable[int]) -> None:
-        """Make sure that these slots have rows, moving to a model with room for more if need be."""
+        """Make sure that the model has a row of posterior storage for each of these items, enlarging it if need be."""
         for slot in slots:
             if self._row_of_slot is not None and self._row_of_slot[slot] == NONE and not self.model.add_row(slot):
                 self.use(self.model.rearranged(self.model.encoder, more_slots=list(slots)))
@@ -261,7 +264,10 @@ class ContextualLearner(Learner):
             self._items.reward[slot] += reward
 
     def _observe_packed(self, packed: bytes, pick: bytes) -> None:
-        """Do as `_observe` does for another worker's request, given its token's packed reading and pick's part."""
+        """Sample another worker's request for the column statistics, and update the model's features if need be.
+
+        `packed` holds the visitor's attributes and `pick` the item's per-request features, both from a context token.
+        """
         features = tokens.unpack_pick(pick)[0] if pick else []
         self.allow_for_keys([key for key, _ in features])
         sampler = self.sampler
@@ -275,7 +281,7 @@ class ContextualLearner(Learner):
     ) -> None:
         """Teach the model any number of impressions and their reward, which may include rewards for earlier ones.
 
-        `mean` and `variance` are those of a context token.
+        `mean` and `variance` are those of the item's score when it was picked, or 0 if they are not known.
         """
         where = self._address, context.buffer_info()[0], slot, max(position - 1, 0)
         reward /= self._unit
@@ -324,7 +330,7 @@ class ContextualLearner(Learner):
         self.model.refit()
 
     def checkpoint(self, most_bytes: float) -> Checkpoint:
-        """Return what it has learnt in a form that another learner can adopt, leaving items out past `most_bytes`."""
+        """Return the model in a form that another learner can adopt, leaving items out past `most_bytes`."""
         further = {"sampler": self.sampler.to_dict(), "reward_scale": self.reward_scale}
         checkpoint = checkpoints.take(self._items, self.model, most_bytes, further)
         self.describer.add_state(checkpoint.values, checkpoint.arrays, most_bytes / 2)

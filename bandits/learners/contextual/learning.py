@@ -96,7 +96,10 @@ def unpack(core: Core, context: int, position: int) -> int:
 
 @helper
 def score_of(core: Core, count: int, row: int) -> tuple[float, float]:
-    """Return the posterior mean and variance of a row's score for the `count` features that are unpacked."""
+    """Return the posterior mean and variance of the score of the item in `row`, for the current visitor.
+
+    The visitor's `count` features must be in `core.indexes` and `core.values`.
+    """
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)
     means = core.all_means()
@@ -114,7 +117,10 @@ def score_of(core: Core, count: int, row: int) -> tuple[float, float]:
 
 @helper
 def add_factor(core: Core, count: int, row: int, precision: float, shift: float) -> None:
-    """Add a Gaussian factor on the score for the unpacked features to what a row's impressions say."""
+    """Add a Gaussian likelihood term on the score to the natural parameters of the item in `row`, and flag it stale.
+
+    The score is that for the `count` features in `core.indexes` and `core.values`. The posterior is not updated.
+    """
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)
     precisions = core.precision_of(row)
@@ -128,7 +134,10 @@ def add_factor(core: Core, count: int, row: int, precision: float, shift: float)
 
 @helper
 def tally(core: Core, count: int, row: int, shown: float, reward: float, expected: float) -> None:
-    """Add impressions with the unpacked features to a row's tallies and to the model's sums."""
+    """Add impressions, reward and expected reward to the totals of the item in `row`, and advance the model's totals.
+
+    The impressions' `count` features, in `core.indexes` and `core.values`, are added to the feature sums and moments.
+    """
     tallies = core.tallies_of(row)
     tallies[SHOWN] += shown
     tallies[REWARD] += reward
@@ -144,9 +153,10 @@ def tally(core: Core, count: int, row: int, shown: float, reward: float, expecte
 
 @helper
 def _pending_factor(mean: float, variance: float, amounts: int) -> tuple[float, float]:
-    """Return the factor of an impression that has had no click so far, with no more precision than a click would leave.
+    """Return the precision and shift of the Gaussian likelihood term for an impression that has had no click so far.
 
-    A click may be encoded in other features than its impression was, so it must never have to take precision back.
+    Its precision is at most what a click would give. A click may be encoded in other features than its impression was,
+    so it must never have to take precision back.
     """
     precision, shift = factor_of(mean, variance, 1.0, 0.0, amounts)
     least = min(precision, factor_of(mean, variance, 1.0, 1.0, amounts)[0])
@@ -156,7 +166,7 @@ def _pending_factor(mean: float, variance: float, amounts: int) -> tuple[float, 
 
 @helper
 def _add_moments(core: Core, count: int, row: int, shown: float) -> None:
-    """Add impressions with the unpacked features to a row's moments."""
+    """Add `shown` * x x' to the second moments of the item in `row`, for the features x that `unpack` put in `core`."""
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)
     moments = core.moments_of(row)
@@ -208,10 +218,12 @@ def learn(
     picked_mean: float,
     picked_variance: float,
 ) -> None:
-    """Learn from impressions of a slot that has a row, or with nothing `shown`, from a reward for an earlier one.
+    """Update an item's posterior with impressions, or if `shown` is 0, with a reward for an earlier one.
+
+    The item must have a row in the model's tables. If a refit is due or under way, a slice of it is done too.
 
     For an event of `decide`, `picked_mean` and `picked_variance` are the score's as they were when the item was picked.
-    Its impression then gets a pending factor, which its reward replaces. For any other event the variance is 0.
+    Its impression then counts as unrewarded until its reward comes. For any other event the variance is 0.
     """
     row = core.row_of(slot)
     count = unpack(core, context, position)

@@ -195,7 +195,7 @@ class Model:
     # For simulations and for fits to a log
 
     def set_visitors(self, rows: np.ndarray, pair_values: np.ndarray | None = None) -> None:
-        """Give the model the sparse rows of visitors, who are known by their indexes from then on.
+        """Give the model the sparse feature vectors of visitors, who are known by their indexes from then on.
 
         `pair_values` has each item's features as each visitor's candidate, in shape (visitors, items, features).
         """
@@ -222,7 +222,10 @@ class Model:
     # Refits
 
     def refit(self, times: int = 1, budget: float = math.inf) -> None:
-        """Refit from the start so many times. What one's `budget` does not allow is left for the rounds to come."""
+        """Refit the weights, posteriors and priors `times` times, each within about `budget` multiplications.
+
+        If a refit runs out of budget, no more are started, and later learning finishes that one bit by bit.
+        """
         for _ in range(times):
             self.core["stage"] = IDLE
             direct(calls.work)(self.address, -1, budget)
@@ -230,7 +233,7 @@ class Model:
                 break
 
     def refit_briefly(self, times: int = 1) -> None:
-        """Refit as far as a request can wait for."""
+        """Refit up to `times` times, on a budget of work small enough for a request to wait for."""
         self.refit(times, _SHORT_WAIT)
 
     def _publish(self, slot: int) -> None:
@@ -245,12 +248,12 @@ class Model:
             self.core["rows_used"] = count
 
     def rows_with_data(self) -> np.ndarray:
-        """Return the rows that have learnt anything."""
+        """Return the indexes, in the tables of per-item statistics, of the items that have any data."""
         used = self.core["rows_used"]
         return np.flatnonzero((self.arrays["precisions"][:used, 0] > 0) | (self.arrays["tallies"][:used, SHOWN] > 0))
 
     def add_row(self, slot: int) -> bool:
-        """Give a slot without a row an empty one and return True, or return False if there is no room."""
+        """Give an item an empty row in the tables of statistics and posteriors, and return whether there was room."""
         row = int(self.core["rows_used"])
         if row == self.row_capacity:
             return False
@@ -277,7 +280,7 @@ class Model:
         self.refit_briefly()
 
     def describe(self, slot: int, features: np.ndarray) -> None:
-        """Give a slot this sparse row of features, which must fit, and the posterior that follows."""
+        """Set an item's sparse feature vector, which must fit `item_features`, and recompute the item's posterior."""
         self.arrays["item_features"][slot, : len(features)] = features
         self._publish(slot)
 
@@ -326,7 +329,10 @@ class Model:
         return model
 
     def _copy_shared(self, old: "Model", sources: np.ndarray, has_same_item_features: bool) -> None:
-        """Copy all that is not by row. `sources` has the old index of each of the visitor's features, or NONE."""
+        """Copy from the `old` model all but the items' own statistics and posteriors, such as weights and priors.
+
+        `sources` has the index in the `old` model of each of this model's visitor features, or NONE.
+        """
         new_arrays, old_arrays = self.arrays, old.arrays
         kept = np.flatnonzero(sources != NONE)
         sources = sources[kept]
@@ -345,9 +351,10 @@ class Model:
             new_arrays["weights"][kept, 0] = old_arrays["weights"][sources, 0]
 
     def _copy_rows(self, old: "Model", sources: np.ndarray, slots: np.ndarray) -> None:
-        """Copy the rows of these slots, which have a row in both models, with zeros for the features that are new.
+        """Copy these items' statistics and posteriors from the `old` model, with zeros for features that are new.
 
-        `sources` has the index in the `old` model of each of this model's visitor features, or NONE.
+        Both models must have storage for the items. `sources` has the index in the `old` model of each of this model's
+        visitor features, or NONE.
         """
         new_arrays, old_arrays = self.arrays, old.arrays
         one, other = sources[np.array(np.tril_indices(len(sources)))]

@@ -108,9 +108,9 @@ def _add_candidate_terms(core: Core, features: int, candidates: int, count: int)
 
 @outlined
 def _add_products(core: Core, result: int, by_row: int, feature: int, factor: float, rows: int, count: int) -> None:
-    """Add to each candidate's float at `result` the product of `factor`, its `feature` and its row's at `by_row`.
+    """Add `factor` * its value of `feature` * its entry in the array `by_row` to each candidate's float at `result`.
 
-    `rows` is the address of the candidates' rows, or 0 if they have the first rows.
+    `rows` is the address of the candidates' indexes in `by_row`, or 0 if they have the first entries.
     """
     sums = float32s(result, count)
     entries = float32s(by_row, core.row_capacity)
@@ -125,9 +125,10 @@ def _add_products(core: Core, result: int, by_row: int, feature: int, factor: fl
 
 @outlined
 def _predict_rows(core: Core, features: int, means: int, variances: int, rows: int, count: int) -> None:
-    """Write x . mean and x' covariance x for `count` rows to the addresses `means` and `variances`.
+    """Write the posterior mean and variance of `count` items' scores to the addresses `means` and `variances`.
 
-    `rows` is the address of their numbers, or 0 for the first rows, and x is the `features` that are unpacked.
+    `rows` is the address of the items' indexes in the posterior tables, or 0 for the first ones. `features` is the
+    number of the visitor's features in `core.indexes` and `core.values`.
     """
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)
@@ -174,7 +175,7 @@ def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> No
 
 @outlined
 def _predict_without_rows(core: Core, features: int, candidates: int, count: int) -> None:
-    """Fill in `scores` and `variances` for those of the items that have no row, from their features z alone.
+    """Fill in `scores` and `variances` for the items with no posterior of their own, from their features z alone.
 
     With x as the visitor's centred features, and f and j running over the visitor's and the item's features,
 
@@ -258,9 +259,10 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
 
 @helper
 def _weigh(core: Core, count: int) -> int:
-    """Give each item a weight in `chances`, from 1,024 for the best to 0 at the window's edge, and return their sum.
+    """Put each item's weight for being picked in `core.chances`, and return the sum of the weights.
 
-    The weights are whole numbers, so that they add up exactly in any order.
+    The best score gets 1,024, and the weight falls to 0 a short way below it. The weights are whole numbers, so that
+    they add up exactly in any order.
     """
     bits = int32s(core.scores, count)
     scores = float32s(core.scores, count)

@@ -43,7 +43,11 @@ _LEAST_DEVIATION_SHARE = 0.25
 
 
 def guesses_for(encoder: FeatureEncoder) -> np.ndarray:
-    """Return the guessed variances of the three kinds of coefficient, for the intercept and for a visitor's feature."""
+    """Return the starting prior variances of the model's coefficients, shape (2, 3).
+
+    The rows are for the intercept and for a visitor's other features. The columns are for an effect that is common to
+    all items, one that goes with an item's feature, and one item's own deviation.
+    """
     guesses = _GUESSES.copy()
     guesses[0] *= min((shares for key, shares in _SHARES_GIVEN.items() if key in encoder.rules), default=(1, 1, 1))
     return guesses
@@ -89,7 +93,11 @@ def _part_of(core: Core, column: int) -> int:
 
 @outlined
 def update_priors(core: Core) -> None:
-    """Set the priors from the evidence in `prior_squares` and `prior_freedom`, to which it adds that of the weights."""
+    """Re-estimate the prior variances in `core.priors` by one step of MacKay's (1992) update.
+
+    `prior_squares` and `prior_freedom` must hold the squared sizes and degrees of freedom of the items' deviations.
+    Those of the shared weights are filled in here.
+    """
     priors = core.like_priors(core.priors)
     columns = core.item_width + 1
     for feature in range(core.width):
@@ -113,7 +121,11 @@ def update_priors(core: Core) -> None:
 
 @helper
 def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
-    """Return the number of a coefficient's pool by kind (stage 0), visitor's column (1) or item's column (2), or -1."""
+    """Return the number of the group of coefficients whose prior variances are rescaled together with this one's.
+
+    Stage 0 groups by kind (common, by item feature, or one item's deviation), stage 1 also by the visitor's attribute,
+    and stage 2 by the item's attribute. The result is -1 if this stage leaves the coefficient's variance alone.
+    """
     group = int64s(core.groups, core.width)[feature]
     part = _part_of(core, column)
     if not _is_learnt(core, feature) or (feature == 0 and column == 0):
@@ -128,7 +140,10 @@ def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
 
 @outlined
 def _rescale_pools(core: Core, stage: int) -> None:
-    """Multiply the priors of each pool of this stage by the factor that its coefficients' evidence calls for."""
+    """Multiply the prior variances of each group of coefficients by one factor, estimated from that group's sizes.
+
+    `stage` 0 groups them by kind of coefficient, 1 by the visitor's attribute, and 2 by the item's attribute.
+    """
     priors = core.like_priors(core.priors)
     columns = core.item_width + 1
     pools = 3 * max(core.width, columns)

@@ -29,7 +29,10 @@ _POSITION_INFLATION = 4.0
 
 
 def refit(core: Core, slot: int, budget: float) -> None:
-    """Start a refit or go on with one, for about `budget` multiplications. Given a `slot`, only renew its posterior."""
+    """Start or continue refitting the weights, posteriors and priors, for about `budget` multiplications.
+
+    If `slot` is not negative, that item's posterior is recomputed, and no new refit is started.
+    """
     if slot >= 0:
         _publish(core, slot, False)
     elif core.stage == IDLE:
@@ -82,7 +85,10 @@ def _has_data(core: Core, row: int) -> bool:
 
 @outlined
 def _begin(core: Core) -> None:
-    """Fade the sums, centre the features, plan the next refit, and start the residual from the weights' prior."""
+    """Start a refit: decay the model's totals, recompute the features' means, and reset the solver for the weights.
+
+    This also sets when the next refit is due.
+    """
     sums = float64s(core.feature_sums, core.width)
     kept = _kept_since(core, core.summed_at)
     _scale(sums, core.width, kept)
@@ -107,9 +113,10 @@ def _begin(core: Core) -> None:
 
 @outlined
 def _integrate_out(core: Core, size: int, first_prior: int, step: int) -> int:
-    """Integrate an independent normal term out of each variable of the Gaussian factor in `matrix` and vector 0.
+    """Integrate an independent normal term out of each variable of a Gaussian likelihood, and return the work it took.
 
-    Those hold its precision and shift. The terms' variances are every `step`-th of the priors from `first_prior` on.
+    Its precision is in `core.matrix` and its shift in scratch vector 0, and both are overwritten. The terms' variances
+    are every `step`-th of the priors from `first_prior` on.
     """
     precision = float64s(core.matrix, pair(size, 0))
     shift, column = core.vector(0), core.vector(1)
@@ -139,8 +146,8 @@ def _integrate_out(core: Core, size: int, first_prior: int, step: int) -> int:
 def _marginalise(core: Core, row: int) -> int:
     """Store what one item's impressions say about the shared weights, and return about how much work that took.
 
-    That is the row's Gaussian factor in centred features, with the item's own deviation integrated out. The row is
-    then no longer stale.
+    That is the item's Gaussian likelihood in centred features, with its own deviation integrated out. It goes to this
+    `row` of `core.margins` and `core.margin_shifts`, and the row's stale flag is cleared.
     """
     centre = float64s(core.centre, core.width)
     precision, shift = core.precision_of(row), core.shift_of(row)
@@ -163,8 +170,9 @@ def _marginalise(core: Core, row: int) -> int:
 
 @outlined
 def _apply_to_item(core: Core, row: int, matrix: int) -> int:
-    """Put `matrix @ z` in vector 0, and the row's margin times that in vector 1, for the item's features z.
+    """Put `matrix @ z` in scratch vector 0 and M times that in vector 1, and return about how much work that took.
 
+    z is the features of the item in `row`, and M the precision of its likelihood with its own deviation integrated out.
     `matrix` is the address of a matrix shaped like the weights.
     """
     width = core.width
@@ -204,7 +212,11 @@ def _add_outer_product(core: Core, row: int, matrix: int) -> None:
 
 @outlined
 def _gather(core: Core, row: int) -> int:
-    """Fade a row, and add its margins to the solver's residual and to the precision of each row of the weights."""
+    """Add the data of the item in `row` to the linear system for the shared weights, and return the work it took.
+
+    The item's statistics are first decayed in place, and its own deviation is integrated out of its likelihood. The
+    result adds to `core.residual` and to the precisions in `core.blocks`. Work is in multiplications, roughly.
+    """
     if not _has_data(core, row):
         return 4
     width = core.width
@@ -237,7 +249,10 @@ def _gather(core: Core, row: int) -> int:
 
 @outlined
 def _invert(core: Core, feature: int) -> int:
-    """Turn the precision of one row of the weights into its posterior covariance, given the other rows."""
+    """Turn the precision of one visitor feature's weights into their posterior covariance, given the other weights.
+
+    This overwrites it in `core.blocks`, sets the weights' variances, and returns about how much work that took.
+    """
     width = core.width
     columns = core.item_width
     size = pair(columns, 0)
@@ -260,7 +275,10 @@ def _invert(core: Core, feature: int) -> int:
 
 @outlined
 def _choose_direction(core: Core) -> int:
-    """Choose the solver's next conjugate direction, or go on to publishing if the weights are close enough."""
+    """Choose the next conjugate-gradient direction for the weights, and return about how much work that took.
+
+    If the solver is done, the refit moves on to recomputing the items' posteriors.
+    """
     width = core.width
     columns = core.item_width
     residual = core.like_weights(core.residual)
@@ -287,7 +305,10 @@ def _choose_direction(core: Core) -> int:
 
 @helper
 def _multiply(core: Core, row: int) -> int:
-    """Add one row's part of the weights' precision times the solver's direction to `product`."""
+    """Add one item's part of the weights' precision times the search direction to `core.product`.
+
+    Return about how many multiplications that took.
+    """
     if not core.margin_of(row)[0] > 0:  # Its first impression, if any, came after its turn to be gathered.
         return 4
     work = _apply_to_item(core, row, core.direction)
@@ -297,7 +318,7 @@ def _multiply(core: Core, row: int) -> int:
 
 @outlined
 def _step(core: Core) -> int:
-    """Move the weights to the best point along the solver's direction, and choose the next direction."""
+    """Take one conjugate-gradient step on the weights, choose the next direction, and return the work it took."""
     size = core.width * core.item_width
     direction = core.like_weights(core.direction)
     product = core.like_weights(core.product)
@@ -314,7 +335,10 @@ def _step(core: Core) -> int:
 
 @outlined
 def _publish(core: Core, slot: int, is_evidence: bool) -> int:
-    """Renew an item's posterior, and if it `is_evidence`, add its deviation to the evidence for the priors."""
+    """Recompute an item's posterior from the shared weights and its own data, and return the work it took.
+
+    If `is_evidence`, the item's deviation is also added to the sums from which the prior variances are estimated.
+    """
     float32s(core.intercept_variances, core.slots)[slot] = _intercept_variance(core, slot)
     row = core.row_of(slot)
     if row == NONE:
@@ -387,7 +411,8 @@ def _find_shared_variances(core: Core, slot: int) -> None:
 def _add_deviation(core: Core, row: int, is_evidence: bool) -> None:
     """Add the item's deviation to the mean of its coefficients in vector 0, and put their covariance in `matrix`.
 
-    With D as the deviation's prior covariance, and (M, m) as the row's margins,
+    With D as the deviation's prior covariance, and (M, m) as the precision and shift of the item's likelihood with that
+    deviation integrated out,
 
         deviation = D (m - M weights z),    covariance = D - D M D + what is left of the weights' uncertainty
     """

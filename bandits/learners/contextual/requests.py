@@ -43,7 +43,7 @@ def encode_eligible(request: Request, catalogue: Catalogue, eligible_count: int)
 
 
 class Describer:
-    """Gives a model the features of each request's candidates, and teaches the models of histories.
+    """Loads each request's per-candidate features into a contextual model, and trains the models of user histories.
 
     Attributes:
         history: The models of histories, which are made when the first history comes.
@@ -111,7 +111,11 @@ class Describer:
         return steps
 
     def context_tokens(self, scores: array, steps: array, packed: bytes) -> list[bytes]:
-        """Return the last page's context tokens, from its `scores`, its `rounded_picks` and its visitor's reading."""
+        """Return for each item of the last page the bytes that let any worker learn from its reward later.
+
+        They pack its score's mean and variance, its rounded features (`steps`), the hashes of the history's latest
+        items, and the visitor's `packed` attributes.
+        """
         return tokens.join_all_with_picks(scores, self._header, steps, self._recent_hashes, packed)
 
     # Learning
@@ -123,9 +127,10 @@ class Describer:
             self.history_model().observe(self.chosen, self._model.clock)
 
     def learn_event(self, visitor_row: array, event: Event, pick: bytes, mean: float, variance: float) -> array:
-        """Teach the models of histories one event, and return the visitor's sparse row joined with the item's features.
+        """Train the models of histories on one event, and return the visitor's sparse features joined with the item's.
 
-        `pick`, `mean` and `variance` are those of the event's context token.
+        `pick` packs the item's per-request features and the visitor's latest items. `mean` and `variance` are those of
+        the item's score when it was picked. All three come from the event's context token.
         """
         slot = self._catalogue.slot(event.item)
         if not pick:
@@ -145,13 +150,13 @@ class Describer:
         return context
 
     def with_popularity(self, visitor_row: array, slot: int) -> array:
-        """Return a visitor's sparse row joined with the only feature that a slot's item has in any request, if that."""
+        """Return a visitor's sparse features with the item's popularity appended, if the model uses popularity."""
         if not self.has_popularity:
             return visitor_row
         return self._joined(visitor_row, [(POPULARITY, float(self.history_model().popularity[slot]))])
 
     def _joined(self, visitor_row: array, reading: Reading) -> array:
-        """Return a visitor's sparse row followed by those features in a candidate's reading that the model has."""
+        """Return a copy of a visitor's sparse features, with those (key, value) of `reading` that the model uses."""
         index_of = self._model.encoder.index_of
         joined = visitor_row[:]
         for key, value in reading:
@@ -174,7 +179,10 @@ class Describer:
             arrays |= {_PREFIX + name: rows for name, rows in own_arrays.items()}
 
     def take_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], is_foreign: bool) -> None:
-        """Take over what `add_state` added. If it `is_foreign`, it is another learner's, which may know less."""
+        """Load the models of histories from a learner's or a checkpoint's values and arrays, if they hold any.
+
+        If `is_foreign`, they are another learner's, and are ignored if they have learnt from fewer histories.
+        """
         if "history" not in values:
             return
         own_arrays = {name.removeprefix(_PREFIX): rows for name, rows in arrays.items() if name.startswith(_PREFIX)}
@@ -186,7 +194,7 @@ class Describer:
 
 
 class PendingPicks:
-    """Remembers the pick's part of a context token from `select` until `update`, which is not told the request."""
+    """Keeps each picked item's packed per-request features from `select` until `update`, which lacks the request."""
 
     def __init__(self) -> None:
         self._awaiting: dict[Hashable, deque[bytes]] = {}
@@ -197,7 +205,7 @@ class PendingPicks:
         return bool(self._awaiting or self.updated)
 
     def expect(self, item: Hashable, pick: bytes) -> None:
-        """Remember a pick of the item, and forget the longest waiting item's if there are too many."""
+        """Keep a picked item's packed features. If too many items await updates, forget the older half of them."""
         if item not in self._awaiting:
             self._awaiting[item] = deque(maxlen=_MOST_PENDING_PICKS)
         self._awaiting[item].append(pick)
@@ -205,7 +213,7 @@ class PendingPicks:
             self._awaiting = dict(islice(self._awaiting.items(), _MOST_PENDING_ITEMS // 2, None))
 
     def settle(self, item: Hashable) -> bytes:
-        """Return and forget the item's latest pick, or return no bytes if none awaits its update."""
+        """Move the packed features of the item's latest pick to `updated` and return them, or b"" if none waits."""
         self.updated.pop(item, None)
         if item not in self._awaiting:
             return b""

@@ -28,7 +28,10 @@ class VisitorSampler:
         self._review_at = observed + _FIRST_REVIEW
 
     def observe(self, reading: Reading, is_exact: bool) -> bool:
-        """Pass one visitor's reading to the statistics, and return whether a review is due."""
+        """Add one visitor's (column, value) pairs to the statistics, and set how many visitors to skip next.
+
+        Return whether it is time to choose the feature encoder anew.
+        """
         self.statistics.observe(reading, is_exact)
         self._observed += 1
         if self._observed >= _ALL_OBSERVED:  # The gaps vary, so that no rhythm in the traffic hides a kind of visitor.

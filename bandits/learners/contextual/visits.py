@@ -115,7 +115,7 @@ class Visits:
     unsupported_reward: float
 
     def arrive(self) -> int:
-        """Draw the next visit, and return its context row."""
+        """Draw the next logged visit, make it the current one, and return the index of its context."""
         queue, latest_visit = int32s(self.queue, self.queue_length), int32s(self.latest_visit, self.users)
         user_of = int32s(self.user_of, self.visits)
         if self.drawn == self.cycle_length:
@@ -242,7 +242,7 @@ class Visits:
 
 
 class CountingVisits(Visits):
-    """Visits for a policy that runs on `engine.steps.Core`."""
+    """Simulates logged visits for a policy that only counts each item's impressions and rewards."""
 
     is_plain_python: int  # such a policy reads the items' statuses, so it cannot be handed a list of candidates
 
@@ -279,7 +279,7 @@ class CountingVisits(Visits):
 
 
 class ContextualVisits(Visits):
-    """Visits for the contextual learner."""
+    """Simulates logged visits for the contextual policy, which ranks the items by each visit's context."""
 
     def fill(self, learner: layout.Core, page: Any, slate: int, visitor: int) -> int:
         """Have the learner fill `page` from the eligible items, and return the page's length."""

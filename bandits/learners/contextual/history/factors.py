@@ -31,7 +31,7 @@ _EXPLORED_SHARE = 0.12  # This share of the match's variance counts toward a pic
 
 
 class Factors:
-    """The record that the kernels of `ResponseFactors` work on."""
+    """The normal posteriors of the items' latent factors in a factorisation machine, laid out for compiled code."""
 
     slots: int
     amounts: int  # whether rewards are amounts
@@ -53,7 +53,10 @@ read_factors = reader(Factors)
 
 @helper
 def _sum_history(model: Factors, history: int, length: int) -> np.float32:
-    """Put the mean and variance of z in `sums`, for `length` slots at the address `history`. Return their weight."""
+    """Put in `model.sums` the mean and variance of the weighted sum of the latent factors of a history's items.
+
+    `history` is the address of `length` slots. Return the weight that each item has, length ** -1/4.
+    """
     sums = float32s(model.sums, 2 * FACTORS)
     weight = np.float32(length**_LENGTH_EXPONENT)
     for factor in range(2 * FACTORS):
@@ -71,8 +74,9 @@ def _sum_history(model: Factors, history: int, length: int) -> np.float32:
 def describe(
     model: Factors, history: int, length: int, candidates: int, count: int, matches: int, explored: int
 ) -> None:
-    """Write `count` items' matches with a history to the floats at `matches`, and their variances to `explored`.
+    """Score `count` items by the dot product of their latent factors with the weighted sum of a history's.
 
+    The scores go to the floats at `matches`, and the share of their variances that drives exploration to `explored`.
     `candidates` is the address of the items' slots, or 0 for the first slots.
     """
     _sum_history(model, history, length)
@@ -146,7 +150,10 @@ def _learn(
 def _learn_each(
     address: int, history: int, length: int, slots: int, count: int, scores: int, shown: float, reward: float
 ) -> None:
-    """Learn the same event of each of `count` slots, given the address of a score and its variance for each."""
+    """Update the latent factors with the same `shown` and `reward` for each of `count` items, given one history.
+
+    `scores` is the address of the contextual model's mean and variance for each item in turn.
+    """
     for index in range(count):
         score, variance = float32s(scores, 2 * count)[2 * index], float32s(scores, 2 * count)[2 * index + 1]
         _learn(
@@ -155,7 +162,7 @@ def _learn_each(
 
 
 class ResponseFactors:
-    """Owns the record and its arrays.
+    """A factorisation machine that learns from rewards which items suit visitors with which histories.
 
     Attributes:
         by_slot: Its arrays, which have a row for each slot, by name.
@@ -182,9 +189,9 @@ class ResponseFactors:
         self.address = self._record.address
 
     def learn(self, recent: array, slots: array, scores: array, shown: float, reward: float) -> None:
-        """Learn the same event of each of the `slots`, for a visitor with these `recent` ones.
+        """Update the latent factors with the same `shown` and `reward` for each of the items in `slots`.
 
-        `scores` has the mean and the variance of each one's score in turn.
+        `recent` has the slots of the visitor's latest items, and `scores` each item's score mean and variance in turn.
         """
         where = self._record.address, *recent.buffer_info(), *slots.buffer_info(), scores.buffer_info()[0]
         direct(_learn_each)(*where, shown, reward)

@@ -56,7 +56,11 @@ def _describe(
     count: int,
     targets: int,
 ) -> int:
-    """Do the work of `HistoryModel.describe`, on addresses, and return the number of distinct known slots."""
+    """Write the history features of `count` candidates, and return how many distinct known items the history has.
+
+    All arguments but the lengths `listed` and `count` are addresses. Those items' slots are moved to the front of
+    `history`, and the latest ones' hashes are written to `recent_hashes`.
+    """
     model = svd.read_directions(directions, 0, 1)
     slots, is_chosen = int64s(history, listed), uint8s(model.is_chosen, model.slots)
     length = 0
@@ -85,16 +89,16 @@ def _describe(
 
 @entry_point()
 def _observe(directions: int, history: int, length: int) -> float:
-    """Call `svd.observe` for the model at the address `directions`."""
+    """Add a history to the streaming SVD at `directions`, and return how many histories await its next refit."""
     return svd.observe(svd.read_directions(directions, 0, 1), history, length)
 
 
 class HistoryModel:
-    """Keeps the two models of histories in step with a catalogue's slots.
+    """Computes candidates' features from a visitor's history, by a streaming SVD and a factorisation machine.
 
     Attributes:
-        popularity: That feature by slot.
-        has_popularity: Whether it has that feature, and so describes candidates without a history too.
+        popularity: By slot, the log of the item's count in the starting histories over the mean count.
+        has_popularity: Whether popularity was counted, so that candidates have a feature even without a history.
     """
 
     def __init__(self, catalogue: Catalogue, slots: int, half_life: float, are_amounts: bool) -> None:
@@ -112,7 +116,7 @@ class HistoryModel:
         self._allocate(slots)
 
     def _allocate(self, slots: int) -> None:
-        """Start afresh with this many slots."""
+        """Discard all that was learnt from histories, and make empty models with room for this many items."""
         self._hashes.extend([0] * (slots - len(self._hashes)))
         self._svd = svd.StreamingSvd(slots)
         self._factors = factors.ResponseFactors(np.array(self._hashes), self._are_amounts, self._is_started)
@@ -120,7 +124,7 @@ class HistoryModel:
 
     @property
     def size(self) -> float:
-        """How many histories it has learnt from, as they have faded."""
+        """How many histories the model has learnt from, with older ones discounted by the half-life."""
         return self._svd.size
 
     # Requests
@@ -223,7 +227,7 @@ class HistoryModel:
         return self._svd.by_slot | self._factors.by_slot | {"popularity": self.popularity}
 
     def state(self, most_bytes: float = math.inf) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return copies of its values and arrays. Those have rows for the commonest known items that fit the bytes."""
+        """Return copies of the model's scalars and per-item arrays, for the commonest items that fit `most_bytes`."""
         arrays = self._by_slot()
         counts = arrays["counts"] + arrays["new_counts"]
         is_known = (counts > 0) | (self.popularity != 0) | self._factors.is_learnt
@@ -245,7 +249,10 @@ class HistoryModel:
         self._faded_at = values["faded_at"]
 
     def adopt(self, values: dict[str, Any], stored: dict[str, np.ndarray], clock: float) -> None:
-        """Take over the `state` of another catalogue's model for the items that both have, if that has learnt more."""
+        """Replace this model's state with another's, unless the other has learnt from fewer histories.
+
+        `values` and `stored` are the other's `state`. Its items are matched by hash, and unknown ones are dropped.
+        """
         if values["svd"]["fitted"] + values["svd"]["sketched"] < self.size:
             return
         slots = np.array([self._slot_of_hash.get(item, -1) for item in stored["hashes"].tolist()], int)

@@ -43,7 +43,7 @@ _SAVED_FIELDS = ("fitted", "sketched", "refits")
 
 
 class Directions:
-    """The record that the kernels of a `StreamingSvd` work on."""
+    """The arrays of a streaming SVD of which items occur together in histories, laid out for compiled code."""
 
     slots: int
     directions: Address  # shape (slots, columns): V, and then random columns
@@ -75,7 +75,10 @@ read_directions = reader(Directions)
 
 @helper
 def _project(model: Directions, history: int, length: int) -> None:
-    """Put V' (x / d) in `coordinates`, for the `length` distinct slots at the address `history`."""
+    """Project a history onto the SVD's directions, and put the result in `model.coordinates`.
+
+    `history` is the address of `length` distinct slots. Each item is divided by the fourth root of its smoothed count.
+    """
     coordinates = float32s(model.coordinates, _COLUMNS)
     for column in range(_COLUMNS):
         coordinates[column] = 0.0
@@ -88,7 +91,10 @@ def _project(model: Directions, history: int, length: int) -> None:
 
 @helper
 def observe(model: Directions, history: int, length: int) -> float:
-    """Add a history of distinct slots to the sketch unless it came lately, and return how many the sketch then has."""
+    """Add a history of distinct slots to the data for the next refit, and return how many histories await that refit.
+
+    A history that has already come since the last refit is usually skipped.
+    """
     slots = int64s(history, length)
     fingerprint = model.refits
     for entry in range(length):
@@ -115,9 +121,9 @@ def observe(model: Directions, history: int, length: int) -> float:
 
 @reordering
 def describe(model: Directions, history: int, length: int, candidates: int, count: int, affinities: int) -> None:
-    """Write to the floats at `affinities` those of `count` items with a history of distinct slots.
+    """Write to `affinities` the log of how much more often than usual each of `count` items occurs with a history.
 
-    `candidates` is the address of the items' slots, or 0 for the first slots.
+    `history` is the address of distinct slots, and `candidates` that of the items' slots, or 0 for the first slots.
     """
     _project(model, history, length)
     coordinates, filters = float32s(model.coordinates, _COLUMNS), float32s(model.filters, _COLUMNS)
@@ -143,12 +149,12 @@ def describe(model: Directions, history: int, length: int, candidates: int, coun
 
 
 class StreamingSvd:
-    """Owns the record and its arrays.
+    """A truncated SVD of which items occur together in histories, which is updated without keeping the histories.
 
     Attributes:
         by_slot: Its arrays that have a row for each slot, by name.
-        address: That of its record, which changes with each refit.
-        due_at: It is to be refitted once the sketch has this many histories.
+        address: The address of the struct that compiled code reads, which changes with each refit.
+        due_at: The next refit is due once this many histories have come since the last.
     """
 
     def __init__(self, slots: int) -> None:
@@ -162,7 +168,10 @@ class StreamingSvd:
         self._publish(dict.fromkeys(_SAVED_FIELDS, 0))
 
     def _publish(self, values: dict[str, Any]) -> None:
-        """Make the record, with these values of its saved fields, and work out all that follows from the arrays."""
+        """Rebuild the struct that compiled code reads from the arrays and these counters, which changes `address`.
+
+        This also draws the sketch's random columns anew and sets when the next refit is due.
+        """
         directions, counts = self.by_slot["directions"], self.by_slot["counts"]
         rank = len(self._eigenvalues)
         directions[counts == 0, :rank] = 0
@@ -200,11 +209,11 @@ class StreamingSvd:
 
     @property
     def size(self) -> float:
-        """How many histories it has learnt from, as they have faded."""
+        """How many histories the model has learnt from, with older ones discounted."""
         return float(self._record.fields["fitted"] + self._record.fields["sketched"])
 
     def refit(self, kept: float = 1.0) -> None:
-        """Replace V and L by those of the share `kept` of the old approximation of C, plus the sketched histories."""
+        """Recompute the SVD from the old fit, weighted by `kept`, and the histories that have come since."""
         arrays, values = self.by_slot, self._values()
         counts = kept * arrays["counts"] + arrays["new_counts"]
         known = np.flatnonzero(counts)
@@ -231,7 +240,7 @@ class StreamingSvd:
         self._eigenvalues = eigenvalues
 
     def fit(self, people: np.ndarray, slots: np.ndarray) -> None:
-        """Fit it anew to the distinct pairs of a person, numbered from 0, and a slot that they chose."""
+        """Fit the SVD from scratch to the distinct pairs of a person, numbered from 0, and an item's slot."""
         lengths = np.bincount(people)
         weights = lengths[people] ** _START_EXPONENT
         counts = np.bincount(slots, weights, len(self.by_slot["counts"]))
