@@ -23,6 +23,7 @@ from .checks import (
     as_reward,
     as_scale,
     as_visitor,
+    spelling_hint,
 )
 from .clicks import Clicks
 from .decision_ids import LONGEST_ID, KeyRing
@@ -108,6 +109,7 @@ class Bandit:
         self._is_seeded = is_seeded
         self._keys = keys
         self._requires: frozenset[str] = frozenset()
+        self._score_fields: list[str] = []
         self._has_warned = False
         self._lock = threading.Lock()
         self._log = DecisionLog()
@@ -232,8 +234,12 @@ class Bandit:
     def _request(self, k: Any, among: Any, exclude: Any, visitor: Any, history: Any) -> Request:
         """Return the checked request, after warning of any part of it that the policy cannot use."""
         request = as_request(k, among, None if exclude is OMITTED else exclude, visitor, history)
+        on_offer = self._account.catalogue.slots
+        if request.history and (latest := request.history[-1]) not in on_offer and str(latest) in on_offer:
+            # Unknown items are passed over, so a history of the wrong type would otherwise go unnoticed.
+            raise KeyError(f"the history's item {latest!r} is not in this bandit{spelling_hint(latest, on_offer)}")
         if self._requires:
-            request = enforce(self._requires, request, exclude is not OMITTED, self._account.catalogue.slots)
+            request = enforce(self._requires, self._score_fields, request, exclude is not OMITTED, on_offer)
         if request.described or request.history:
             is_history_used = not request.history or NO_REPEATS in self._requires
             if not (self._has_warned or self._learner.uses_context) and (request.described or not is_history_used):
@@ -512,6 +518,16 @@ class Bandit:
             account.in_stores = [counts.copy() for counts in in_stores]
         self._clicks.memory = ClickMemory(claims)
 
+    def _was_evaluated_on(self, score_fields: Sequence[str], left_out: Iterable[Hashable]) -> None:
+        """Tell an export which fields its log's candidates had, and which of the log's items it does not offer.
+
+        A request that lists those items has them passed over, as the evaluation did.
+        """
+        self._score_fields = list(score_fields)
+        removed = dict.fromkeys(left_out)
+        for account in self._accounts:
+            account.catalogue.removed |= removed
+
     def __getstate__(self) -> Snapshot:
         """Return a copy of the bandit's state for saving, pickling or copying, without its log and its store."""
         forks.notice()
@@ -521,7 +537,13 @@ class Bandit:
             accounts = list(map(self._sharing.state_of, self._accounts))
             claims = self._clicks.memory.claims(self._sharing.unsettled())
             return Snapshot(
-                list(self._segments), accounts, self._is_seeded, claims, self._keys.to_dict(), sorted(self._requires)
+                segments=list(self._segments),
+                accounts=accounts,
+                seeded=self._is_seeded,
+                clicks=claims,
+                keys=self._keys.to_dict(),
+                requires=sorted(self._requires),
+                score_fields=self._score_fields,
             )
 
     def __setstate__(self, snapshot: Snapshot) -> None:
@@ -529,6 +551,7 @@ class Bandit:
         accounts = [Account.from_state(*pair) for pair in zip(snapshot.accounts, suffixes, strict=True)]
         self._start(snapshot.segments, accounts, snapshot.seeded, KeyRing.from_dict(snapshot.keys), snapshot.clicks)
         self._requires = as_requirements(snapshot.requires)
+        self._score_fields = snapshot.score_fields
         if not self._is_seeded:
             self._reseed(None)
 

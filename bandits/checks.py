@@ -106,6 +106,8 @@ def as_request(k: Any, among: Any, exclude: Any, visitor: Any, history: Any = No
 
 def _as_candidates(among: Any) -> tuple[list, Columns | None]:
     """Return the items in a list, in a dict of each item's features or in a list of records, and those features."""
+    if type(among) is not list and _is_series_of_scores(among):
+        among = among.to_dict()
     if type(among) is list or not isinstance(among, Mapping):
         items = as_list(among, "among")
         if not items or type(items[0]) is not dict:
@@ -114,6 +116,11 @@ def _as_candidates(among: Any) -> tuple[list, Columns | None]:
             raise InputError("each record in among needs an 'item'")
         among = {record["item"]: {name: record[name] for name in record if name != "item"} for record in items}
     return list(among), (as_columns(list(among.values())) if among else None) or None
+
+
+def _is_series_of_scores(among: Any) -> bool:
+    """Return whether this is a pandas Series with fractions in it, so that its index must hold the items."""
+    return hasattr(among, "to_dict") and getattr(among, "dtype", np.dtype(object)).kind == "f" and (among % 1 > 0).any()
 
 
 def as_columns(described: list) -> Columns:

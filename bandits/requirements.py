@@ -1,10 +1,11 @@
 """What each request to a bandit must bring, because the evaluation that it was exported from relied on it."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from tlbandit.errors import InputError
 
-from .request import Request
+from .features.values import plain
+from .request import Columns, Request
 
 CANDIDATES = "candidates"
 SCORES = "scores"
@@ -20,20 +21,24 @@ def as_requirements(names: Iterable[str]) -> frozenset[str]:
     return requirements
 
 
-def enforce(requirements: frozenset[str], request: Request, has_exclude: bool, on_offer: Container) -> Request:
+def enforce(
+    requirements: frozenset[str], fields: Sequence[str], request: Request, has_exclude: bool, on_offer: Container
+) -> Request:
     """Return the request as it is to be served, or raise `InputError` if it lacks something that is required.
 
-    Without repeats, the items of its history are excluded. `has_exclude` says whether the caller passed `exclude` at
-    all, since None is a way to say that this visitor has consumed nothing.
+    "scores" takes one of the candidates' `fields` that were evaluated, or any feature if none is known. Without
+    repeats, the items of its history are excluded. `has_exclude` says whether the caller passed `exclude` at all,
+    since None is a way to say that this visitor has consumed nothing.
     """
     if CANDIDATES in requirements and request.among is None:
         raise InputError(
             "this bandit was evaluated on re-ranking each request's candidates, so pass them as among=. "
             + _WAY_OUT.format(CANDIDATES)
         )
-    if SCORES in requirements and not request.described:
+    if SCORES in requirements and request.among != [] and not _has_any(request.described or {}, fields):
+        named = f", with {', '.join(map(repr, fields))}" if fields else ""
         raise InputError(
-            "this bandit was evaluated with each candidate's scores, so pass among={item: features} as in the log. "
+            f"this bandit was evaluated with each candidate's scores, so pass among={{item: features}}{named}. "
             + _WAY_OUT.format(SCORES)
         )
     if NO_REPEATS not in requirements:
@@ -47,3 +52,10 @@ def enforce(requirements: frozenset[str], request: Request, has_exclude: bool, o
             "those items as history= or exclude=, or leave them out of among=. " + _WAY_OUT.format(NO_REPEATS)
         )
     return request
+
+
+def _has_any(described: Columns, fields: Sequence[str]) -> bool:
+    """Return whether the candidates have one of these fields in any spelling, or any feature if there are no fields."""
+    if not fields or any(map(described.__contains__, fields)):
+        return bool(described)
+    return not set(map(plain, described)).isdisjoint(map(plain, fields))

@@ -25,6 +25,7 @@ class Snapshot:
     clicks: list[str]  # the claims of its click memory
     keys: dict[str, Any]  # its key ring
     requires: list[str]  # what each request must bring
+    score_fields: list[str]  # the fields of the candidates that an export was evaluated with
 
     def to_archive(self) -> tuple[Header, Arrays]:
         """Return the header and arrays of a file. Arrays are named as if in folders, as in `0/learner/totals`."""
@@ -41,6 +42,7 @@ class Snapshot:
             "clicks": self.clicks,
             "keys": self.keys,
             "requires": self.requires,
+            "score_fields": self.score_fields,
         }
         return header, arrays
 
@@ -49,7 +51,8 @@ class Snapshot:
         """Return the snapshot that `to_archive` laid out."""
         accounts = [_decode(stored, _folder(arrays, f"{number}/")) for number, stored in enumerate(header["accounts"])]
         segments = [Segment(*segment) for segment in header["segments"]]
-        return cls(segments, accounts, header["seeded"], header["clicks"], header["keys"], header["requires"])
+        names = ("seeded", "clicks", "keys", "requires", "score_fields")
+        return cls(segments, accounts, **{name: header[name] for name in names})
 
 
 def _folder(arrays: Arrays, prefix: str) -> Arrays:

@@ -172,6 +172,8 @@ def _build_bandit(
         bandit = SegmentedBandit(segments, bandits)
 
     bandit.requires = cell.get("requires", ())
+    if CANDIDATES in bandit.requires:
+        bandit._was_evaluated_on(catalogue["candidate_fields"], _left_out_candidates(catalogue, bandit))
     if catalogue["history"]:
         # Tell the bandit which of the log's counts a shared store also holds, and which clicks came last, so that it
         # counts neither twice.
@@ -183,6 +185,16 @@ def _build_bandit(
             in_stores.append(StoredCounts(store, counts, is_upper_bound=store == UNNAMED_STORE))
         bandit._has_counted(in_stores, catalogue.get("clicks", ()))
     return bandit
+
+
+def _left_out_candidates(catalogue: _JsonObject, bandit: Bandit) -> list[Hashable]:
+    """Return the IDs that the log's lists of candidates may hold, and that its exported `bandit` does not offer.
+
+    A decision log has the type of only those IDs that it showed, so any other has the type that they all have.
+    """
+    has_integers = all(type(item) is int for item in bandit.items)
+    unshown = [int(text) if has_integers and text.isdecimal() else text for text in catalogue["unshown_candidates"]]
+    return [*unshown, *(item for item in _served_ids(catalogue).values() if item not in bandit)]
 
 
 def _build_single_bandit(
@@ -246,6 +258,11 @@ def _describe_contents(cell: _JsonObject, catalogue: _JsonObject) -> list[str]:
         sentences.append(
             f"It leaves out {counted(excluded_count, 'item')} that the log never showed, or that were not on "
             "offer at its end."
+        )
+    if unshown := catalogue.get("unshown_candidates"):
+        sentences.append(
+            f"The log's lists have {counted(len(unshown), 'candidate')} that it never showed. The forecast passed them "
+            "over, and so does the bandit until you `add` them."
         )
     if history := catalogue["history"]:
         impressions = [shown for shown, _ in _by_item(history["counts"], row_of).values()]

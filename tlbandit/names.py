@@ -134,6 +134,11 @@ TIME = _pattern(
     r"(time|timestamp|datetime|ts)(utc|ms)|dt|datum|zeitstempel|fecha|tag|jour",
     r"(collector|derived)tstamp|reportingstarts|datestart|datadate|segmentsdate|startdateinutc|datehour|week|month",
 )
+# In a table of choices, and not in a log, this is the row's own time.
+TIME_OF_A_CHOICE = _pattern(
+    r"(order(ed)?|purchased?|bought|transaction|invoice|sale|rat(ed|ing)|review(ed)?|watch(ed)?|play(ed)?|listen(ed)?"
+    r"|interaction|click(ed)?|liked|added)(at|on|time|timestamp|date|datetime|ts)(utc|ms)?"
+)
 TIME_OF_DAY = _pattern(r"(local|utc|event|log|impression)?(time|timeofday|clock)|uhrzeit|zeit|hora|heure|hour")
 DAY = _pattern(r".*(dat|day).*")
 OTHER_DATE = _pattern(r".*(birth|sign|regist|join|since|first|last|publish|releas|added|start|end|expir|valid).*")

@@ -30,7 +30,8 @@ def with_history(log: Dataset, history: Dataset, min_rating: float | None) -> Da
     choices = pd.DataFrame(
         {"user": users, "item": history.items["item"].to_numpy()[history.events["item"][rows]]}, dtype="str"
     )
-    choices = choices[choices["item"].isin(log.items["item"])]
+    is_of_the_log = choices["item"].isin(log.items["item"])
+    choices = choices[is_of_the_log]
     if too_late[is_choice].all():
         raise InputError(f"{history.name} has no choice from before {log.name} began")
     if choices.empty:
@@ -40,10 +41,15 @@ def with_history(log: Dataset, history: Dataset, min_rating: float | None) -> Da
         )
 
     people = pd.Index(choices["user"]).unique()
+    in_log = len(people.intersection(pd.Index(log.user_ids, dtype="str")))
     note = (
         f"{history.name} gives {counted(len(choices), 'earlier choice')} by {counted(len(people), 'user')}, of whom "
-        f"{len(people.intersection(pd.Index(log.user_ids, dtype='str'))):,} are in the log."
+        f"{in_log:,} are in the log."
     )
+    if not in_log and len(log.user_ids):
+        note += f" Check their IDs: it has ones like {people[0]!r}, and the log like {log.user_ids[0]!r}."
+    if not is_of_the_log.all():
+        note += f" Left out, as of items that the log lacks: {counted(np.sum(~is_of_the_log), 'choice')}."
     if too_late.any():
         note += f" Left out, as not from before the log began: {counted(too_late.sum(), 'choice')}."
     elif times is None or log.visits.time is None:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bandits.policies.registry import to_stored
 from bandits.requirements import CANDIDATES, NO_REPEATS, SCORES
@@ -39,6 +40,7 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
         "positions": protocol.position_counts().tolist() if isinstance(protocol, Log) else [],
         "in_stores": findings.dataset.in_stores,
         "candidate_fields": features.fields if (features := _candidate_features(findings)) else [],
+        "unshown_candidates": _unshown_candidates(findings),
         "served_keys": findings.dataset.served_keys,
         "segments": _describe_segments(protocol),
     }
@@ -47,6 +49,12 @@ def describe_catalogue(findings: Findings) -> dict[str, Any]:
 def _candidate_features(findings: Findings) -> CandidateFeatures | None:
     candidates = findings.dataset.visits.candidates
     return candidates.features if candidates else None
+
+
+def _unshown_candidates(findings: Findings) -> list[str]:
+    """Return the IDs in the log's lists of candidates that are not in its catalogue, since it never showed them."""
+    candidates = findings.dataset.visits.candidates
+    return pd.Index(candidates.items.names).difference(findings.dataset.items["item"]).tolist() if candidates else []
 
 
 def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Repeats:
 
     observed: float
     expected: float
-    expected_without_context: float
+    expected_without_context: float  # and without any lists of eligible items, which are a part of it
     standard_error: float  # of observed - expected, clustered by user
 
     @property
@@ -83,6 +83,7 @@ class HistoryEffects:
         """
         assert data.user is not None
         user = data.user[swaps.row]
+        is_known = user >= 0
         histories = _Histories(data, swaps.sampled_rows)
         logged_seen, logged_clicked = histories.of_own_items(swaps.row)
         swapped_seen, swapped_clicked = histories.counts(swaps.row, swaps.swapped_item)
@@ -94,9 +95,11 @@ class HistoryEffects:
             odds = divide(swapped_odds[entries], swapped_odds[entries].sum() / max(entries.sum(), 1))
             excess_by_user = np.bincount(user[entries], logged - odds * swapped)
             error = float(np.linalg.norm(excess_by_user))
-            return Repeats(float(logged.sum()), float(odds @ swapped), float(swapped.sum()), error)
+            # If nothing was fitted, the comparison of exchangeable pages is exact, and leaves no room for a misfit.
+            unadjusted = counts[1, is_known if np.any(swapped_odds != 1) else entries].astype(float)
+            without_context = unadjusted.sum() * entries.sum() / max(len(unadjusted), 1)
+            return Repeats(float(logged.sum()), float(odds @ swapped), float(without_context), error)
 
-        is_known = user >= 0
         consumed = repeats(clicked, is_known)
         hides_consumed = consumed.expected >= 2 * _FEWEST_AVOIDED and consumed.ratio < _MOST_LEAKED
         entries = is_known & swaps.is_exchangeable

@@ -95,4 +95,5 @@ def _inputs(inputs: Inputs, policy: str, further: list[str]) -> str:
     sentence = f"{policy} goes by {' and '.join(used) or 'no column'}."
     if left_out:
         sentence += f" It leaves out {'; and '.join(left_out)}."
-    return f"{sentence} To choose, use --attribute and --feature: each must be known before the pick."
+    advice = "To choose among the visitor's and the item's columns, use --attribute and --feature."
+    return f"{sentence} Each must be known before the pick. {advice}"

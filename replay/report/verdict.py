@@ -56,7 +56,11 @@ def describe_context(protocol: Protocol, verdict: Verdict) -> str:
     """Return the sentence on what the best contextual cell adds, or "" if the verdict has no such comparison."""
     if (comparison := verdict.comparisons.get("context")) is None:
         return ""
-    subject = "personalising" if protocol.inputs and protocol.inputs.attributes else "knowing the items' features"
+    subject = "knowing the items' features"
+    if protocol.inputs and protocol.inputs.attributes:
+        subject = "personalising"
+    elif protocol.log and protocol.log.pairs.keys:
+        subject = "using the candidates' scores" if protocol.log.pairs.given_keys else "using the visitor's history"
     meaning = f"{subject} pays" if comparison.gain.low > 0 else f"nothing shows that {subject} pays here"
     return (
         f"Against the best policy without context, {comparison.rival.label}, {comparison.cell.label} "

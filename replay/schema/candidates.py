@@ -1,6 +1,7 @@
 """Reads lists of items from a log's cells: a page's candidates, or the items that it had to exclude."""
 
 import json
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -38,8 +39,8 @@ class ItemLists:
     def read(cls, table: Table, key: str, cells: Column | None = None) -> Self | None:
         """Parse the column `key`, or `cells` in its place. Return None if every cell is empty.
 
-        A cell is a list of IDs or of records with `item` and further fields such as `score`.
-        As text, it is JSON or `a|b|c`.
+        A cell is a list of IDs or of records with `item` and further fields such as `score`, or a dict from
+        each ID to its score or its fields. As text, it is JSON or `a|b|c`.
         """
         spellings = table.values(key) if cells is None else Ids.of(cells)
         lengths: list[int] = []
@@ -161,6 +162,10 @@ def _without_repeats(codes: Ints) -> Ints:
 
 def _parse(spelling: str) -> dict[str, dict]:
     """Return the items of one cell in their order, each with its further fields."""
+    if re.match(r"\{[^:]*:", spelling):  # It is spelt as a dict in `among` is: each item with its score or its fields.
+        (by_item,) = parse_list(f"[{spelling}]")
+        if "item" not in by_item:
+            return {item.strip(): own if isinstance(own, dict) else {SCORE_NAME: own} for item, own in by_item.items()}
     records = (entry if isinstance(entry, dict) else {"item": entry} for entry in parse_list(spelling))
     return {str(record.pop("item")).strip() or BLANK_ID: record for record in records}
 

@@ -130,7 +130,7 @@ def _with_inferred_roles(table: Table, needs: Needs, allows_fractions: bool, inq
         table = reports.without_false_roles(table, inquiry)
     if ("click" in table or "event" in table) and not needs.rows_are_choices:
         table = roles.with_weights(table, inquiry)
-    if "time" in table or "event" in table or "impressions" in table:
+    if "time" in table or "event" in table or "impressions" in table or needs.is_history:
         table = with_time(table)
     if needs.anonymous is None or "second-user" in table:
         table = with_second_id(table)

@@ -37,3 +37,8 @@ class Needs:
     item_columns: Collection[str] = ()
     events: Events = field(default_factory=Events)
     anonymous: Sequence[str] | None = None
+
+    @property
+    def is_history(self) -> bool:
+        """Whether the table lists choices with their times, which must then be found under any fitting name."""
+        return self.rows_are_choices and self.time

@@ -51,7 +51,7 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
     sample = sample.first_rows(SAMPLE_ROWS)
     candidates = roles.candidate_columns(sample)
     keys.update(candidates, [second_id(sample)], possible_weights(sample))
-    if "time" in sample:
+    if "time" in sample or needs.is_history:
         keys.update(time_columns(sample))
     if "event" in sample or any(roles.may_hold_events(sample, key) for key in candidates):
         # These may join rewards to impressions.

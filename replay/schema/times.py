@@ -54,6 +54,9 @@ def _named_like_a_time(table: Table) -> list[str]:
     keys = ["time"] if "time" in table else []
     keys += [key for name in names.USUAL_NAMES["time"] if (key := table.find([name]))]
     keys += [key for key in table.others if names.TIME.fullmatch(table.name(key)) and _has_dates(table, key)]
+    if not any(role in table for role in ("click", "event", "impressions")):
+        of_choices = (key for key in table.others if names.TIME_OF_A_CHOICE.fullmatch(table.name(key)))
+        keys += [key for key in of_choices if _has_dates(table, key)]
     return keys
 
 

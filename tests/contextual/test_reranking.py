@@ -1,5 +1,7 @@
 """Runs on logs that have a ranker's candidates or returning users, and what their exports then earn."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +21,7 @@ QUICK = {"policies": "contextual", "clusters": "none", "replicates": 10, "rounds
 @pytest.fixture(scope="module")
 def log():
     shop = RankerShop()
-    for customer in shop.visits(12_000):
+    for customer in shop.visits(15_000):
         shop.show(customer, shop.todays_page(shop.candidates(customer)))
     return shop.export()
 
@@ -173,3 +175,45 @@ def test_real_users_under_a_ranker(name, decisions, real_data, tmp_path):
     lift = site.served_value(bandit) / site.production_value() - 1
     assert table.attrs["decision"] in decisions and bandit.requires == {"candidates", "scores", "no repeats"}
     assert table.attrs["launch"]["lift"]["low"] < lift < table.attrs["launch"]["lift"]["high"]
+
+
+def test_a_ranker_that_also_knows_what_its_scores_do_not_show_is_withheld():
+    shop = RankerShop()
+    for customer in shop.visits(15_000):
+        rates = shop._rates[shop._number_of(customer)]
+        known = {item: np.log(rates[shop._item_numbers[item]]) for item in shop.candidates(customer)}
+        shop.show(customer, shop.todays_page(known))
+    assert replay.run(shop.export(), **QUICK | {"replicates": 2, "rounds": 100})["ctr"].isna().all()
+
+
+def test_an_export_takes_its_own_logs_requests_and_no_others(tmp_path):
+    shop, rows = RankerShop(3), []
+    for customer in shop.visits(500):
+        listed = {item: {"relevance": score} for item, score in shop.candidates(customer).items()}
+        page = shop.todays_page(shop.candidates(customer))[:1]
+        rows.append({"item": page[0], "click": len(shop.show(customer, page)), "candidates": json.dumps(listed)})
+    replay.run(pd.DataFrame(rows), out=tmp_path / "out", **QUICK | {"replicates": 2, "rounds": 100})
+    bandit = Bandit.load(saved(replay.export(tmp_path / "out"), tmp_path))
+    requests = [json.loads(row["candidates"]) for row in rows]
+    assert {item for request in requests for item in request} - set(bandit.items)
+    assert all(bandit.select(among=request) in request for request in requests)
+    for among in (dict.fromkeys(bandit.items, 1.0), {item: {"other": 1} for item in bandit.items}):
+        with pytest.raises(InputError, match="with 'relevance'"):
+            bandit.select(among=among)
+    with pytest.raises(KeyError, match="is not in this bandit"):
+        bandit.select(among={"brand new": {"relevance": 1}})
+
+
+@pytest.mark.parametrize("name", ["order_date", "Purchased at"])
+def test_a_history_files_times_are_found_under_the_names_of_purchases(log, name):
+    history = RankerShop().purchases().head(1_000)
+    history[name] = np.where(history.index % 4, "2026-01-05", "2026-04-01")
+    notes = " ".join(make_plan(resolve({"data": log.head(3_000), "history": history, **QUICK})).dataset.notes)
+    assert "not from before the log began" in notes
+
+
+def test_a_history_of_the_wrong_type_is_refused_and_a_series_of_scores_is_read_by_its_index():
+    bandit = Bandit(Contextual(), ["0", "1", "2"], seed=0)
+    with pytest.raises(KeyError, match="but the text '2' is"):
+        bandit.decide(history=[0, 2])
+    assert bandit.select_many(3, among=pd.Series({"0": 0.1, "1": 0.9, "2": 0.5})) == ["1", "2", "0"]
