@@ -29,11 +29,13 @@ from .clicks import Clicks
 from .decision_ids import LONGEST_ID, KeyRing
 from .features.values import as_features, features_by_item
 from .health import Health
+from .holdout import CONTROL, CONTROL_TAG, Holdout, control_page
 from .kernels.jit import cache_error
 from .learners.base import Belief, Learner
 from .learners.contextual.learner import ContextualLearner
 from .learners.kinds import start_learner
 from .policies.two_level import AnyPolicy, label
+from .positions import positions_on
 from .request import NO_PAGE, Decision, Request, Visitor
 from .requirements import NO_REPEATS, as_requirements, enforce
 from .rewards import ClickMemory
@@ -110,6 +112,7 @@ class Bandit:
         self._keys = keys
         self._requires: frozenset[str] = frozenset()
         self._score_fields: list[str] = []
+        self._holdout: Holdout | None = None
         self._has_warned = False
         self._lock = threading.Lock()
         self._log = DecisionLog()
@@ -158,6 +161,7 @@ class Bandit:
             among is not None
             or history is not None
             or self._requires
+            or self._holdout
             or (exclude is not OMITTED and exclude is not None)
         ):
             return self.select_many(1, among, exclude, visitor, history)[0]
@@ -185,9 +189,14 @@ class Bandit:
         `among`, `exclude`, `visitor` and `history` are as in `select`.
         """
         request = self._request(k, among, exclude, visitor, history)
+        variant = self._holdout and self._holdout.assign(request, among)
         account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
-            return account.select_page(self._sharing.narrowed(account, request) if self._links else request)
+            if self._links:
+                request = self._sharing.narrowed(account, request)
+            if variant == CONTROL:
+                return control_page(request, account.catalogue).items
+            return account.select_page(request)
 
     def decide(
         self,
@@ -215,20 +224,27 @@ class Bandit:
         `among`, `exclude`, `visitor` and `history` are as in `select`.
         """
         request = self._request(k, among, exclude, visitor, history)
+        holdout = self._holdout
+        variant = holdout and holdout.assign(request, among)
         account = self._account_for(request.visitor) if self._segments else self._account
         with self._guard:
             if self._links:
                 request = self._sharing.narrowed(account, request)
-            page, positions = account.decide(request)
+            is_control = variant == CONTROL
+            if is_control:
+                page = control_page(request, account.catalogue)
+                positions = positions_on(len(page.items), request.k)
+            else:
+                page, positions = account.decide(request)
             milliseconds = now()
-            ids = self._keys.issue(page, account.tag, positions, milliseconds)
-            fields = zip(
-                ids, repeat(spelt_time(milliseconds)), page.items, count(1), page.propensities, repeat(page.exact)
-            )
+            ids = self._keys.issue(page, CONTROL_TAG if is_control else account.tag, positions, milliseconds)
+            times = repeat(spelt_time(milliseconds))
+            fields = zip(ids, times, page.items, count(1), page.propensities, repeat(page.exact), repeat(variant))
             decisions = list(map(_decision_from_fields, fields))
             if self._log.path and decisions:
-                store = self._sharing.store_name(account)
-                self._log.write_page(request, decisions, page.eligible, store, self._segment_numbers.get(account))
+                store = None if is_control else self._sharing.store_name(account)
+                segment = self._segment_numbers.get(account)
+                self._log.write_page(request, decisions, page.eligible, store, segment, holdout)
             return decisions
 
     def _request(self, k: Any, among: Any, exclude: Any, visitor: Any, history: Any) -> Request:
@@ -248,6 +264,27 @@ class Bandit:
                 warnings.warn(message, stacklevel=3)
                 self._has_warned = True
         return request
+
+    def hold_out(self, share: float, salt: str = "") -> Self:
+        """Give this `share` of the users the caller's own order from now on, to measure the bandit against it.
+
+        Each request then needs `among`, and the user's ID as `visitor["user"]`. A user keeps their variant at every
+        worker and across redeploys. Held-out decisions and their clicks are logged, but the bandit does not count them
+        or learn from them. `replay.abtest` reads the log. The setting is saved, and a share of 0 ends it.
+
+        Args:
+            share: From 0 to below 1. Lowering it only moves users from the control to the bandit.
+            salt: Any text. Another one draws other users, as a new test should.
+
+        Example:
+            >>> from bandits import Thompson
+            >>> bandit = Bandit(Thompson(), ["alien", "heat"]).hold_out(0.5)
+            >>> decision = bandit.decide(among=["heat", "alien"], visitor={"user": 7})
+            >>> decision.variant, decision.item
+            ('control', 'heat')
+        """
+        self._holdout = Holdout.of(share, salt)
+        return self
 
     # Learning
 
@@ -544,6 +581,7 @@ class Bandit:
                 keys=self._keys.to_dict(),
                 requires=sorted(self._requires),
                 score_fields=self._score_fields,
+                holdout=self._holdout,
             )
 
     def __setstate__(self, snapshot: Snapshot) -> None:
@@ -552,6 +590,7 @@ class Bandit:
         self._start(snapshot.segments, accounts, snapshot.seeded, KeyRing.from_dict(snapshot.keys), snapshot.clicks)
         self._requires = as_requirements(snapshot.requires)
         self._score_fields = snapshot.score_fields
+        self._holdout = snapshot.holdout
         if not self._is_seeded:
             self._reseed(None)
 

@@ -9,6 +9,7 @@ from tlbandit.errors import InputError
 
 from .account import Account
 from .decision_ids import KeyRing, UnknownKey, has_our_prefix
+from .holdout import CONTROL_TAG
 from .request import NO_PAGE, Event, Visitor
 from .rewards import ROUNDING, ClickMemory, impressions_claimed, token_of
 from .sharing.sharing import Sharing
@@ -57,6 +58,9 @@ class Clicks:
                     raise
                 self._waiting.append((decision_id, item, reward, visitor, account))
                 return False
+            if segment_tag == CONTROL_TAG:  # Its impression was only logged, so its reward is too.
+                self._record(decision_id, item, reward, token, self._default_account)
+                return True
             # After a redeploy with other segments, the segment that made the decision may be gone.
             account = self._accounts_by_tag.get(segment_tag) or account or self._default_account
         elif account is None:
@@ -71,10 +75,14 @@ class Clicks:
         click = Event(item, position, 0.0, reward, context or account.learner.context_of(item, visitor))
         if not self._count(account, token, click, remembered or 0.0, is_issued, decided_at):
             return False
+        self._record(decision_id, item, reward, token, account)
+        return True
+
+    def _record(self, decision_id: str, item: Hashable, reward: float, token: str, account: Account) -> None:
+        """Log a reward, and remember it under its `token` so that a repeat is dropped."""
         if self._log.path:
             self._log.write_click(decision_id, item, reward)
         self.memory.add(token, reward if reward < 1 or account.reward_scale else math.inf)
-        return True
 
     def _count(
         self, account: Account, token: str, click: Event, before: float, is_issued: bool, decided_at: float

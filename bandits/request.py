@@ -89,3 +89,5 @@ class Decision(NamedTuple):
     """The item's probability of being picked, given the items above it."""
     exact: bool
     """False if the propensity was estimated by sampling."""
+    variant: str | None = None
+    """After `Bandit.hold_out`, "control" if the user got the caller's own order, and "bandit" if not."""

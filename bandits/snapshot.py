@@ -8,6 +8,7 @@ import numpy as np
 from .account import AccountState, StoredCounts
 from .catalogue import CatalogueState
 from .checks import as_scale
+from .holdout import Holdout
 from .learners.base import LearnerState
 from .policies.registry import from_stored, to_stored
 from .segments import Segment
@@ -26,6 +27,7 @@ class Snapshot:
     keys: dict[str, Any]  # its key ring
     requires: list[str]  # what each request must bring
     score_fields: list[str]  # the fields of the candidates that an export was evaluated with
+    holdout: Holdout | None
 
     def to_archive(self) -> tuple[Header, Arrays]:
         """Return the header and arrays of a file. Arrays are named as if in folders, as in `0/learner/totals`."""
@@ -43,6 +45,7 @@ class Snapshot:
             "keys": self.keys,
             "requires": self.requires,
             "score_fields": self.score_fields,
+            "holdout": self.holdout,
         }
         return header, arrays
 
@@ -51,8 +54,9 @@ class Snapshot:
         """Return the snapshot that `to_archive` laid out."""
         accounts = [_decode(stored, _folder(arrays, f"{number}/")) for number, stored in enumerate(header["accounts"])]
         segments = [Segment(*segment) for segment in header["segments"]]
+        holdout = header["holdout"] and Holdout.of(*header["holdout"])
         names = ("seeded", "clicks", "keys", "requires", "score_fields")
-        return cls(segments, accounts, **{name: header[name] for name in names})
+        return cls(segments, accounts, holdout=holdout, **{name: header[name] for name in names})
 
 
 def _folder(arrays: Arrays, prefix: str) -> Arrays:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tlbandit import InputError
 
 if TYPE_CHECKING:
+    from .abtesting import abtest
     from .datasets.ranker_shop import RankerShop
     from .datasets.shop import Shop
     from .estimating import estimate
@@ -15,7 +16,19 @@ if TYPE_CHECKING:
     from .studying import Results, study
     from .worlds.world import World
 
-__all__ = ["InputError", "RankerShop", "Results", "Shop", "World", "estimate", "export", "run", "segments", "study"]
+__all__ = [
+    "InputError",
+    "RankerShop",
+    "Results",
+    "Shop",
+    "World",
+    "abtest",
+    "estimate",
+    "export",
+    "run",
+    "segments",
+    "study",
+]
 
 # The module that defines each public name. It is imported on first use, so that `tlbandit --help` does not wait for
 # pandas and numba.
@@ -24,6 +37,7 @@ _DEFINING_MODULES = {
     "World": ".worlds.world",
     "Shop": ".datasets.shop",
     "RankerShop": ".datasets.ranker_shop",
+    "abtest": ".abtesting",
     "estimate": ".estimating",
     "export": ".exporting",
     "segments": ".segmenting",

@@ -233,11 +233,11 @@ def _build_single_bandit(
 
 def _describe_decision(cell: _JsonObject, catalogue: _JsonObject, record: _JsonObject) -> list[str]:
     """Return sentences on the run's launch decision if it bears on this cell, and on the lift of a runner-up."""
-    sentences = []
+    sentences: list[str] = []
     is_leader = cell is catalogue["cells"][0]
     launch = record.get("launch")
     if launch and (is_leader or launch["decision"] == "keep"):
-        sentences.append(launch["headline"])
+        sentences += filter(None, [launch["headline"], launch.get("forecast")])
     if not is_leader and cell.get("lift"):
         lift, low, high = cell["lift"]
         change = f"{lift:+z.1%} ({low:+z.1%} to {high:+z.1%})"

@@ -35,6 +35,9 @@ def run(
     join_window: str | float | None = None,
     anonymous: str | Sequence[str] | None = None,
     reward: str | None = None,
+    variant: str | None = None,
+    control: str | int | None = None,
+    split: str | Sequence[float] | Mapping[str, float] | None = None,
     protocol: str | None = None,
     policies: Named | Mapping[str, Named] | Sequence[Named | Mapping[str, Named]] | None = None,
     clusters: object = None,
@@ -83,6 +86,9 @@ def run(
         join_window: How long after its impression a reward may come, such as "30m". The default is a day.
         anonymous: The user IDs that stand for unknown visitors. By default they are detected.
         reward: A log's column of amounts, such as revenue, to use as the reward instead of clicks.
+        variant: The column of the variants, if the log holds an A/B test. By default it is recognised.
+        control: The name of that test's control. By default it is recognised.
+        split: That test's intended shares, as `abtest` takes them. The default is equal shares.
         protocol: The name of the evaluation protocol. By default it is chosen from the data's columns.
         policies: Policy names, policy objects or plain-Python classes, or a dict from labels to any of those. A name
             may be a parameter sweep, such as "ucb1:c=1,2". The default is a standard set of policies.
@@ -143,6 +149,6 @@ def table_of(findings: Findings) -> pd.DataFrame:
         if launch.decision == "keep":  # A script that prints only the headline must still advise against a launch.
             headline = f"{launch.headline} {headline}"
     table.attrs["verdict"] = [headline, *details]
-    table.attrs["notes"] = [*findings.origins, *findings.notes]
+    table.attrs["notes"] = [*findings.origins, *filter(None, [findings.leading_items]), *findings.notes]
     table.attrs["schema"] = findings.dataset.schema.roles
     return table

@@ -17,7 +17,7 @@ from .datasets.loading import Loader
 from .io.files import read_text
 from .io.typed import ArrowStream
 from .schema.needs import Needs
-from .schema.schema import AMOUNT, REWARD_ROLES, settings_of
+from .schema.schema import AMOUNT, REWARD_ROLES, Role, settings_of
 from .schema.streams import Events
 from .worlds.world import World
 
@@ -33,6 +33,7 @@ READING_KEYS = (
     "join_window",
     "anonymous",
     "reward",
+    "variant",
 )
 # The settings that say where a run executes and what it writes. They never change a result.
 HOW_KEYS = ("trace", "jobs", "dask", "out", "overwrite", "experiment", "schema_file")
@@ -103,6 +104,9 @@ class Settings(BaseModel):
     join_window: str | Number | None = None
     anonymous: Names | None = None
     reward: Name | None = Field(None, min_length=1)
+    variant: Name | None = Field(None, min_length=1)
+    control: Name | None = Field(None, min_length=1)
+    split: str | list[Number] | dict[Name, Number] | None = None
     protocol: str | None = None
     policies: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)] | None = None
     clusters: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)] | None = None
@@ -137,8 +141,11 @@ class Settings(BaseModel):
         """
         events = Events(self.impression_event or (), self.reward_event or (), self.join_window)
         has_ratings = self.min_rating is not None and self.history is None
-        needs = replace(needs, events=events, anonymous=self.anonymous, ratings=has_ratings)
+        test = replace(needs.test, control=self.control, split=self.split)
+        needs = replace(needs, events=events, anonymous=self.anonymous, ratings=has_ratings, test=test)
         columns = {role.strip().lower(): name for role, name in self.columns.items()}
+        if self.variant is not None:
+            columns[Role.VARIANT.value] = self.variant
         if self.reward is not None:
             if columns.keys() & set(REWARD_ROLES):
                 raise InputError("--reward names the column of rewards, so leave out --column click= or reward=")

@@ -15,7 +15,7 @@ from .samples import click_log, spread_rates
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(sh|toml|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(sh|toml|csv|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 EXAMPLES = {page.name: BLOCK.findall(page.read_text()) for page in PAGES if BLOCK.search(page.read_text())}
@@ -33,16 +33,20 @@ def test_examples(page, cli, shop, monkeypatch):
     population("log", True)["data"].to_csv("visits.csv", index=False)
     stream("shown", "purchase")[0].drop(columns="request_id").to_csv("events.csv", index=False)
     Path("shop.csv").write_text("Kunde;Artikel\n1;a\n2;a\n2;b\n")
+    decisions = []
     for language, text in EXAMPLES[page]:
         if named := re.match(r"# (\w+\.\w+)\n", text):
-            Path(named[1]).write_text(text)
+            Path(named[1]).write_text(text[named.end() :] if language == "csv" else text)
         elif language == "python":
             exec(text, {})
         else:
             for line in text.splitlines():
                 program, *arguments = shlex.split(line)
-                status, _, errors = cli(*arguments)
+                status, out, errors = cli(*arguments)
                 assert (program, status) == ("tlbandit", 0), errors
+                decisions.append(out.partition(":")[0])
+    if page == "tutorial.md":  # It says what these commands decide.
+        assert (decisions[0], decisions[2]) == ("Launch", "Ship")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

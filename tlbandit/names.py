@@ -96,8 +96,31 @@ ROW_COUNTS = _words("count n cnt rows freq frequency")
 PROBABILITIES = _words("probability prob p")
 SPLITS_OF_CLICKS = _words("clicktype conversionaction actiontype")
 MATRIX_USERS = [*USUAL_NAMES["user"], "id", "name"]
-VARIANTS = _words("variant abvariant abgroup abtest testgroup experimentgroup treatment")
-CONTROLS = _words("control today production baseline current holdout a 0 false")  # These are cells of a variant.
+# A column with one of the first names holds an A/B test's variants, and one with any of the second may.
+VARIANTS = [
+    "variant",
+    *(
+        test + part
+        for test in _words("ab abtest test exp experiment treatment")
+        for part in _words("variant variation group bucket arm cell")
+    ),
+    *_words("abtest variation bucket treatment"),
+]
+LIKE_VARIANTS = [
+    *VARIANTS,
+    *_words("variantname variantid variantkey variationname variationid arm group cell condition branch assignment"),
+    *_words("experiment test version ranker algorithm algo model"),
+]
+# In a test's table without an item, these name what was tested, its number of participants, and their rewards.
+TESTED_THINGS = _words("headline subject subjectline title creative banner message option name")
+PARTICIPANTS = _words("visitors users participants recipients sends sent sessions")
+CONVERSIONS = _words("conversions successes purchases orders signups opens")
+# These three are cells of a variant. The first are a control wherever they stand, and the others are among variants.
+PLAIN_CONTROLS = _words("control controlgroup holdout")
+INCUMBENTS = _words(
+    "ctrl holdback today production prod baseline current legacy old original existing incumbent champion"
+)
+CONTROLS = [*PLAIN_CONTROLS, *INCUMBENTS, *_words("default off a 0 false no")]
 # An item file's columns with these names bound the item's availability window.
 AVAILABILITY = {
     "start": _words("start startdate starttime startsat validfrom availablefrom"),
@@ -235,6 +258,7 @@ PLACEHOLDER = _pattern(
     r"|-+|\?|n/?a|#n/a|<na>|nan|null|\\n|nil|none|undefined|unknown|anon|anonymous|guest|\(not set\)|0[0-]{30,}"
 )
 BLANK = _pattern("|-+|[\u2013\u2014]", r"na|n/a|<na>|nan|null|none|\\n")  # A report writes these for "no figure".
+NO_VARIANT = _pattern(r"|-+|n/a|<na>|nan|null|\\n|undefined|\(not set\)")
 NO_SUCH_TIME = _pattern(r"nat|-1(\.0)?|(1970-01-01|0000-00-00|0001-01-01|1900-01-01).*")
 NOT_SET = _pattern(r"\(not set\)")  # GA4 writes this for the item of an event that has none, such as a promotion.
 ROUNDED_ID = _pattern(r"\d[.,]\d{1,5}e\+[12]\d")  # A spreadsheet shows a long number so, and saves it as it shows it.

@@ -19,7 +19,7 @@ import numpy as np
 
 from ..kernels.jit import direct, entry_point
 from ..kernels.memory import float32s, float64s
-from ..request import SCORE_NAME, Columns
+from ..request import SCORE_NAME, Columns, Request
 from .values import LARGEST_NUMBER, column_key, hash_of, is_code, is_identifier, read
 
 CANDIDATE = 1 << 24  # This bit of a column's key says that it describes a candidate, and not the visitor.
@@ -62,6 +62,13 @@ def encode_candidates(columns: Columns, count: int) -> Encoded:
         for key, numbers in numeric.items():
             _add_numbers(encoded, key, numbers)
     return encoded
+
+
+def callers_order(request: Request) -> list[int]:
+    """Return the places in a request's `among` by falling `score`, and otherwise as they are listed."""
+    count = len(request.among or ())
+    order = encode_candidates(request.described or {}, count)[ORDER]
+    return sorted(range(count), key=order.__getitem__, reverse=True)
 
 
 def _add_numbers(encoded: Encoded, key: int, numbers: array) -> int:

@@ -50,13 +50,8 @@ def upgrade_archive(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
         new_arrays |= {f"{number}/{name}": array for name, array in account_arrays.items()}
     segments = whole["values"]["segments"] if is_segmented else []
     kept = {name: header[name] for name in ("kind", "seeded", "clicks")}
-    return kept | {
-        "segments": segments,
-        "accounts": accounts,
-        "keys": {},
-        "requires": [],
-        "score_fields": [],
-    }, new_arrays
+    defaults: Header = {"keys": {}, "requires": [], "score_fields": [], "holdout": None}
+    return kept | defaults | {"segments": segments, "accounts": accounts}, new_arrays
 
 
 def _stored_counts(absorbed: dict[str, Any]) -> dict[str, Any]:

@@ -16,10 +16,12 @@ from typing import Any
 from tlbandit.errors import InputError
 
 from ..features.values import VISITOR_PREFIX, as_json, plain
+from ..holdout import Holdout
 from ..request import LONGEST_HISTORY, Decision, Request, Visitor
 from . import ids
 
 LOG_FORMAT = 3
+VARIANT_FIELD = "variant"
 # These fields describe a page, each since this format. Before that, a visitor's attribute could have its name.
 PAGE_FIELDS = {"page_id": 2, "eligible": 2, "among": 2, "exclude": 2, "among_features": 3, "history": 3}
 # A visitor's attribute gets a prefix if its name, without case and punctuation, is one that a reader has a use for.
@@ -27,7 +29,7 @@ _RESERVED = frozenset(
     {
         *("decisionid", "time", "item", "position", "propensity", "exact", "reward", "click", "rating", "impressions"),
         *("event", "pageid", "eligible", "among", "exclude", "amongfeatures", "history"),
-        *("tlbanditlog", "tlbanditstore", "tlbandititem", "tlbanditsegment"),
+        *("tlbanditlog", "tlbanditstore", "tlbandititem", "tlbanditsegment", "tlbanditholdout"),
     }
 )
 _MOST_BACKLOG_BYTES = 2**25
@@ -86,14 +88,23 @@ class DecisionLog:
         self.path = str(file)
 
     def write_page(
-        self, request: Request, decisions: Sequence[Decision], eligible: int, store: str | None, segment: int | None
+        self,
+        request: Request,
+        decisions: Sequence[Decision],
+        eligible: int,
+        store: str | None,
+        segment: int | None,
+        holdout: Holdout | None,
     ) -> None:
         """Append a line for each decision of one page, which was picked from `eligible` items.
 
         `store` names the store that is told of these impressions too, and `segment` is the number of the segment that
-        answered. Either may be None.
+        answered. Either may be None, as may the bandit's `holdout`.
         """
-        start = "{" + _visitor_fields(request.visitor) if request.visitor else "{"
+        visitor = request.visitor
+        if holdout and visitor:  # A reader must not take a visitor's own variant for that of the holdout.
+            visitor = {_beside_holdout(name): value for name, value in visitor.items()}
+        start = "{" + _visitor_fields(visitor) if visitor else "{"
         end = (
             f'"exact": {"true" if decisions[0].exact else "false"}, "reward": 0, "page_id": "{os.urandom(16).hex()}", '
         )
@@ -101,6 +112,8 @@ class DecisionLog:
             end += f'"tlbandit_store": {quoted(store)}, '
         if segment is not None:
             end += f'"tlbandit_segment": {segment}, '
+        if holdout:
+            end += f'"{VARIANT_FIELD}": "{decisions[0].variant}", "tlbandit_holdout": {holdout.share!r}, '
         latest = request.history and request.history[-LONGEST_HISTORY:]
         lists = ""
         for name, items in (("among", request.among), ("exclude", request.exclude), ("history", latest)):
@@ -109,7 +122,7 @@ class DecisionLog:
         if request.described:  # As text, they cannot trouble a reader however their names and types vary.
             lists += f'"among_features": {quoted(json.dumps(as_json(request.described)))}, '
         text = ""
-        for decision_id, decided_at, item, position, propensity, _ in decisions:
+        for decision_id, decided_at, item, position, propensity, _, _ in decisions:
             text += (
                 f'{start}"decision_id": "{decision_id}", "time": "{decided_at}", {_item_fields(item)}'
                 f'"position": {position}, "propensity": {propensity!r}, "eligible": {eligible + 1 - position}, '
@@ -185,6 +198,12 @@ def _visitor_fields(visitor: Visitor) -> str:
             spelt = json.dumps(as_json(value))
         fields += f"{_field_name(name)}: {spelt}, "
     return fields
+
+
+@lru_cache(2_000, typed=True)
+def _beside_holdout(name: Any) -> Any:
+    """Return the name of a visitor's attribute, with a prefix if it is like that of the holdout's variant."""
+    return f"{VISITOR_PREFIX}{name}" if plain(name) == VARIANT_FIELD else name
 
 
 @lru_cache(2_000, typed=True)

@@ -8,6 +8,7 @@ import click
 
 from tlbandit.errors import InputError
 
+from .abtest import abtest
 from .cluster import cluster
 from .estimate import estimate
 from .export import export
@@ -21,7 +22,7 @@ _ALLOCATIONS_PER_COLLECTION = 1_000_000
 
 
 @click.group(
-    commands=[run, cluster, estimate, export, recommend, segments],
+    commands=[run, abtest, cluster, estimate, export, recommend, segments],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tlbandit")

@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
+
+RESULTS_HOME = Path("tlbandit-results")  # Without --out, a command makes its folder here.
 
 
 class Command(click.Command):
@@ -88,6 +91,15 @@ item_options = _option_group(
     click.option("--text", metavar="FILE", help="Synopses: item and text."),
     click.option(
         "--vectors", metavar="FILE", help="Embeddings, for vectors:K and contextual: item and columns of numbers."
+    ),
+)
+test_options = _option_group(
+    click.option("--variant", metavar="COLUMN", help="The column of an A/B test's variants. [default: by its name]"),
+    click.option("--control", metavar="NAME", help="The variant that is the control. [default: by its name]"),
+    click.option(
+        "--split",
+        metavar="90/10|any",
+        help="The test's intended shares: the control's first, or by name as in old=90/new=10. [default: equal]",
     ),
 )
 reward_option = click.option("--reward", metavar="COLUMN", help="A log's column of amounts to earn, such as revenue.")

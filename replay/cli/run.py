@@ -1,11 +1,19 @@
 """The `tlbandit run` command, which evaluates policies and clusterings and prints their ranking."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from .options import Command, given_settings, item_options, reward_option, table_options, users_option
+from .options import (
+    RESULTS_HOME,
+    Command,
+    given_settings,
+    item_options,
+    reward_option,
+    table_options,
+    test_options,
+    users_option,
+)
 
 
 @click.command(cls=Command, short_help="Rank policies and clusterings on your data.")
@@ -59,6 +67,7 @@ from .options import Command, given_settings, item_options, reward_option, table
     help="Accept that production used nothing about a visitor beyond the log's columns, where the log cannot check it.",
 )
 @reward_option
+@test_options
 @click.option("--known", type=int, metavar="K", help="With personal: reveal K of each user's items first.")
 @click.option("--segments", metavar="auto|COLUMN", help="Also run one bandit for each segment of visitors.")
 @click.option(
@@ -100,13 +109,13 @@ def run(**given: Any) -> None:
 
     settings = resolve(given_settings(given))
     with progress_bar() as progress:
-        findings = run_pipeline(settings, progress, home=Path("tlbandit-results"))
+        findings = run_pipeline(settings, progress, home=RESULTS_HOME)
 
     origins = findings.origins
     if launch := findings.launch:
         say(launch.sentences[:1], style="bold")
         assumptions = [f"It assumes: {' '.join(launch.assumptions)}"] if launch.lift else []
-        say([*launch.sentences[1:], *assumptions, ""])
+        say([*launch.sentences[1:], *assumptions, *filter(None, [findings.leading_items]), ""])
         origins = origins[1:]  # The first one states the kind of evidence, which the decision has just done.
     say([findings.heading], style="bold")
     show_schema(findings.dataset.schema)

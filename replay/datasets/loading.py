@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tlbandit.errors import InputError
-from tlbandit.names import plain
+from tlbandit.names import LIKE_VARIANTS, TESTED_THINGS, plain
 
 from ..arrays import release_free_memory
 from ..io.columns import MissingColumn, Wanted, listed, short_names
@@ -26,6 +26,7 @@ from ..schema.inquiry import Inquiry, OpenQuestions
 from ..schema.needs import Needs
 from ..schema.schema import AMOUNT, INFERRED_ROLES, NamedColumns, Role
 from ..schema.selection import worth_reading
+from ..schema.variants import TestSettings
 from ..schema.visits import Visits, read_availability
 from ..worlds.world import World
 from . import download, lastfm, movielens, synthetic, vectors
@@ -98,7 +99,7 @@ class Loader:
             self._check_named_columns(raw)
             dataset = assemble(raw, self.files, self.needs.visitors, self.needs.all_items)
             if dataset.kind == LOG:
-                dataset = with_roles(dataset, inquiry)
+                dataset = with_roles(dataset, inquiry, self.needs.test)
         except InputError as obstacle:
             if inquiry.questions and not isinstance(obstacle, OpenQuestions):
                 raise inquiry.refusal(obstacle) from None
@@ -263,6 +264,10 @@ class Loader:
         wanted = self.wanted(["item"], optional, keyed=self.items_suffice, others=keep_others)
         further = self._named.further
         unused = {name for name, role in further.items() if role == Role.UNUSED}
+        if self.needs.test.is_required:  # A test needs no items, so its variants may stand in for them.
+            variant = self._named.first.get(Role.VARIANT)
+            usual = [*LIKE_VARIANTS, *TESTED_THINGS]
+            wanted = replace(wanted, stand_ins=[plain(variant)] if variant else usual)
         return replace(wanted, ignored={*wanted.ignored, *unused}, reserved=further.keys(), opens_lists=True)
 
     def _questions_without_item(self, data: Source) -> OpenQuestions | None:
@@ -272,7 +277,7 @@ class Loader:
         """
         wanted = self._wanted_events()
         try:
-            item_optional = replace(wanted, required=[], optional=["item", *wanted.optional])
+            item_optional = replace(wanted, required=[], optional=["item", *wanted.optional], stand_ins=())
             self.read(data, item_optional, "the data", worth_reading=_FirstRows.stop_at)
         except _FirstRows as stop:
             sample = stop.table
@@ -280,6 +285,10 @@ class Loader:
             return None
         else:
             return None
+        if self.needs.test.is_required and "item" not in sample:
+            variant = self._named.first.get(Role.VARIANT)
+            lack = f"no column {variant!r}" if variant else "no column that is clearly its variants"
+            return OpenQuestions(f"{sample.source} has {lack}. Add --variant with one of {listed(sample.all_headers)}")
         candidates = roles.possible_items(sample)
         if not (sample.roles and candidates) or "item" in sample or "item" in self.columns:
             return None
@@ -289,7 +298,7 @@ class Loader:
         with suppress(InputError):  # On a part of the file, and with a guess for the item, an error may mean nothing.
             raw = events.read_events("", sample.with_role("item", candidates[0]), wanted, self.needs, inquiry)
             if raw.kind == LOG:
-                with_roles(assemble(raw, [], as_table=False, all_items=False), inquiry)
+                with_roles(assemble(raw, [], as_table=False, all_items=False), inquiry, TestSettings())
         return inquiry.refusal()
 
     def _read_events(self, data: Source, inquiry: Inquiry, name: str = "") -> Raw:

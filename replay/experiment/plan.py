@@ -146,7 +146,8 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
 
 def _load_history(settings: Settings) -> Dataset:
     """Return the choices in the history file. Its columns have the usual names, or those that `--column` gives."""
-    needs = Needs(kind=INTERACTIONS, rows_are_choices=True, time=True, ratings=settings.min_rating is not None)
+    has_ratings = settings.min_rating is not None
+    needs = Needs(kind=INTERACTIONS, rows_are_choices=True, time=True, ratings=has_ratings, is_history=True)
     named = {role: name for role, name in settings.columns.items() if role in ("user", "item")}
     try:
         return Loader({}, settings.encoding, (), needs).load(settings.history)

@@ -34,7 +34,7 @@ def find_swaps(data: LoggedData, order_is_time: bool) -> Swaps:
     whole users is taken.
     """
     rows = _sample(data, order_is_time)
-    arm = np.zeros(len(rows), np.int8) if data.experiment is None else data.experiment.is_treated[rows]
+    arm = np.zeros(len(rows), np.int8) if data.experiment is None else data.experiment.variant[rows] + 1
     stratum = group_rows(data.position[rows], arm)
     by_stratum = np.argsort(stratum, kind="stable")
     ordered, stratum = rows[by_stratum], stratum[by_stratum]

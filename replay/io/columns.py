@@ -51,6 +51,7 @@ class Wanted:
         reserved: The normalised names of the columns that the user has said have none of these roles.
         opens_lists: Whether each field of a list of records becomes a column of lists.
         further: The names of the columns without a role that the run has been asked to use.
+        stand_ins: The normalised names of the columns that may take the first required role if no other has it.
     """
 
     required: Sequence[str]
@@ -62,6 +63,7 @@ class Wanted:
     reserved: Collection[str] = ()
     opens_lists: bool = False
     further: Collection[str] = ()
+    stand_ins: Sequence[str] = ()
 
     def may_need(self, name: str) -> bool:
         """Return whether a field may have a role, belongs to a decision log, or is or holds one that the user named."""
@@ -75,7 +77,7 @@ class Wanted:
     @cached_property
     def _given_names(self) -> set[str]:
         """The normalised names of the columns that the user named for any purpose."""
-        return {*map(plain, [*self.renamed.values(), *self.further]), *self.reserved, *self.ignored}
+        return {*map(plain, [*self.renamed.values(), *self.further]), *self.reserved, *self.ignored, *self.stand_ins}
 
     @cached_property
     def _known_names(self) -> set[str]:
@@ -143,6 +145,10 @@ class Wanted:
                 owner = claimed.get(name) or claimed.get(plain(header[by_name[name]]), role)
                 if owner == role:
                     found.setdefault(role, by_name[name])
+        for name in self.stand_ins if not is_decision_log else ():
+            for place, names in enumerate(names_by_place):
+                if name == names[0] and name not in self.ignored and place not in found.values():
+                    found.setdefault(self.required[0], place)
         return found
 
     def not_found(self, header: Sequence[str], source: str, role: str, hint: str | None = None) -> MissingColumn:

@@ -34,7 +34,14 @@ def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
     ]
     experiment = None
     if test := log.test:
-        experiment = Experiment(log.attributes[test.column].rows_with([test.tested]), test.control, test.tested)
+        experiment = Experiment(
+            variant=test.variants.codes,
+            labels=tuple(test.variants.names),
+            control=0 if test.has_control else None,
+            shares=test.shares,
+            is_among_items=test.is_among_items,
+            is_holdout=test.is_holdout,
+        )
     eligibility = None
     catalogue = pd.Index(dataset.items["item"])
     if log.candidates or log.excluded:

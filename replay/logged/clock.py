@@ -14,6 +14,11 @@ _LATEST_DATE = 1e11
 _MAX_DAYS_TO_SHOW_MINUTES = 30
 
 
+def are_dates(first_time: float) -> bool:
+    """Return whether a log whose times begin at `first_time` seems to have them in Unix seconds."""
+    return bool(EARLIEST_DATE < first_time < _LATEST_DATE)
+
+
 @dataclass(frozen=True)
 class Clock:
     """Assigns each row of a log to a tick, which is a step of time. Ticks hold about equally many rows.
@@ -56,7 +61,7 @@ class Clock:
     @property
     def has_dates(self) -> bool:
         """Return whether the times look like Unix seconds. If not, they are taken to be a plain counter."""
-        return bool(EARLIEST_DATE < self.times[0] < _LATEST_DATE)
+        return are_dates(self.times[0])
 
     def spell(self, share: float) -> str:
         """Return, as text, the time by which this `share` of the impressions had been made.

@@ -47,9 +47,17 @@ class ContextColumn:
 class Experiment:
     """The A/B test that a log holds."""
 
-    is_treated: Flags  # by row
-    control_label: str
-    treated_label: str
+    variant: Ints  # by row: its place in `labels`, or -1 if the row is outside the test
+    labels: tuple[str, ...]
+    control: int | None
+    shares: Floats | None  # by variant, as they were intended, or None if none were fixed
+    is_among_items: bool = False
+    is_holdout: bool = False  # whether it is that of `Bandit.hold_out`, in a decision log
+
+    @property
+    def is_control(self) -> Flags:
+        """A flag for each row of the control. Without a control, no row has one."""
+        return np.zeros(len(self.variant), bool) if self.control is None else self.variant == self.control
 
 
 @dataclass(frozen=True)
@@ -317,5 +325,5 @@ class LoggedData:
             context=tuple(replace(column, codes=column.codes[rows]) for column in self.context),
             eligibility=self.eligibility and self.eligibility.take(rows),
             logged_histories=self.logged_histories and (self.logged_histories[0], self.logged_histories[1][rows]),
-            experiment=self.experiment and replace(self.experiment, is_treated=self.experiment.is_treated[rows]),
+            experiment=self.experiment and replace(self.experiment, variant=self.experiment.variant[rows]),
         )

@@ -29,15 +29,20 @@ class Traffic:
         else:
             pages = data.impressions if data.page is None else data.page.max() + 1
         visitors = pages if data.user is None or data.unit is None else min(data.unit.max() + 1, pages)
-        weeks = None
-        if (clock := data.clock) and clock.has_dates:
-            last_span = np.median(np.diff(clock.times))  # a daily report's last date stands for a whole day
-            duration = float(clock.last_time - clock.times[0] + last_span)
-            weeks = duration / _SECONDS_PER_WEEK if duration >= _SHORTEST_DURATION else None
         scale = data.sampling.scale
-        return cls(float(data.impressions * scale), float(pages * scale), float(visitors * scale), weeks)
+        return cls(float(data.impressions * scale), float(pages * scale), float(visitors * scale), weeks_of(data))
 
     @property
     def slate(self) -> int:
         """The usual number of items on a page."""
         return min(round(self.impressions / self.pages), LONGEST_PAGE)
+
+
+def weeks_of(data: LoggedData) -> float | None:
+    """Return how many weeks a log lasts, or None unless its times are dates that span a day."""
+    clock = data.clock
+    if not (clock and clock.has_dates):
+        return None
+    last_span = np.median(np.diff(clock.times))  # a daily report's last date stands for a whole day
+    duration = float(clock.last_time - clock.times[0] + last_span)
+    return duration / _SECONDS_PER_WEEK if duration >= _SHORTEST_DURATION else None

@@ -29,7 +29,7 @@ DRAWS = 50
 class LogAnalysis:
     """A log with what has been found about it. Each stage is worked out when it is first needed."""
 
-    data: LoggedData  # without the bots' rows
+    data: LoggedData  # without the rows of bots, or of a bandit's holdout
     items: Ints  # its catalogue, as rows of the data set's
     roles: dict[str, Role]  # of the further columns, for reports and for encoding
     inputs: Inputs
@@ -38,6 +38,7 @@ class LogAnalysis:
     draw_count: int
     seed: tuple[int, ...]
     shown_scores: tuple[str, ...] = ()  # for reports: the columns that may be production's score of the item shown
+    whole_test: LoggedData | None = None  # all the rows, if the log holds an A/B test
     tries_history: bool = False  # whether its reward model may use what each user had chosen before
     target_shares: Floats | None = None  # as `RewardModel.fit` takes them
 
@@ -47,11 +48,16 @@ class LogAnalysis:
     ) -> Self:
         roles = dict(dataset.visits.roles)
         data = logged_data(dataset, roles)
+        whole_test = data if data.experiment else None
+        if data.experiment and data.experiment.is_holdout:
+            # The caller's own order involves no chance, so those rows' propensities cannot correct for what it knew.
+            data = data.take(np.flatnonzero(~data.experiment.is_control))
         if bots := find_bots(data):
             data = data.take(np.flatnonzero(~bots.is_bot))
         inputs = Inputs(dataset.items, dataset.visits.attributes, roles=roles)
         items = np.arange(data.item_count)
-        return cls(data, items, roles, inputs, bots, assume_unconfounded, draw_count, seed, dataset.visits.shown_scores)
+        shown_scores = dataset.visits.shown_scores
+        return cls(data, items, roles, inputs, bots, assume_unconfounded, draw_count, seed, shown_scores, whole_test)
 
     def in_windows(self, dataset: Dataset, count: int) -> list[Self]:
         """Return the analyses of `count` consecutive windows of time, each with the items that it showed."""

@@ -77,8 +77,7 @@ class Production:
 
 def _rows_of_today(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]:
     """Return which part of the log stands for what runs today, and a flag for each of its rows."""
-    if data.experiment and not data.experiment.is_treated.all():
-        is_control = ~data.experiment.is_treated
+    if data.experiment and (is_control := data.experiment.is_control).any():
         if recent is not None and np.any(is_control & recent):
             is_control &= recent
         return Part.CONTROL, is_control

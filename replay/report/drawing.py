@@ -18,6 +18,7 @@ from tlbandit.errors import InputError
 # These colours are from Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#8a8f98"
+INK = "#1b1f24"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # Text stays text, and is drawn with the viewer's fonts.
     "pdf.fonttype": 42,  # This is TrueType. Journals refuse the default, Type 3.
@@ -83,6 +84,19 @@ def _tick_label(value: float, position: int | None = None) -> str:
         if abs(value) >= size:
             return f"{value / size:g}{suffix}"
     return f"{round(value, 10):g}"
+
+
+def signed_percent(value: float, position: float | None = None) -> str:
+    """Return a tick's label for a lift, such as "+5%". Matplotlib passes `position`; it is unused."""
+    return f"{100 * value:+.4g}%" if round(value, 9) else "0"
+
+
+def lift_colour(low: float, high: float) -> str:
+    """Return the colour of a lift with this range: green for a clear gain, red for a clear loss, and otherwise blue."""
+    neutral, loss, gain = COLOURS[:3]
+    if low > 0:
+        return gain
+    return loss if high < 0 else neutral
 
 
 def line_styles() -> Iterator[dict[str, Any]]:

@@ -17,15 +17,28 @@ from matplotlib.figure import Figure
 
 from ..arrays import Floats
 from ..decide.statistics import mean_interval
+from ..models.production import Part
+from ..protocols.log import Log
 from ..simulate.cells import Cell
 from . import regret
-from .drawing import COLOURS, GREY, capital, finished, line_styles, logarithmic, new_plot, styled, to_svg
+from .drawing import (
+    COLOURS,
+    GREY,
+    INK,
+    capital,
+    finished,
+    lift_colour,
+    line_styles,
+    logarithmic,
+    new_plot,
+    signed_percent,
+    styled,
+    to_svg,
+)
 from .findings import Findings
 
-_INK = "#1b1f24"
 _LIGHT_GREY = "#c9ccd1"
 _DARK_GREY = "#444444"
-_NEUTRAL_COLOUR, _LOSS_COLOUR, _GAIN_COLOUR = COLOURS[:3]
 
 _LIFT_PADDING = 0.14  # The lift's axis extends this share of the intervals' span beyond each end.
 _LIFT_LABEL_RANGE = (0.2, 0.8)  # A label's centre stays within this part of the span, so that the label fits.
@@ -83,8 +96,9 @@ def _lift(findings: Findings) -> Axes | None:
     if not launch or launch.lift is None:
         return None
     lifts = {"Forecast for the bandit": launch.lift}
-    if launch.measured:
-        lifts["Measured in the test"] = launch.measured
+    # The forecast is against today, and a measured lift is only if today means the test's control.
+    if launch.measured and isinstance(findings.protocol, Log) and findings.protocol.production.part is Part.CONTROL:
+        lifts = {"Measured in the test": launch.measured} | lifts
     height_inches = 0.5 + 0.75 * len(lifts)
     axes = new_plot(f"Change in {findings.protocol.units.total}", "", (4.4, height_inches))
     low = min(0, *(lift.low for lift in lifts.values()))
@@ -92,22 +106,17 @@ def _lift(findings: Findings) -> Axes | None:
     span = high - low
     padding = _LIFT_PADDING * span
     axes.set(xlim=(low - padding - 1e-3, high + padding + 1e-3), ylim=(len(lifts) - 0.45, -0.75), yticks=[])
-    axes.axvline(0, color=_INK, linewidth=1.2)
+    axes.axvline(0, color=INK, linewidth=1.2)
     axes.annotate("today", (0, 1), xycoords=("data", "axes fraction"), ha="center", va="bottom", weight="bold")
     label_box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for row, (name, lift) in enumerate(lifts.items()):
-        if lift.low > 0:
-            colour = _GAIN_COLOUR
-        elif lift.high < 0:
-            colour = _LOSS_COLOUR
-        else:
-            colour = _NEUTRAL_COLOUR
+        colour = lift_colour(lift.low, lift.high)
         axes.plot([lift.low, lift.high], [row, row], color=colour, linewidth=13, alpha=0.35, solid_capstyle="butt")
         axes.plot([lift.value], [row], "o", color=colour, markersize=9)
         share_of_span = (lift.value - low) / (span + 1e-9)
         label_x = np.clip(share_of_span, *_LIFT_LABEL_RANGE) * span + low
         axes.text(label_x, row - 0.22, f"{name}: {lift.value:+z.1%}", ha="center", va="bottom", size=9, bbox=label_box)
-    axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:+.4g}%" if round(value, 9) else "0")
+    axes.xaxis.set_major_formatter(signed_percent)
     axes.spines["left"].set_visible(False)
     return axes
 

@@ -26,7 +26,7 @@ from ..simulate.outcome import Outcome
 from ..simulate.protocol import Protocol
 from ..simulate.trials import Trial
 from .explanation import Explanation, explain
-from .launch import LaunchReport, describe_launch
+from .launch import LaunchReport, describe_launch, describe_leading_items
 from .log import describe_log, describe_obstacle, describe_support, summarise
 from .notes import describe_cells, describe_sources
 from .verdict import describe_context, describe_verdict
@@ -137,6 +137,15 @@ class Findings:
         if self.decision is None or not isinstance(self.protocol, Log):
             return None
         return describe_launch(self.protocol, self.verdict, self.decision, self.obstacle)
+
+    @cached_property
+    def leading_items(self) -> str:
+        """Sentences that name the best of a log's few items, or "" if it has many or cannot rank them."""
+        return (
+            describe_leading_items(self.protocol.log)
+            if self.decision and self.protocol.log and not self.obstacle
+            else ""
+        )
 
     # Tables
 

@@ -2,18 +2,25 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tlbandit.errors import counted
 
+from ..decide.abtest import Measurement, Ruling
 from ..decide.launch import Decision, Doubt, Launch
 from ..decide.statistics import Interval
 from ..decide.verdict import Verdict
 from ..identify.identification import Identified, Reason, Unconfoundedness
+from ..models.analysis import LogAnalysis
 from ..models.production import Part
 from ..protocols.log import Log
 from ..simulate.cells import Cell
+from .abtest import describe_lifts, describe_test
 from .log import UNCONFOUNDED, describe_evidence, describe_obstacle
 
 _QUOTED_VISITORS = 100_000
+_FEW_ITEMS = 20
+_LEADING_ITEMS = 3
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,16 @@ class LaunchReport:
     visitors: int | None
     days: int | None
     measured: Interval | None
-    measurement: str
+    measurement: str  # a sentence on what the log's A/B test measured, or "" without one
+    details: list[str]  # on that test's other variants and its health
+    forecast: str  # beside a test, whose decision is the headline: a sentence on the best bandit's lift
 
     @property
     def sentences(self) -> list[str]:
-        return list(
-            filter(None, [self.headline, self.measurement, self.worth, self.evidence, f"Next: {self.next_step}"])
-        )
+        next_step = f"Next: {self.next_step}"
+        if self.measurement:
+            return [self.headline, *self.details, next_step, self.forecast, self.worth, self.evidence]
+        return [self.headline, self.worth, self.evidence, next_step]
 
 
 def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None) -> LaunchReport:
@@ -56,19 +66,54 @@ def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: R
     else:
         headline = _headline(protocol, verdict.best, launch, launch.lift)
         worth = _worth(protocol, launch.today, launch.lift)
+    test = launch.test and describe_test(launch.test)
     return LaunchReport(
-        launch.decision.value,
-        headline,
-        describe_evidence(protocol.log, protocol.identification),
-        launch.lift,
-        worth,
-        launch.today,
-        _assumptions(protocol, verdict.best),
-        _next_step(protocol, verdict, launch),
-        launch.visitors,
-        launch.days,
-        launch.measured,
-        _measurement(protocol, launch.measured),
+        decision=launch.decision.value,
+        headline=test.headline if test else headline,
+        evidence=describe_evidence(protocol.log, protocol.identification),
+        lift=launch.lift,
+        worth=worth,
+        today=launch.today,
+        assumptions=_assumptions(protocol, verdict.best),
+        next_step=test.next_step if test else _next_step(protocol, verdict, launch),
+        visitors=launch.visitors,
+        days=launch.days,
+        measured=launch.measured,
+        measurement=describe_lifts(launch.test) if launch.test else "",
+        details=_test_details(launch.test) if launch.test else [],
+        forecast=_forecast_beside_test(protocol, verdict.best, launch) if test else "",
+    )
+
+
+def _test_details(test: Measurement) -> list[str]:
+    """Return sentences on what a test's headline leaves out: the lifts of any further variants, and its health."""
+    has_further_lifts = len(test.test.labels) > 2 and test.ruling is not Ruling.INVALID
+    lifts = [describe_lifts(test)] if has_further_lifts else []
+    return [*lifts, *(check.finding for check in describe_test(test).checks)]
+
+
+def _forecast_beside_test(protocol: Log, best: Cell, launch: Launch) -> str:
+    if launch.lift is None:
+        return "There is no forecast for a new bandit."
+    condition = f", but only if {UNCONFOUNDED}" if Doubt.UNCHECKED_ASSUMPTION in launch.doubts else ""
+    return (
+        f"A forecast does not overrule that. It is for a new start of {_plain_name(best)}, which would change "
+        f"{protocol.units.total} by {_spell(launch.lift)}{condition}."
+    )
+
+
+def describe_leading_items(log: LogAnalysis) -> str:
+    """Return sentences that name the best of a few items by the reward model, or "" for a larger catalogue."""
+    data = log.data
+    shown = np.flatnonzero(data.shown)
+    if not 1 < len(shown) <= _FEW_ITEMS or data.experiment or not data.reward_events:
+        return ""
+    rates = log.model.mean_rates * data.units.scale
+    leaders = shown[np.argsort(-rates[shown], kind="stable")[:_LEADING_ITEMS]]
+    named = ", ".join(f"{data.item_ids[item]!r} ({rates[item]:.3g})" for item in leaders)
+    return (
+        f"The leading items by estimated {data.units.rate} are {named}. If the items were shown at random, `tlbandit "
+        "abtest` on this log says whether one is clearly the best, and how to split the next day's traffic."
     )
 
 
@@ -88,8 +133,6 @@ def _headline(protocol: Log, best: Cell, launch: Launch, lift: Interval) -> str:
         headline = f"Unsure: {name} may or may not beat what runs today. It would change {total} by {_spell(lift)}."
     if Doubt.FEW_REWARDS in launch.doubts:
         headline += f" With {counted(protocol.log.data.reward_events, protocol.units.event)}, even that range is rough."
-    if Doubt.MEASURED_LOSS in launch.doubts:
-        headline += " The test in this log measured a loss, and a measurement outranks a forecast."
     return headline
 
 
@@ -141,9 +184,13 @@ def _next_step(protocol: Log, verdict: Verdict, launch: Launch) -> str:
     deploy = "put your class in service" if verdict.best.is_plain_python else "export the bandit"
     test = f"{deploy}, give it half of the visitors at random, and log both halves. It takes {effort}"
     if launch.decision is Decision.LAUNCH:
-        return f"confirm it in an A/B test: {test} to see a lift of {launch.tested_lift:.1%}, four times in five."
+        return (
+            f"confirm it in an A/B test: {test} to see a lift of {launch.tested_lift:.1%}, at least four times in "
+            "five. `tlbandit abtest` reads that log."
+        )
     step = (
-        f"log an A/B test: {test} to tell whether it gains {launch.tested_lift:.0%} or more. Then run this on that log."
+        f"log an A/B test: {test} to tell whether it gains {launch.tested_lift:.0%} or more. "
+        "`tlbandit abtest` reads that log."
     )
     if Doubt.UNCHECKED_ASSUMPTION in launch.doubts:
         return (
@@ -184,8 +231,11 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
         assumptions.append(
             f"It leaves out the {counted(log.support.unshown_items, 'item')} that this log never showed."
         )
-    if protocol.production.part is Part.CONTROL and log.data.experiment:
-        assumptions.append(f"Today means the test's {log.data.experiment.control_label!r}.")
+    test = log.data.experiment
+    if protocol.production.part is Part.CONTROL and test and test.control is not None:
+        assumptions.append(f"Today means the test's {test.labels[test.control]!r}.")
+    elif test and test.is_holdout:
+        assumptions.append("Today means the bandit that wrote this log. The forecast leaves out the held-out users.")
     elif protocol.production.part is Part.RECENT:
         assumptions.append("Today means the log's last part, since things changed along the way.")
     if log.bots:
@@ -195,13 +245,3 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
     if isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN:
         assumptions.append(f"{UNCONFOUNDED.capitalize()}.")
     return assumptions
-
-
-def _measurement(protocol: Log, measured: Interval | None) -> str:
-    if measured is None or (test := protocol.log.data.experiment) is None:
-        return ""
-    finding = "a clear gain" if measured.low > 0 else "a clear loss" if measured.high < 0 else "no clear difference"
-    return (
-        f"This log is of an A/B test, which measured {finding}: {test.treated_label!r} changed "
-        f"{protocol.units.total} by {_spell(measured)} against {test.control_label!r}."
-    )

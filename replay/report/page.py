@@ -1,9 +1,5 @@
 """Renders the report as one self-contained HTML page, with embedded figures and no scripts."""
 
-import base64
-from typing import Any
-
-import jinja2
 import numpy as np
 
 from clustering import describe
@@ -12,29 +8,11 @@ from clustering.clusters import column_text
 from .figures import heat_grid, horizon_ranks
 from .findings import Findings, versions
 from .tables import column_roles, readable
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("replay.report", "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+from .templates import fill
 
 _MAX_MOST_SHOWN = 10
 _MAX_FEATURE_EFFECTS = 12
 _HORIZON_DIVISORS = np.array([64, 16, 4, 1])  # The leader is listed at 1/64, 1/16 and 1/4 of the run, and at its end.
-
-
-def fill(template: str, figures: dict[str, str], **values: Any) -> str:
-    """Return the HTML of the Jinja `template`, a file in this package, rendered with `values`.
-
-    `figures` maps names to SVG text. The template gets it as `figures`, with each SVG turned into a data URL.
-    """
-    images = {
-        name: f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}" for name, svg in figures.items()
-    }
-    return _TEMPLATES.get_template(template).render(figures=images, **values)
 
 
 def render_page(findings: Findings, figures: dict[str, str]) -> str:

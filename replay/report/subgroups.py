@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from .drawing import COLOURS, GREY, new_plot, styled, to_svg
-from .page import fill
+from .templates import fill
 
 # Every page from `render_rules` contains this text, which tells a later command that the file is safe to replace.
 PAGE_MARK = "<title>tlbandit segments:"

@@ -7,12 +7,12 @@ point both ways and the answer would change.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.special import entr
 
 from tlbandit import names
-from tlbandit.errors import InputError
 
 from ..arrays import Flags, Ints, divide, first_rows, group_rows
 from ..io.cells import as_numbers
@@ -21,6 +21,8 @@ from .association import crossed, levels_of, p_of_independence
 from .dataset import Dataset
 from .inquiry import Inquiry
 from .schema import SHARED_ROLES, Role, Use
+from .variant_column import find_test
+from .variants import TestSettings
 from .visits import AMONG, SEGMENT, Visits
 
 MOST_TESTED_ROWS = 200_000
@@ -46,15 +48,16 @@ _FEWEST_PAGE_PAIRS = 20
 _LONGEST_PAGE = 20  # An ID that more rows than this share on average may name a placement, and not a page.
 
 
-def with_roles(dataset: Dataset, inquiry: Inquiry) -> Dataset:
+def with_roles(dataset: Dataset, inquiry: Inquiry, test_settings: TestSettings) -> Dataset:
     """Return a log in which each further column has its role, and record those roles and any open questions."""
     log = dataset.visits
     given = {name: inquiry.named.further.get(names.plain(name)) for name in log.attributes}
     roles = {name: Role(role) for name, role in given.items() if role in SHARED_ROLES} | dict(log.roles)
     attributes = {name: values for name, values in log.attributes.items() if roles.get(name) is not Role.UNUSED}
     log = replace(log, attributes=attributes, roles=roles)
-    test = log.test
-    sample = _Sample(replace(dataset, visits=log), inquiry) if attributes else None
+    dataset = replace(dataset, visits=log)
+    sample = cache(lambda: _Sample(dataset, inquiry))
+    test = find_test(dataset, inquiry, test_settings, lambda name: sample().is_of_the_item(name))
     uses: dict[str, Use] = {}
     for name in attributes:
         if name == SEGMENT:
@@ -63,15 +66,16 @@ def with_roles(dataset: Dataset, inquiry: Inquiry) -> Dataset:
             uses[name] = Use(Role.CANDIDATES, "its name and values")
         elif test and name == test.column:
             uses[name] = Use(Role.VARIANT, "its name and values")
-        elif roles.get(name) is Role.VARIANT:
-            raise InputError(f"the variant {name!r} must have two values, one of which is called 'control'")
         elif name in roles:
             uses[name] = inquiry.uses.get(name, Use(roles[name], ""))
-        elif sample:
-            uses[name] = sample.use_of(name)
+        elif test_settings.is_required:
+            uses[name] = Use(Role.UNUSED, "")
+        else:
+            uses[name] = sample().use_of(name)
         if name not in (SEGMENT, AMONG):
             inquiry.assign(name, *uses[name])
-    return replace(dataset, visits=replace(log, roles={name: Role(use.role) for name, use in uses.items()}))
+    roles = {name: Role(use.role) for name, use in uses.items()}
+    return replace(dataset, visits=replace(log, roles=roles, test=test))
 
 
 def _tested_rows(dataset: Dataset) -> Ints:
@@ -126,6 +130,14 @@ class _Sample:
             return Use(Role.ITEM, "it follows the item")
         self._ask_if_a_step(name, values, level)
         return Use(Role.CONTEXT, "nothing shows that it follows the pick")
+
+    def is_of_the_item(self, name: str) -> bool:
+        """Return whether the column called `name` describes the item or its impression, as a product's size does."""
+        codes = self._log.attributes[name].codes
+        level = levels_of(self._columns[name])[codes]
+        if self._is_part_of_the_item(name, codes):
+            return True
+        return self._varies_within_pages(level) or self._describes_the_item(names.plain(name), level)
 
     def _why_an_outcome(self, name: str, values: Ids, level: Ints) -> str | None:
         """Return how the column's values show that it is known only after the pick, or None if they do not.

@@ -23,6 +23,19 @@ def may_hold_sums(table: Table) -> bool:
     return any(are_counts(table, key) for key in keys) or ("click" in table and _has_sums_of_clicks(table))
 
 
+def with_test_counts(table: Table) -> Table:
+    """Return a test's table with roles for its summed conversions and participants, if it has no usual ones."""
+    if "event" in table:
+        return table
+    if "click" not in table and (key := table.find(names.CONVERSIONS)) and are_counts(table, key):
+        table = table.with_role("click", key)
+    has_sums = "click" in table and _has_sums_of_clicks(table)
+    if has_sums and "impressions" not in table and not table.find(names.IMPRESSION_COUNTS):
+        key = table.find(names.PARTICIPANTS)
+        return table.with_role("impressions", key) if key and are_counts(table, key) else table
+    return table
+
+
 def with_guessed_impressions(table: Table, inquiry: Inquiry) -> Table:
     """Ask whether a table is a report if it has counts named like both impressions and clicks, and guess so."""
     impressions, clicks = (

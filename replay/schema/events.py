@@ -67,6 +67,8 @@ def read_events(name: str, table: Table, wanted: Wanted, needs: Needs, inquiry: 
     if clicks is None:
         table = without_empty_lists(table, np.ones(len(table), bool), inquiry)
     if needs.reward and clicks is None:
+        if needs.test.is_required and "impressions" in table and "user" in table:
+            return read_log(name, _amounts_of_users(table), needs, inquiry)
         table, clicks = _amounts_of_log(table, needs, inquiry)
 
     kind = needs.kind or (LOG if clicks is not None else _kind_from_columns(table, allows_fractions))
@@ -260,6 +262,7 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> tuple[Table
     if "impressions" in table or "count" in table:
         raise InputError(
             f"{table.source} holds sums, which hide how much amounts vary; --reward needs a row for each impression"
+            + (" or for each user" if needs.test.is_required else "")
         )
     amounts = read_amounts(table)
     if np.count_nonzero(amounts) > _MIN_SUMMED_AMOUNTS and np.isclose(2 * amounts[-1], amounts.sum()):
@@ -280,6 +283,13 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> tuple[Table
         table.require("click", amounts >= 0, "is not an amount from 0 up, and too much is negative to be refunds")
     buyer = table.values("user").codes if "user" in table else None
     return table, net_of_refunds(amounts, table.values("item").codes, buyer, inquiry, of_any_buyer=True)
+
+
+def _amounts_of_users(table: Table) -> Impressions:
+    """Return the rows of a test that each sum up a user's impressions and amounts. Only whole users are compared."""
+    table.require("impressions", table.counts("impressions") > 0, "is not a number of impressions above 0")
+    counts = table.counts("impressions")
+    return Impressions(table, table.amounts("click") / counts, counts)
 
 
 def _impressions_of_log(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Impressions:

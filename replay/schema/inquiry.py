@@ -12,7 +12,15 @@ from ..io.table import Table
 from .schema import NamedColumns, Role, Schema, Use
 
 # A `Bandit`'s decision log has these roles for its own bookkeeping.
-OWN_LOG = ["decision_id", "exact", "tlbandit_log", "tlbandit_store", "tlbandit_item", "tlbandit_segment"]
+OWN_LOG = [
+    "decision_id",
+    "exact",
+    "tlbandit_log",
+    "tlbandit_store",
+    "tlbandit_item",
+    "tlbandit_segment",
+    "tlbandit_holdout",
+]
 _NAMED_BY_THE_USER = "you named it"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from .streams import Events
+from .variants import TestSettings
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Needs:
         item_columns: The names of the item columns that the run clusters by.
         events: The user's settings for reading an event stream.
         anonymous: The user IDs that stand for unknown visitors, or None to guess them.
+        test: Whether the log is read as an A/B test, and what the user has said about one.
+        is_history: Whether the table is a history file, whose times must be found under any fitting name.
     """
 
     kind: str | None = None
@@ -37,8 +40,5 @@ class Needs:
     item_columns: Collection[str] = ()
     events: Events = field(default_factory=Events)
     anonymous: Sequence[str] | None = None
-
-    @property
-    def is_history(self) -> bool:
-        """Whether the table lists choices with their times, which must then be found under any fitting name."""
-        return self.rows_are_choices and self.time
+    test: TestSettings = field(default_factory=TestSettings)
+    is_history: bool = False

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tlbandit.errors import InputError, counted
-from tlbandit.names import BLANK, ID, SPLITS_OF_CLICKS, USUAL_NAMES
+from tlbandit.names import BLANK, ID, LIKE_VARIANTS, SPLITS_OF_CLICKS, USUAL_NAMES
 
 from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.cells import as_amounts, as_numbers
@@ -122,7 +122,8 @@ def find_measures(table: Table, keys: Sequence[str]) -> dict[str, str]:
     A report groups its impressions by some columns, and measures the others afterwards. So a column of figures is only
     context if its values recur, if it tells rows apart that are otherwise alike, and if it does not follow the counts.
     """
-    figure_keys = [key for key in keys if holds_figures(table, key) and not ID.search(table.headers[key])]
+    keys = [key for key in keys if not ID.search(table.headers[key]) and table.name(key) not in LIKE_VARIANTS]
+    figure_keys = [key for key in keys if holds_figures(table, key)]
     figure_keys = [key for key in figure_keys if not is_constant_for_each(table, key, "item")]
     grouping_keys = [key for key in ("item", "time", "user", "position", "propensity") if key in table]
     grouping_keys += [key for key in table.columns if key not in table and key not in figure_keys]

@@ -15,7 +15,7 @@ from ..io.cells import as_numbers
 from ..io.columns import short_names
 from ..io.table import SCREENING_ROWS, Ids, Table
 from . import streams
-from .counts import ask_which_click, with_counts, with_guessed_clicks, with_guessed_impressions
+from .counts import ask_which_click, with_counts, with_guessed_clicks, with_guessed_impressions, with_test_counts
 from .details import is_constant_for_each
 from .flags import are_counts, has_real_value, has_yes_and_no, is_binary
 from .inquiry import Inquiry, flag, typed
@@ -84,6 +84,8 @@ def recognise(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     table = _with_event(table, needs.rows_are_choices, inquiry)
     if "event" in table:
         table = _with_subtypes(table, needs.events)
+    if needs.test.is_required and not needs.reward:
+        table = with_test_counts(table)
     if "click-time" in table:
         table = _with_click_from_times(table, "click-time", inquiry)
     if not any(role in table for role in ("click", "impressions")):

@@ -17,7 +17,7 @@ class Role(StrEnum):
     CONTEXT = "context"  # It describes the visit. It is adjusted for, and a policy may use it.
     SEGMENT = "segment"  # It says which of a segmented bandit's parts answered, and is only adjusted for.
     CANDIDATES = "candidates"  # It lists the items that the page was chosen from.
-    VARIANT = "variant"  # It is the arm of an A/B test.
+    VARIANT = "variant"  # It says which variant of an A/B test a row is in.
     ITEM = "item-attribute"
     TIME = "time-attribute"
     OUTCOME = "outcome"  # It is a post-treatment variable, known only after the pick.
@@ -104,7 +104,7 @@ def settings_of(schema: Mapping[str, Any], source: str, given: Mapping[str, Any]
 
     given_columns = {str(role).lower(): _as_list(names) for role, names in given.get("columns", {}).items()}
     claimed_names = [name for names in given_columns.values() for name in names]
-    for key in ("ignore", "reward", "attributes"):
+    for key in ("ignore", "reward", "variant", "attributes"):
         claimed_names += _as_list(given.get(key, []))
     claimed = {plain(str(name)) for name in claimed_names}
     taken_roles = given_columns.keys() - set(SHARED_ROLES)

@@ -14,7 +14,7 @@ from ..io.table import Table
 from . import roles
 from .anonymous import second_id, visitor_columns
 from .association import MOST_LEVELS, levels_of, p_of_independence
-from .counts import may_hold_sums
+from .counts import may_hold_sums, with_test_counts
 from .details import item_details
 from .inquiry import Inquiry
 from .lists import columns_of_lists, unnest
@@ -25,6 +25,7 @@ from .returns import amount_columns, possible_returns
 from .sampling import possible_weights
 from .schema import NamedColumns
 from .times import time_columns
+from .variant_column import may_hold_variants
 
 _CONFOUNDER_P_VALUE = 0.01  # A column may be a confounder if the item depends on it with a p-value under this.
 _MAX_CONFOUNDERS_READ = 30
@@ -60,6 +61,9 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
         keys.update(roles.possible_subtypes(sample))
     if needs.reward:
         keys.update(amount_columns(sample).values())
+    if needs.test.is_required:
+        keys.update([sample.find(names.PARTICIPANTS), sample.find(names.CONVERSIONS)])
+        sample = with_test_counts(sample)
     if "item" in sample:
         may_be_a_log = "click" in sample or "event" in sample or "click-time" in sample or "impressions" in sample
         if may_be_a_log or may_hold_sums(sample) or any(roles.may_record_clicks(sample, key) for key in candidates):
@@ -74,6 +78,8 @@ def _columns_of_a_log(sample: Table, needs: Needs) -> set[str | None]:
     Their number is limited so that memory does not grow with the width of the file.
     """
     keys = _columns_with_known_use(sample, needs)
+    if needs.test.is_required and len(sample) >= SAMPLE_ROWS and "impressions" not in sample:
+        return keys  # A test's variants were assigned at random, so it has no use for confounders or context.
     p_values = _dependence_p_values(sample, [key for key in sample.others if key not in keys])
     strongest_first = sorted(p_values, key=p_values.__getitem__)
     confounders = [key for key in strongest_first if p_values[key] < _CONFOUNDER_P_VALUE]
@@ -95,7 +101,7 @@ def _columns_with_known_use(sample: Table, needs: Needs) -> set[str | None]:
         *time_columns(sample),
         page_column(sample),
         sample.find(names.SESSIONS),
-        sample.find(names.VARIANTS),
+        *(key for key in sample.others if may_hold_variants(sample, key, needs.test)),
         sample.find(names.CANDIDATES),
         *(sample.find([names.plain(name)]) for name in needs.attributes),
         *(sample.find([name]) for name in names.KINDS_OF_CLICK),

@@ -6,7 +6,6 @@ It also reads the items' availability windows from an item file.
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bandits.migrations.format_2 import BEFORE_SEGMENT_IN_ID
-from bandits.storage.decisions import LOG_FORMAT
+from bandits.storage.decisions import LOG_FORMAT, VARIANT_FIELD
 from tlbandit.errors import InputError
-from tlbandit.names import AVAILABILITY, CANDIDATES, CONTROLS, PLACEHOLDER, RANKER_SCORE, SESSIONS, VARIANTS, plain
+from tlbandit.names import AVAILABILITY, CANDIDATES, PLACEHOLDER, RANKER_SCORE, SESSIONS, plain
 
 from ..io.cells import Column, as_numbers
 from ..io.table import Ids, Table
@@ -25,20 +24,13 @@ from .candidates import ItemLists
 from .sampling import NO_SAMPLING, Sampling
 from .schema import Role
 from .times import with_time
+from .variants import ABTest
 
 # These name the two attributes that are derived from a decision log: from its segments, and from its `among` lists.
 SEGMENT = "the bandit's segment"
 AMONG = "the candidates"
 
 _MAX_BOUND_SECONDS = 1e10  # A date further than this from 1970, such as 9999-12-31, stands for no bound.
-
-
-class Test(NamedTuple):
-    """An A/B test in a log: the name of the variant column, and its values for the control and the treatment."""
-
-    column: str
-    control: str
-    tested: str
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,8 @@ class Visits:
         eligible: The number of items that were available, in a decision log. It is NaN after a page's first row, and
             where the caller restricted the choice with `among` or `exclude`.
         sampling: How the rows stand for the site's impressions, if they are a sample.
+        held_out_shares: The distinct shares of the users that a bandit held out, in a decision log that has a holdout.
+        test: The A/B test that the log holds, once `with_roles` has run.
     """
 
     time: np.ndarray | None = None
@@ -85,22 +79,8 @@ class Visits:
     decision_ids: Column | None = None
     eligible: np.ndarray | None = None
     sampling: Sampling = NO_SAMPLING
-
-    @property
-    def test(self) -> Test | None:
-        """Return the A/B test that the log records, or None if it records none.
-
-        A test is an attribute with that role or a name like "variant". It has two values, and one is like "control".
-        """
-        for name, values in self.attributes.items():
-            is_variant = self.roles[name] is Role.VARIANT if name in self.roles else plain(name) in VARIANTS
-            if not is_variant or len(values.names) != 2 or not values.sizes.all():
-                continue
-            ranks = [_control_rank(variant) for variant in values.names]
-            if min(ranks) < np.inf:
-                control, treatment = values.names[np.argsort(ranks)]
-                return Test(name, control, treatment)
-        return None
+    held_out_shares: np.ndarray | None = None
+    test: ABTest | None = None
 
     @property
     def shown_scores(self) -> tuple[str, ...]:
@@ -160,12 +140,6 @@ class Visits:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
-
-
-def _control_rank(variant: str) -> float:
-    """Return a rank that is lower the more surely a variant's name means the control, or infinity if it does not."""
-    name = plain(variant)
-    return CONTROLS.index(name) if name in CONTROLS else np.inf
 
 
 def with_time_and_visitor(table: Table, may_guess_visitor: bool) -> Table:
@@ -257,8 +231,15 @@ def with_decisions(found: Visits, table: Table, pages: Mapping[str, Column]) -> 
 
     if candidates and "among_features" in pages:
         candidates = candidates.with_features(table, pages["among_features"])
+    held_out_shares = None
+    if "tlbandit_holdout" in table and VARIANT_FIELD in attributes:
+        shares = as_numbers(table.columns["tlbandit_holdout"])
+        held_out_shares = np.unique(shares[np.isfinite(shares)])
+        # While there was no holdout, a field of this name was the visitor's own.
+        attributes[VARIANT_FIELD] = Ids.of(pc.if_else(np.isfinite(shares), table.cells(VARIANT_FIELD), ""))
     return replace(
         found,
+        held_out_shares=held_out_shares,
         histories=ItemLists.of_page_field(table, pages["history"]) if "history" in pages else None,
         attributes=attributes,
         of_visitors=set(attributes),

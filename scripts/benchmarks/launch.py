@@ -12,6 +12,9 @@ from joblib import Parallel, delayed
 import replay
 from bandits import Bandit
 from replay import Shop
+from replay.decide.abtest import ALPHA
+from replay.decide.sequential import lifts_of
+from replay.decide.tallies import Observations, Tallies
 
 from .common import print_table
 
@@ -43,14 +46,19 @@ def by_visitor(events: pd.DataFrame, reward: str | None) -> np.ndarray:
 
 
 def power(control: np.ndarray, tested: np.ndarray, lift: float, visitors: int, rng: np.random.Generator) -> float:
-    """Of tests between these visitors' rewards, once the `tested` earn just that `lift` more."""
+    """Of tests between these visitors' rewards, once the `tested` earn just that `lift` more, by a look at the end."""
     arms = []
     for pool, mean in ((control, control.mean()), (tested, control.mean() * (1 + lift))):
         values, counts = np.unique(pool[pool > 0], return_counts=True)
         chances = counts * mean / (values @ counts)
-        drawn = rng.multinomial(visitors // 2, [*chances, 1 - chances.sum()], TESTS)[:, :-1] / (visitors // 2)
-        arms.append((drawn @ values, (drawn @ values**2 - (drawn @ values) ** 2) / (visitors // 2)))
-    return float(np.mean(arms[1][0] - arms[0][0] > 1.96 * np.sqrt(arms[0][1] + arms[1][1])))
+        arms.append((np.append(values, 0), rng.multinomial(visitors // 2, [*chances, 1 - chances.sum()], TESTS)))
+    rewards = np.concatenate([values for values, _ in arms])
+    variant = np.repeat([0, 1], [len(values) for values, _ in arms])
+    found = []
+    for sizes in np.hstack([drawn for _, drawn in arms]):
+        tallies = Tallies.of(Observations(variant, rewards, sizes, None), np.zeros_like(variant), 2, visitors)
+        found.append(lifts_of(tallies.against(0), ALPHA).low[1] > 0)
+    return float(np.mean(found))
 
 
 def evaluate(seed: int, reward: str | None) -> dict:

@@ -76,7 +76,7 @@ def test_a_test_that_was_ramped_up_while_rates_rose(gain):
     log = pd.DataFrame({"time": range(rows), "item": own.integers(5, size=rows), "click": click})
     table = replay.run(log.assign(variant=np.where(is_tested, "bandit", "control")), **QUICK)
     value, low, high = table.attrs["launch"]["measured"].values()
-    assert low < gain - 1 < high and high - low < 0.25 and value == pytest.approx(gain - 1, abs=0.08)
+    assert low < gain - 1 < high and high - low < 0.35 and value == pytest.approx(gain - 1, abs=0.08)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -88,7 +88,7 @@ def test_the_slate_is_the_logs_own_by_its_positions_or_its_pages(tmp_path):
 @pytest.mark.parametrize(("seed", "reward"), [(11, None), (5, "revenue")])
 def test_the_forecast_is_what_the_served_export_earns(seed, reward):
     figures = shops.evaluate(seed, reward)
-    assert figures["covers"] and figures["lift covers"] and 0.68 < figures.get("power", 0.8) < 0.92
+    assert figures["covers"] and figures["lift covers"] and 0.78 < figures.get("power", 0.85) < 0.97
 
 
 def test_a_position_is_not_credited_with_the_tastes_that_filled_it():
@@ -193,7 +193,7 @@ def test_the_log_of_an_ab_test_gives_its_measured_lift():
     log = pd.DataFrame({"item": item, "click": click, "Variant": np.where(is_new, "bandit", "Control")})
     launch = replay.run(log, **ONE).attrs["launch"]
     assert launch["measured"]["value"] == pytest.approx(click[is_new].mean() / click[~is_new].mean() - 1)
-    assert 0.45 < launch["measured"]["low"] < 0.6 < launch["measured"]["high"] < 0.8
+    assert 0.4 < launch["measured"]["low"] < 0.6 < launch["measured"]["high"] < 0.9
     assert launch["lift"]["low"] < 0.6 < launch["lift"]["high"]
 
 

@@ -52,7 +52,8 @@ QUESTIONS = {
 
 
 def test_every_export_is_tried():
-    assert {path.name for path in EXPORTS.iterdir()} == {*RUNS, "spaced-genres.item"}
+    names = {path.name for path in EXPORTS.iterdir() if not path.name.startswith("ab-")}  # Those are for `abtest`.
+    assert names == {*RUNS, "spaced-genres.item"}
 
 
 @pytest.mark.parametrize("name", RUNS)

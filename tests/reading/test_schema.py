@@ -162,7 +162,6 @@ def test_roles_that_only_values_give_can_be_set_by_hand():
         ({"device": "contxt"}, "did you mean 'context'"),
         ({"devise": "context"}, "no table has a column called 'devise'"),
         ({"device": "user", "opened": "user"}, "only one column can have the role user"),
-        ({"device": "variant"}, "one of which is called 'control'"),
         ({"columns": {}, "event": {}}, r"only \[columns\]"),
         ("missing.toml", "no such file"),
     ],

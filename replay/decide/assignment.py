@@ -1,0 +1,197 @@
+"""How a test's traffic came to its variants: who was assigned, when, and whether that went as it should have."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Floats, Ints, first_rows, group_rows, renumber
+from ..io.times import SECONDS_PER_DAY
+from ..logged.clock import are_dates
+from ..logged.data import LoggedData
+from ..schema.association import crossed, p_of_independence
+from .sequential import split_p_value
+
+SIGNIFICANCE = 0.001  # of a sample ratio mismatch, and of a change in the split
+MOST_CROSSOVERS = (
+    0.01  # A test is invalid if a larger share of its users was in several variants, other than by a ramp.
+)
+# Variants are compared within periods of about this many pages, which never span midnight.
+PAGES_A_PERIOD = 500
+_MOST_PERIODS = 1_000
+_FEWEST_PAGES_A_DATE = 10  # Each of a log's distinct times is a period, if they have this many pages on average.
+_PHASES = 20  # A change in the split is looked for between this many runs of periods.
+_MOST_SAMPLED_TIMES = 200_000
+
+
+class Unit(StrEnum):
+    """What was assigned to a variant."""
+
+    USER = "user"
+    PAGE = "page"
+    IMPRESSION = "impression"
+
+
+@dataclass(frozen=True)
+class Periods:
+    """The stretches of a test's time within which its variants are compared."""
+
+    of_row: Ints
+    starts: Floats  # by period: its first time, or 0 in a log without times
+
+    @classmethod
+    def of(cls, time: Floats | None, row_count: int, page_count: float) -> Self:
+        """Divide the rows, which are of `page_count` pages, by their `time`."""
+        if time is None:
+            return cls(np.zeros(row_count, np.int32), np.zeros(1))
+        sample = np.sort(np.append(time[:: row_count // _MOST_SAMPLED_TIMES + 1], time.min()))
+        starts = np.unique(sample)
+        if len(starts) > min(_MOST_PERIODS, page_count / _FEWEST_PAGES_A_DATE):
+            period_count = int(np.clip(page_count // PAGES_A_PERIOD, 1, _MOST_PERIODS))
+            starts = np.unique(sample[np.arange(period_count) * len(sample) // period_count])
+            if are_dates(sample[0]):
+                midnights = np.unique(sample // SECONDS_PER_DAY) * SECONDS_PER_DAY
+                starts = np.union1d(starts, midnights[1:])
+        occurring, of_row = renumber(np.searchsorted(starts, time, "right") - 1)
+        return cls(of_row, starts[occurring])
+
+    @property
+    def phase_of_row(self) -> Ints:
+        """Which of at most `_PHASES` runs of consecutive periods each row is in, from 0 and without gaps."""
+        return self.of_row * min(_PHASES, len(self.starts)) // len(self.starts)
+
+
+@dataclass(frozen=True)
+class Crossovers:
+    """How many of a test's users were in more than one variant."""
+
+    users: int  # all the users who are known
+    several: int
+    unexplained: int  # those of `several` whom no ramp moved
+
+    @classmethod
+    def of(cls, user: Ints, variant: Ints, time: Floats | None, is_ramp: bool) -> Self:
+        """Count them from each row's `user`, which is -1 if unknown, its `variant` and its `time`.
+
+        A ramp moves users one way between two variants. So if the split `is_ramp`, a move is explained if more moves
+        went that way than the other.
+        """
+        user = user + 1
+        pair = group_rows(user, variant)
+        variants_of_user = np.bincount(user[first_rows(pair)])
+        variants_of_user[0] = 0
+        users = int(np.count_nonzero(variants_of_user))
+        several = int(np.count_nonzero(variants_of_user > 1))
+        if not (several and is_ramp) or time is None:
+            return cls(users, several, several)
+        rows = np.flatnonzero(variants_of_user[user] > 1)
+        rows = rows[np.lexsort([time[rows], user[rows]])]
+        is_move = (np.diff(user[rows]) == 0) & (np.diff(variant[rows]) != 0)
+        before = variant[rows[:-1][is_move]]
+        after = variant[rows[1:][is_move]]
+        variant_count = int(variant.max()) + 1
+        moves = crossed(before, after, items=variant_count, levels=variant_count)
+        is_unexplained = moves[before, after] <= moves[after, before]
+        return cls(users, several, len(np.unique(user[rows[1:][is_move]][is_unexplained])))
+
+    @property
+    def are_too_many(self) -> bool:
+        return self.unexplained > MOST_CROSSOVERS * self.users
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a test's traffic was divided among its variants."""
+
+    unit: Unit
+    sizes: Floats  # by variant: its units
+    intended: Floats | None  # by variant: its share, or None if the user said that there were no fixed shares
+    changes: bool  # over time, as in a ramp or under a bandit
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the sizes can be held against fixed shares."""
+        return self.intended is not None and not self.changes
+
+    @property
+    def is_mismatch(self) -> bool:
+        """Whether there is a sample ratio mismatch: a steady split that is not the intended one."""
+        return self.intended is not None and self.is_checked and split_p_value(self.sizes, self.intended) < SIGNIFICANCE
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The units and the periods of a test's rows, with the checks on how they were assigned."""
+
+    unit: Ints | None  # by row: its user or page within its variant, or None if each impression is independent
+    page_count: float
+    periods: Periods
+    stratum: Ints  # by row
+    split: Split
+    crossovers: Crossovers | None  # None without user IDs
+
+    @classmethod
+    def of(cls, data: LoggedData) -> Self:
+        """Return the assignment of a log whose rows are all in its `experiment`."""
+        test = data.experiment
+        assert test is not None
+        page_count = data.impressions if data.page is None else data.page.max() + 1
+        periods = Periods.of(data.time, len(data), page_count)
+        has_users = data.user is not None and data.user.max() >= 0
+        owner = _owners(data) if has_users else data.page
+        if owner is None and data.sampling.is_uneven:
+            owner = np.arange(len(data))
+        unit = None if owner is None else group_rows(owner, test.variant)
+
+        # Among items, it is usual for a user to see several. Each impression was then assigned by itself.
+        is_sticky = owner is not None and unit is not None and unit.max() <= (1 + MOST_CROSSOVERS) * owner.max()
+        if unit is None or data.sampling.is_uneven or (test.is_among_items and not is_sticky):
+            split = _split_of_impressions(data, periods)
+        else:
+            split = _split_of_units(data, periods, unit, Unit.USER if has_users else Unit.PAGE)
+
+        keys = [periods.of_row]
+        if test.is_among_items:
+            keys.append(data.position)
+        if split.changes and split.unit is Unit.USER and owner is not None:
+            keys.append(_entry_phases(owner, periods))  # A variant that began small has fewer of the long-time users.
+        crossovers = None
+        if has_users and data.user is not None:
+            crossovers = Crossovers.of(data.user, test.variant, data.time, split.changes)
+        return cls(unit, float(page_count), periods, group_rows(*keys), split, crossovers)
+
+
+def _owners(data: LoggedData) -> Ints:
+    """Return a number from 0 for each row's user, with each page of an unknown user counted as a user of its own."""
+    assert data.user is not None
+    if data.user.min() >= 0:
+        return renumber(data.user)[1]
+    page = np.arange(len(data)) if data.page is None else data.page
+    return group_rows(np.where(data.user >= 0, data.user, data.user.max() + 1 + page))
+
+
+def _split_of_impressions(data: LoggedData, periods: Periods) -> Split:
+    assert data.experiment is not None
+    variant = data.experiment.variant
+    sizes = np.bincount(variant, data.effective_count, len(data.experiment.labels)).astype(float)
+    changes = p_of_independence(variant, periods.phase_of_row, data.effective_count) < SIGNIFICANCE
+    return Split(Unit.IMPRESSION, sizes, data.experiment.shares, changes)
+
+
+def _split_of_units(data: LoggedData, periods: Periods, unit: Ints, kind: Unit) -> Split:
+    """Return the split of the users or pages. It changes if that of the ones who were active in each phase does."""
+    assert data.experiment is not None
+    variant = data.experiment.variant
+    sizes = np.bincount(variant[first_rows(unit)], minlength=len(data.experiment.labels)).astype(float)
+    phase = periods.phase_of_row
+    active = first_rows(group_rows(unit, phase))
+    changes = p_of_independence(variant[active], phase[active]) < SIGNIFICANCE
+    return Split(kind, sizes, data.experiment.shares, changes)
+
+
+def _entry_phases(owner: Ints, periods: Periods) -> Ints:
+    """Return for each row the phase in which its user was first seen."""
+    first_phase = np.full(owner.max() + 1, _PHASES, np.int32)
+    np.minimum.at(first_phase, owner, periods.phase_of_row.astype(np.int32))
+    return first_phase[owner]
