@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from bandits.abtest.measurement import Measurement
+from bandits.abtest.sentences import describe_test
 from tlbandit.errors import InputError
 
-from .decide.abtest import Measurement, measure
+from .decide.abtest import measure
 from .io.reading import Source
 from .logged.build import logged_data
-from .report.abtest import describe_test, results_table
+from .report.abtest import results_table
 from .schema.dataset import LOG, Dataset
 from .schema.needs import Needs
 from .schema.variants import GivenSplit, TestSettings

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from .arrays import Flags, Floats, Ints
+from tlbandit.arrays import Flags, Floats, Ints
+
 from .logged.data import LoggedData
 
 # scikit-learn's trees can tell about this many categories apart in one feature.

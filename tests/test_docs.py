@@ -62,4 +62,5 @@ def test_the_table_of_constants_has_the_codes_values():
     rows = re.findall(r"^\| `([\w.]+)\.([A-Z_]+)` \| ([\d.]+) ", (ROOT / "docs/model.md").read_text(), re.MULTILINE)
     assert len(rows) > 40
     for module, name, value in rows:
-        assert getattr(importlib.import_module(f"replay.{module}"), name) == pytest.approx(float(value), rel=2e-3), name
+        package = "" if module.startswith("bandits.") else "replay."
+        assert getattr(importlib.import_module(package + module), name) == pytest.approx(float(value), rel=2e-3), name

@@ -1,8 +1,11 @@
 """Mistakes in what a user gave, and the wording of messages about them."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import SupportsFloat
+
+_MAX_NAMES_SHOWN = 60  # A message lists no more names than this.
+_MAX_NAME_LENGTH = 200  # A longer name is a cell of data, and is cut short.
 
 
 class InputError(ValueError):
@@ -18,6 +21,14 @@ class InputError(ValueError):
         ...     print(error)
         epsilon-greedy: epsilon must be between 0 and 1, not 2
     """
+
+
+def listed(names: Sequence[str], most: int = _MAX_NAMES_SHOWN) -> str:
+    """Return names as a quoted list, each whole so that it can be typed back. It may end like "and 5 more"."""
+    quoted = [repr(name[:_MAX_NAME_LENGTH]) for name in names]
+    if len(names) > most + 1:
+        return f"{', '.join(quoted[:most])} and {len(names) - most:,} more"
+    return ", ".join(quoted)
 
 
 def suggest(typed: str, known: Collection[str], plural: str) -> str:

@@ -108,7 +108,10 @@ class Sharing:
     # Changes to the catalogue. While it is shared, another worker may have made the same change first.
 
     def add(self, accounts: Sequence[Account], item: Hashable, cluster: Hashable, features: Features | None) -> None:
-        """Add an item to those of the accounts that lack it, and give it any new features in those that have it."""
+        """Add an item to the accounts that lack it. In those that have it, replace its features if any are given.
+
+        Without a store, raise `InputError` if all the accounts have it and it gets no features or another cluster.
+        """
         if all(item in account.catalogue.slots for account in accounts):
             if not self.links and (features is None or cluster not in (None, accounts[-1].catalogue.cluster_of(item))):
                 raise InputError(f"item {item!r} is already in this bandit")

@@ -21,8 +21,10 @@ def abtest(log: tuple[str, ...], out: Path | None, **given: Any) -> None:
     LOG is a log of impressions, a stream of events, summed counts, a row for each user, or the decision log of a bandit
     with a holdout. Without a column of variants, its items are the variants.
     """
+    from bandits.abtest.sentences import describe_test
+
     from ..abtesting import measure_log
-    from ..report.abtest import describe_test, readable_results
+    from ..report.abtest import readable_results
     from ..report.abtest_page import PAGE, TABLE, check_folder, write_folder
     from .terminal import say, show
 

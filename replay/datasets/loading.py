@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, listed
 from tlbandit.names import LIKE_VARIANTS, TESTED_THINGS, plain
 
 from ..arrays import release_free_memory
-from ..io.columns import MissingColumn, Wanted, listed, short_names
+from ..io.columns import MissingColumn, Wanted, short_names
 from ..io.reading import Source, files_of, read_table
 from ..io.table import Ids, Table
 from ..schema import events, matrix, roles, streams

@@ -1,241 +1,33 @@
-"""What an A/B test measured, whether it can be trusted, and what to do about it. docs/model.md has the formulas."""
-
-import math
-from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
-from functools import cached_property
-from typing import NamedTuple
+"""Measures the A/B test that a log holds."""
 
 import numpy as np
 
-from ..arrays import Flags, Floats, divide, first_rows
-from ..logged.data import Experiment, LoggedData
+from bandits.abtest.measurement import Measurement
+from bandits.abtest.rows import ExperimentRows
+
+from ..logged.data import LoggedData
 from ..logged.traffic import weeks_of
-from ..schema.units import Units
-from .allocation import next_shares, probabilities_of_best
-from .assignment import Assignment, Crossovers, Split, Unit
-from .sequential import Lifts, PairCounts, growth_to_detect, lifts_of, p_values_of_loss
-from .tallies import Observations, Tallies
-
-ALPHA = 0.05
-# The length of a test is advised for at least this lift.
-SMALLEST_TESTED_LIFT = 0.05
-_MOST_LOOKS = 60
-
-
-class Ruling(StrEnum):
-    """What to do after a look at a test, as `.attrs["decision"]` names it."""
-
-    SHIP = "ship"
-    ROLL_BACK = "roll-back"
-    CONTINUE = "continue"
-    INVALID = "invalid"
-
-
-class Fault(Enum):
-    """Why a test is invalid."""
-
-    MISMATCH = auto()  # the variants' sizes do not fit the intended split
-    CROSSOVERS = auto()  # users were in several variants
-    EXPOSURE = auto()  # a difference in impressions per user accounts for most of a clear lift
-    NO_OVERLAP = auto()  # no variant ran at the same time as the one that it is compared with
-
-
-class Effort(NamedTuple):
-    """How long a test must be in all, at its present split, to find a lift of a certain size."""
-
-    lift: float
-    units: float
-    days: int | None
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """One look at a test. Its arrays have an entry for each variant, and each result is worked out when first used."""
-
-    test: Experiment
-    units: Units
-    assignment: Assignment
-    rows: Observations
-    tallies: Tallies
-    outside_impressions: int  # those of the log that have no variant
-    days: float | None  # that the test has run, if its log has dates that span one
-    last_time: float | None
-
-    @property
-    def split(self) -> Split:
-        return self.assignment.split
-
-    @property
-    def crossovers(self) -> Crossovers | None:
-        return self.assignment.crossovers
-
-    @cached_property
-    def impressions(self) -> Floats:
-        return self.tallies.impressions.sum(axis=0)
-
-    @cached_property
-    def rewards(self) -> Floats:
-        return self.tallies.rewards.sum(axis=0) * self.units.scale
-
-    @cached_property
-    def p_best(self) -> Floats:
-        return probabilities_of_best(self.tallies)
-
-    @property
-    def leader(self) -> int:
-        """The variant that is most likely the best."""
-        return int(self.p_best.argmax())
-
-    @property
-    def reference(self) -> int:
-        """The variant that lifts are measured against: the control, or without one the leader."""
-        return self.leader if self.test.control is None else self.test.control
-
-    @property
-    def is_challenger(self) -> Flags:
-        """A flag for every variant but the reference."""
-        return np.arange(len(self.impressions)) != self.reference
-
-    @property
-    def alpha(self) -> float:
-        """The error rate of one comparison, by Bonferroni's correction. Without a control, any pair may be compared."""
-        return _alpha_of_each(len(self.impressions), all_pairs=self.test.control is None)
-
-    @cached_property
-    def lifts(self) -> Lifts:
-        """Each variant's lift over the reference, whose own is exactly 0."""
-        return Lifts(*np.where(self.is_challenger, lifts_of(self.tallies.against(self.reference), self.alpha), 0.0))
-
-    @cached_property
-    def p_values(self) -> Floats:
-        """Each variant's p-value against being as good as the leader."""
-        return p_values_of_loss(self.tallies.against(self.leader))
-
-    @property
-    def is_beaten(self) -> Flags:
-        """A flag for each variant that is clearly worse than the leader."""
-        return self.p_values < _alpha_of_each(len(self.impressions), all_pairs=True)
-
-    @cached_property
-    def challenger(self) -> int:
-        """The variant other than the reference that is most likely the best, among any that clearly beat it."""
-        is_eligible = self.lifts.low > 0 if np.any(self.lifts.low > 0) else self.is_challenger
-        ranking = np.lexsort([self.lifts.low, self.p_best, is_eligible])
-        return int(ranking[-1])
-
-    @cached_property
-    def impressions_lifts(self) -> Lifts | None:
-        """Each variant's lift in impressions per user, or None unless users were assigned in fixed shares."""
-        rows = self.rows
-        if rows.unit is None or self.split.unit is not Unit.USER or not self.split.is_checked:
-            return None
-        variant = rows.variant[first_rows(rows.unit)]
-        users = Observations(variant, np.bincount(rows.unit, rows.size).astype(float), None, None)
-        tallies = Tallies.of(users, np.zeros(len(variant), np.int8), len(self.impressions), len(variant))
-        return lifts_of(tallies.against(self.reference), self.alpha)
-
-    @cached_property
-    def is_explained_by_exposure(self) -> Flags:
-        """A flag for each clear lift of which over half is due to a clear difference in impressions per user.
-
-        If a variant loses rows without rewards, its rate rises although its users earn no more.
-        """
-        exposure = self.impressions_lifts
-        if exposure is None:
-            return np.zeros(len(self.impressions), bool)
-        # The lift in reward per user is (1 + lift) (1 + exposure) - 1, and the halves are on the log scale.
-        balance = (1 + self.lifts.value) * (1 + exposure.value) ** 2
-        is_false_gain = (self.lifts.low > 0) & (exposure.high < 0) & (balance < 1)
-        is_false_loss = (self.lifts.high < 0) & (exposure.low > 0) & (balance > 1)
-        return is_false_gain | is_false_loss
-
-    @cached_property
-    def faults(self) -> list[Fault]:
-        has_crossovers = self.crossovers is not None and self.crossovers.are_too_many
-        is_found = {
-            Fault.MISMATCH: self.split.is_mismatch,
-            Fault.CROSSOVERS: has_crossovers and not self.test.is_among_items,
-            Fault.EXPOSURE: self.is_explained_by_exposure.any(),
-            Fault.NO_OVERLAP: not self.tallies.shared_impressions(self.reference)[self.is_challenger].any(),
-        }
-        return [fault for fault in Fault if is_found[fault]]
-
-    @cached_property
-    def ruling(self) -> Ruling:
-        if self.faults:
-            return Ruling.INVALID
-        if np.all(self.lifts.high[self.is_challenger] < 0):
-            return Ruling.SHIP if self.test.control is None else Ruling.ROLL_BACK
-        if self.test.control is not None and np.any(self.lifts.low > 0):
-            return Ruling.SHIP
-        return Ruling.CONTINUE
-
-    @property
-    def winner(self) -> int | None:
-        """The variant to serve from now on, which after a roll-back is the control, or None without a decision."""
-        if self.ruling in (Ruling.CONTINUE, Ruling.INVALID):
-            return None
-        return self.challenger if np.any(self.lifts.low > 0) and self.test.control is not None else self.reference
-
-    @cached_property
-    def next_share(self) -> Floats:
-        """The split for the next period. An invalid test keeps to the intended one, or else to equal shares."""
-        if self.ruling is not Ruling.INVALID:
-            return next_shares(self.p_best, self.p_values, self.is_beaten)
-        count = len(self.impressions)
-        return np.full(count, 1 / count) if self.split.intended is None else self.split.intended
-
-    @cached_property
-    def effort(self) -> Effort | None:
-        """What it takes to tell the challenger from the reference, or None if the test is over or has no rewards."""
-        counts = self.tallies.against(self.reference)
-        pair = [float(values[self.challenger]) for values in counts]
-        rewards, exposure, reference_rewards, reference_exposure = pair
-        if self.ruling is not Ruling.CONTINUE or not (rewards and reference_rewards):
-            return None
-        rates = sorted([rewards / exposure, reference_rewards / reference_exposure])
-        lift = max(rates[1] / rates[0] - 1, SMALLEST_TESTED_LIFT)
-        growth = growth_to_detect(exposure * rates[0], reference_exposure * rates[0], lift, self.alpha)
-        return Effort(lift, growth * self.split.sizes.sum(), math.ceil(growth * self.days) if self.days else None)
-
-    def lifts_over_time(self) -> tuple[Floats, Lifts]:
-        """Return the times of some earlier looks and of this one, and the lifts at each, shape (looks, variants).
-
-        The earlier intervals use the dispersions of the whole test. Without times, there is only this look.
-        """
-        periods = self.assignment.periods
-        period_of_stratum = periods.of_row[first_rows(self.assignment.stratum)]
-        looks = np.unique(np.linspace(0, len(periods.starts) - 1, _MOST_LOOKS).round().astype(int))
-        ends = np.append(periods.starts[1:], self.last_time or 0.0)
-        are_single_times = ends[-1] == periods.starts[-1]  # A daily report's date stands for its whole day.
-        counts = [self.tallies.of_strata(period_of_stratum <= look).against(self.reference) for look in looks]
-        stacked = PairCounts(*np.stack(counts, axis=1))
-        return (periods.starts if are_single_times else ends)[looks], lifts_of(stacked, self.alpha)
-
-    @property
-    def rates(self) -> Floats:
-        """Each variant's mean reward for an impression, as it was observed."""
-        return divide(self.rewards, self.impressions)
 
 
 def measure(log: LoggedData) -> Measurement:
-    """Return the measurement of the A/B test that the log holds, from its rows that have a variant."""
+    """Return the measurement of the log's test, from its rows that have a variant."""
     assert log.experiment is not None
     is_inside = log.experiment.variant >= 0
     data = log if is_inside.all() else log.take(np.flatnonzero(is_inside))
-    test = data.experiment
-    assert test is not None
-    assignment = Assignment.of(data)
-    count = data.count if data.is_summed else None
-    rows = Observations(test.variant, data.reward, count, assignment.unit, data.is_summed and not data.units.name)
-    tallies = Tallies.of(rows, assignment.stratum, len(test.labels), assignment.page_count)
+    assert data.experiment is not None
     weeks = weeks_of(data)
-    last_time = None if data.time is None else float(data.time.max())
-    outside = log.impressions - data.impressions
-    return Measurement(test, data.units, assignment, rows, tallies, outside, weeks and 7 * weeks, last_time)
-
-
-def _alpha_of_each(variant_count: int, all_pairs: bool) -> float:
-    """Return `ALPHA` divided among all pairs of the variants, or else among the comparisons with one of them."""
-    return ALPHA / (math.comb(variant_count, 2) if all_pairs else variant_count - 1)
+    rows = ExperimentRows(
+        test=data.experiment,
+        reward=data.reward,
+        count=data.count if data.is_summed else None,
+        user=data.user,
+        page=data.page,
+        position=data.position,
+        time=data.time,
+        has_dates=data.clock is not None and data.clock.has_dates,
+        sample_count=data.effective_count if data.sampling.is_uneven else None,
+        units=data.units,
+        days=weeks and 7 * weeks,
+        outside_impressions=log.impressions - data.impressions,
+    )
+    return Measurement.of(rows)

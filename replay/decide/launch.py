@@ -17,7 +17,10 @@ from enum import Enum, StrEnum, auto
 
 import numpy as np
 
-from ..arrays import TINY, Floats
+from bandits.abtest.measurement import ALPHA, SMALLEST_TESTED_LIFT, Measurement, Ruling
+from bandits.abtest.sequential import growth_to_detect
+from tlbandit.arrays import TINY, Floats
+
 from ..identify.identification import Identified, Unconfoundedness
 from ..identify.support import CLICKS_AN_ITEM, FEWEST_CLICKS
 from ..logged.traffic import Traffic
@@ -25,8 +28,7 @@ from ..models.analysis import LogAnalysis
 from ..models.production import mean_and_variance
 from ..protocols.log import Log
 from ..simulate.outcome import Outcome
-from .abtest import ALPHA, SMALLEST_TESTED_LIFT, Measurement, Ruling, measure
-from .sequential import growth_to_detect
+from .abtest import measure
 from .statistics import Interval, lift, simultaneous_alpha
 from .verdict import Verdict
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from ..arrays import TINY, Floats
+from tlbandit.arrays import TINY, Floats
+
 from ..simulate.outcome import Outcome
 from ..simulate.protocol import Bias, Protocol
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bandits.policies.registry import to_stored
 from bandits.requirements import CANDIDATES, NO_REPEATS, SCORES
+from tlbandit.arrays import Flags
 
-from ..arrays import Flags
 from ..models.analysis import LogAnalysis
 from ..protocols.log import Log
 from ..report.findings import Findings

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tlbandit.contingency import crossed, most_shown, p_of_fit
 from tlbandit.errors import InputError, counted
 
 from ..logged.clock import Clock
-from ..schema.association import crossed, most_shown, p_of_fit
 
 # Thresholds of the tests.
 

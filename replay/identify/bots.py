@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, xlogy
 
-from ..arrays import Flags, Floats, divide, group_rows
+from tlbandit.arrays import Flags, Floats, divide, group_rows
+
 from ..logged.data import LoggedData
 
 # A user ID is tested as a bot if it has this many times the impressions of the user at the 95th percentile.

@@ -11,10 +11,12 @@ Every score is cross-fitted, and the scores are calibrated on held-out pairs by 
 import numpy as np
 from scipy.special import ndtri
 
-from ..arrays import Floats, Ints, SparseCounts, chunks, divide, group_rows
+from tlbandit.arrays import Floats, Ints, chunks, divide, group_rows
+from tlbandit.contingency import crossed
+
+from ..arrays import SparseCounts
 from ..boosting import CrossFittedTrees, context_features, item_categories
 from ..logged.data import FOLDS, LoggedData
-from ..schema.association import crossed
 from .swaps import Swaps
 
 DEPENDENCE_SIGNIFICANCE = 0.001  # This is the significance level of all of a log's tests for context together.

@@ -13,7 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints, divide
+from tlbandit.arrays import Flags, Floats, Ints, divide
+
 from ..logged.data import LoggedData
 from .swaps import Swaps
 

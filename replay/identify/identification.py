@@ -8,7 +8,8 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from ..arrays import chunks
+from tlbandit.arrays import chunks
+
 from .logging_policy import MOST_UNSUPPORTED, LoggingPolicy
 
 

@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtrc
 
-from ..arrays import Flags, Floats, Ints, divide, group_rows
+from tlbandit.arrays import Flags, Floats, Ints, divide, group_rows
+from tlbandit.contingency import crossed
+
 from ..logged.data import LoggedData
-from ..schema.association import crossed
 from .context_odds import LOG_ODDS_LIMIT, ContextOdds
 from .history import HistoryEffects
 from .propensities import PropensityCheck, Status, check_propensities, reward_z

@@ -5,7 +5,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..arrays import Floats, divide, group_rows
+from tlbandit.arrays import Floats, divide, group_rows
+
 from ..logged.data import LoggedData
 from .timeline import Timeline
 

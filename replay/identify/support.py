@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats
+from tlbandit.arrays import Floats
+
 from .logging_policy import LoggingPolicy
 from .propensities import Status
 

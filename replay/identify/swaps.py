@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Ints, group_rows
+from tlbandit.arrays import Ints, group_rows
+
 from ..logged.data import LoggedData
 
 MOST_ROWS = 300_000

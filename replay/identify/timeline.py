@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
+from tlbandit.arrays import Flags, Floats, Ints
+
 from ..logged.clock import Clock
 from ..logged.data import LoggedData
 from . import availability

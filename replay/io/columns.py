@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from bandits.storage.decisions import PAGE_FIELDS
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, listed
 from tlbandit.names import CANDIDATES, USUAL_NAMES, last_part, plain
 
 # A decision log names each column after its role, except for these roles. "" means that it has no such column.
 _IN_DECISION_LOG = {"click": "reward", "rating": "", "impressions": "", "event": ""}
 _ALL_USUAL_NAMES = {name for names in USUAL_NAMES.values() for name in names}
-_MAX_NAMES_SHOWN = 60  # A message lists no more of a header than this.
-_MAX_NAME_LENGTH = 200  # A longer name is a cell of data, and is cut short.
 
 
 class MissingColumn(InputError):
@@ -27,14 +25,6 @@ def is_usual(name: str) -> bool:
 def short_names(name: str) -> list[str]:
     """Return the normalised names that a column answers to: its whole name, its last two parts, and its last part."""
     return [plain(name), plain(".".join(name.split(".")[-2:])), last_part(name)]
-
-
-def listed(names: Sequence[str], most: int = _MAX_NAMES_SHOWN) -> str:
-    """Return column names as a quoted list, each whole so that it can be typed back. It may end like "and 5 more"."""
-    quoted = [repr(name[:_MAX_NAME_LENGTH]) for name in names]
-    if len(names) > most + 1:
-        return f"{', '.join(quoted[:most])} and {len(names) - most:,} more"
-    return ", ".join(quoted)
 
 
 @dataclass(frozen=True)

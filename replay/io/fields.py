@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from tlbandit.errors import counted
+from tlbandit.errors import counted, listed
 
 from .cells import is_list
-from .columns import Wanted, listed
+from .columns import Wanted
 
 MAX_RARE_FIELDS = 200
 _LEAST_COMMON_SHARE = 0.1  # A key is rare if a smaller share of the objects has it, or if only one object does.

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, listed
 from tlbandit.names import plain
 
 from .cells import Column
-from .columns import MissingColumn, Wanted, is_usual, listed
+from .columns import MissingColumn, Wanted, is_usual
 from .header import choose_header, places
 from .pieces import HEADER_SEARCH_ROWS, NO_HEADER, SAMPLE_ROWS, Piece, Rows
 from .records import flatten, from_json_values, in_usual_types, piece_of, with_text_leaves

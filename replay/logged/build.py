@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Ints, earlier_sums, group_rows
+from bandits.abtest.rows import Experiment
+from tlbandit.arrays import Floats, Ints, group_rows
+
+from ..arrays import earlier_sums
 from ..io.cells import as_numbers
 from ..io.table import Ids
 from ..schema.association import levels_of
 from ..schema.candidates import ItemLists
 from ..schema.dataset import Dataset
 from ..schema.schema import Role
-from .data import ContextColumn, Experiment, LoggedData
+from .data import ContextColumn, LoggedData
 from .eligibility import Eligibility, Lists, Sequences
 
 _LONGEST_PAGE = 100  # An ID that more rows than this share names a placement or an algorithm, and not a page.

@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from bandits.abtest.rows import Experiment
 from bandits.rewards import bound_amounts, token_of
+from bandits.units import Units
+from tlbandit.arrays import Flags, Floats, Ints, chunks, first_rows, group_rows, renumber
 
-from ..arrays import Flags, Floats, Ints, chunks, earlier_sums, first_rows, group_rows, renumber
+from ..arrays import earlier_sums
 from ..io.cells import Column
 from ..schema.sampling import NO_SAMPLING, Sampling
-from ..schema.units import Units
 from .clock import BINS, Clock
 from .eligibility import Eligibility, Sequences
 
@@ -41,23 +43,6 @@ class ContextColumn:
     codes: Ints  # by row
     levels: Ints  # by code: a band of a quantity, or a category with letter case folded
     numbers: Floats | None  # by code, if the column is a quantity
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """The A/B test that a log holds."""
-
-    variant: Ints  # by row: its place in `labels`, or -1 if the row is outside the test
-    labels: tuple[str, ...]
-    control: int | None
-    shares: Floats | None  # by variant, as they were intended, or None if none were fixed
-    is_among_items: bool = False
-    is_holdout: bool = False  # whether it is that of `Bandit.hold_out`, in a decision log
-
-    @property
-    def is_control(self) -> Flags:
-        """A flag for each row of the control. Without a control, no row has one."""
-        return np.zeros(len(self.variant), bool) if self.control is None else self.variant == self.control
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Flags, Floats, Ints
+from tlbandit.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from bandits.request import LONGEST_HISTORY
+from tlbandit.arrays import Ints, first_rows, group_rows
 
-from ..arrays import Ints, first_rows, group_rows
 from .data import LoggedData
 from .eligibility import Sequences
 

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints, divide
+from tlbandit.arrays import Flags, Floats, Ints, divide
+
 from ..identify.bots import Bots, find_bots
 from ..identify.identification import Identified, NotIdentified, identify
 from ..identify.logging_policy import LoggingPolicy

@@ -15,8 +15,8 @@ from bandits.catalogue import Catalogue
 from bandits.features.candidates import AFFINITY, HISTORY_LENGTH, POPULARITY, REPEAT
 from bandits.learners.contextual.history.model import HISTORY_KEYS, HistoryModel
 from bandits.learners.contextual.learner import ContextualLearner
+from tlbandit.arrays import Floats, Ints, group_rows
 
-from ..arrays import Floats, Ints, group_rows
 from ..logged.data import FOLDS, LoggedData
 from ..logged.histories import Histories
 from .poisson import Term, fit_poisson

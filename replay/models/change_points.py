@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
+
 from ..logged.clock import BINS
 from . import gamma
 

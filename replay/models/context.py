@@ -19,7 +19,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Flags, Floats, Ints, chunks, divide, group_rows
+from tlbandit.arrays import Flags, Floats, Ints, chunks, divide, group_rows
+
 from ..boosting import MOST_CATEGORIES, CrossFittedTrees, context_features, item_categories
 from ..identify.context_odds import LOG_ODDS_LIMIT
 from ..identify.logging_policy import LoggingPolicy

@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Floats, divide
+from tlbandit.arrays import Floats, divide
+
 from ..identify.logging_policy import LoggingPolicy
 from .change_points import Periods, find_periods
 from .dispersion import Dispersion

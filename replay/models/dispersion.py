@@ -14,7 +14,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Floats, divide
+from tlbandit.arrays import Floats, divide
+
 from ..logged.data import LoggedData
 
 # An item's design effect is shrunk toward that of all items, which counts for this many clicks. Amounts are shrunk

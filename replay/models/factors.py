@@ -16,7 +16,9 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats, Ints, first_rows, group_rows, normal_quantiles, renumber
+from tlbandit.arrays import Floats, Ints, first_rows, group_rows, renumber
+
+from ..arrays import normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .poisson import Regression, Term, fit_poisson

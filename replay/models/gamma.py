@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ..arrays import TINY, Floats
+from tlbandit.arrays import TINY, Floats
 
 SHAPES = np.geomspace(0.25, 4_096, 15)  # These shapes range from widely spread rates to almost equal ones.
 

@@ -17,7 +17,9 @@ few such rows, and the log where it has many.
 
 import numpy as np
 
-from ..arrays import Floats, Ints, group_rows, normal_quantiles
+from tlbandit.arrays import Floats, Ints, group_rows
+
+from ..arrays import normal_quantiles
 from .context import ContextModel
 from .reward_model import RewardModel
 

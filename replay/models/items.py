@@ -11,7 +11,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
+
 from . import gamma
 from .change_points import Periods
 from .poisson import Term, fit_poisson

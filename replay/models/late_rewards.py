@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax, xlogy
 
-from ..arrays import Floats, Ints, divide
+from tlbandit.arrays import Floats, Ints, divide
+
 from ..logged.data import LoggedData
 from .factors import MOST_EXPOSURES
 

@@ -18,8 +18,8 @@ from bandits.learners.contextual.beliefs import expected_rates
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.learners.contextual.model import Model
 from bandits.learners.contextual.priors import prior_weights
+from tlbandit.arrays import Floats, Ints, divide, first_rows, group_rows
 
-from ..arrays import Floats, Ints, divide, first_rows, group_rows
 from ..logged.clock import BINS
 from ..logged.data import FOLDS, LoggedData
 from ..schema.features import Inputs, dense

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
+
 from . import gamma
 
 _INTERCEPT_SD = 10.0

@@ -8,7 +8,7 @@ and Jasra, 2006), and what the counts leave open stays open. A prior is a vector
 import numpy as np
 from scipy.special import betaincinv, expit, log_expit, logit, logsumexp, ndtr
 
-from ..arrays import Floats, divide
+from tlbandit.arrays import Floats, divide
 
 WIDEST_SPREAD = 2.2  # The main hump has at most this standard deviation, in log odds.
 _GRID_CELLS = 128

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Flags, Floats, Ints, divide, first_rows, group_rows, normal_quantiles
+from tlbandit.arrays import Flags, Floats, Ints, divide, first_rows, group_rows
+
+from ..arrays import normal_quantiles
 from ..logged.clock import BINS
 from ..logged.data import LoggedData
 from .analysis import LogAnalysis

@@ -14,7 +14,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..arrays import Floats, Ints, divide, normal_quantiles
+from tlbandit.arrays import Floats, Ints, divide
+
+from ..arrays import normal_quantiles
 from ..identify.logging_policy import LoggingPolicy
 from ..schema.features import Inputs
 from .candidates import PairFeatures

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ..arrays import Ints, first_rows
+from tlbandit.arrays import Ints, first_rows
+
 from ..logged.data import LoggedData
 
 # A table of multipliers holds about this many (visit, item) pairs at most.

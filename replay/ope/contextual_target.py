@@ -10,10 +10,10 @@ from scipy import sparse
 from bandits import Bandit
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.requirements import SCORES
+from tlbandit.arrays import Floats, Ints, first_rows, group_rows
 from tlbandit.errors import InputError
 from tlbandit.names import plain
 
-from ..arrays import Floats, Ints, first_rows, group_rows
 from ..identify.logging_policy import LoggingPolicy
 from ..logged.data import LoggedData
 from ..logged.histories import Histories

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
-from ..arrays import TINY, Floats, Ints
+from tlbandit.arrays import TINY, Floats, Ints
 
 
 @dataclass(frozen=True)

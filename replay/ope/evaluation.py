@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from tlbandit.arrays import TINY, Floats, Ints, divide, group_rows
+from tlbandit.contingency import crossed
 from tlbandit.errors import InputError
 
-from ..arrays import TINY, Floats, Ints, divide, group_rows
 from ..identify.identification import NotIdentified, Reason, has_fixed_positions
 from ..identify.logging_policy import MOST_UNSUPPORTED, LoggingPolicy
 from ..identify.propensities import Status
 from ..models.analysis import LogAnalysis
-from ..schema.association import crossed
 from . import estimators
 from .estimators import Estimate, Sample
 from .interference import competition_ratios, target_fatigue

@@ -7,7 +7,8 @@ clicks, and a policy that repeats itself tires its visitors more.
 import numpy as np
 from scipy.special import comb
 
-from ..arrays import Floats, divide, first_rows, group_rows
+from tlbandit.arrays import Floats, divide, first_rows, group_rows
+
 from ..models.factors import MOST_EXPOSURES
 from ..models.reward_model import RewardModel
 from .probabilities import TargetProbabilities

@@ -4,8 +4,8 @@ import numpy as np
 
 from bandits import Bandit
 from bandits.rewards import read_claim
+from tlbandit.arrays import Flags, Floats
 
-from ..arrays import Flags, Floats
 from ..logged.data import LoggedData
 
 # Without decision IDs, a remembered click counts only if several of the clicks before it are remembered too.

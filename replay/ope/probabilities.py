@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from bandits import Bandit
+from tlbandit.arrays import Flags, Floats, Ints, first_rows, group_rows
 from tlbandit.errors import InputError
 
-from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..identify.logging_policy import LoggingPolicy
 from ..schema.dataset import Dataset
 

@@ -16,10 +16,10 @@ from bandits.bandit import DRAWS
 from bandits.learners.base import Learner
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.learners.kinds import restore_learner
+from tlbandit.arrays import Flags, Floats, Ints, first_rows, group_rows
 from tlbandit.errors import InputError, counted
 from tlbandit.names import plain
 
-from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..datasets.loading import Loader
 from ..identify.logging_policy import LoggingPolicy
 from ..io.columns import MissingColumn

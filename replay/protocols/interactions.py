@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bandits.learners.contextual.model import Model
+from tlbandit.arrays import Floats, Ints, renumber
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Floats, Ints, renumber
 from ..schema.dataset import INTERACTIONS, Dataset
 from ..schema.features import Inputs
 from ..schema.windows import cut_windows

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
 
-from ..arrays import Floats, Ints
 from ..identify.identification import Identified, NotIdentified, Reason, has_fixed_positions
 from ..identify.logging_policy import MOST_UNSUPPORTED
 from ..models.analysis import DRAWS, LogAnalysis

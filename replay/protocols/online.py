@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import expit, rel_entr
 
 from bandits.learners.contextual.model import Model
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import counted
 
-from ..arrays import Floats, Ints
 from ..schema.dataset import WORLD, Dataset
 from ..schema.features import Inputs
 from ..settings import Settings

@@ -3,9 +3,9 @@
 import numpy as np
 
 from bandits.personal.model import Training
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
 
-from ..arrays import Floats, Ints
 from ..schema.dataset import Dataset
 from ..settings import Settings
 from ..simulate.cells import Cell

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats, Ints, divide
+from tlbandit.arrays import Floats, Ints, divide
+
 from ..models.analysis import LogAnalysis
 from ..schema.dataset import LOG, Dataset
 from ..settings import Settings

@@ -7,9 +7,9 @@ import numpy as np
 
 from bandits.engine.environments import Rows
 from bandits.kernels.structs import Record
+from tlbandit.arrays import Floats, Ints, renumber
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Floats, Ints, renumber
 from ..models.analysis import LogAnalysis
 from ..schema.dataset import LOG, Dataset
 from ..settings import Settings

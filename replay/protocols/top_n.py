@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bandits.personal.model import Training
+from tlbandit.arrays import Ints
 
-from ..arrays import Ints
 from ..schema.dataset import Dataset
 from ..settings import Settings
 from ..simulate.cells import Cell

@@ -7,12 +7,13 @@ import matplotlib.dates
 import numpy as np
 from matplotlib.axes import Axes
 
+from bandits.abtest.measurement import Measurement, Ruling
+from bandits.abtest.sentences import describe_test
 from bandits.storage.files import write_text
 from tlbandit.errors import InputError
 
-from ..decide.abtest import Measurement, Ruling
 from ..logged.clock import are_dates
-from .abtest import describe_test, readable_results, results_table
+from .abtest import readable_results, results_table
 from .drawing import COLOURS, INK, lift_colour, new_plot, signed_percent, styled, to_svg
 from .spreadsheets import protect_inputs, write_csv
 from .templates import fill

@@ -12,8 +12,8 @@ import pandas as pd
 from bandits.features.candidates import POPULARITY
 from bandits.learners.contextual.beliefs import expected_rates
 from bandits.learners.contextual.model import Model
+from tlbandit.arrays import Flags, Floats, Ints
 
-from ..arrays import Flags, Floats, Ints
 from ..io.cells import as_numbers
 from ..io.table import Ids
 from ..models.analysis import LogAnalysis

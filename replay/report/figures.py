@@ -15,7 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, to_hex
 from matplotlib.figure import Figure
 
-from ..arrays import Floats
+from tlbandit.arrays import Floats
+
 from ..decide.statistics import mean_interval
 from ..models.production import Part
 from ..protocols.log import Log

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from clustering import Clusters, Method
+from tlbandit.arrays import Floats
 from tlbandit.errors import counted
 
-from ..arrays import Floats
 from ..decide.launch import Launch
 from ..decide.statistics import expected_ctr, lift, mean_interval
 from ..decide.verdict import Verdict

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bandits.abtest.measurement import Measurement, Ruling
+from bandits.abtest.sentences import describe_lifts, describe_test
 from tlbandit.errors import counted
 
-from ..decide.abtest import Measurement, Ruling
 from ..decide.launch import Decision, Doubt, Launch
 from ..decide.statistics import Interval
 from ..decide.verdict import Verdict
@@ -15,7 +16,6 @@ from ..models.analysis import LogAnalysis
 from ..models.production import Part
 from ..protocols.log import Log
 from ..simulate.cells import Cell
-from .abtest import describe_lifts, describe_test
 from .log import UNCONFOUNDED, describe_evidence, describe_obstacle
 
 _QUOTED_VISITORS = 100_000

@@ -5,7 +5,8 @@ import re
 
 import pandas as pd
 
-from ..io.columns import listed
+from tlbandit.errors import listed
+
 from ..schema.schema import SHARED_ROLES, Schema, Use
 from .findings import Findings
 

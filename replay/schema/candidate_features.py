@@ -13,8 +13,7 @@ from bandits.features.statistics import MOST_CANDIDATE_FEATURES
 from bandits.learners.contextual.history.model import HISTORY_KEYS
 from bandits.request import Columns
 from tlbandit import names
-
-from ..arrays import Floats
+from tlbandit.arrays import Floats
 
 _MOST_FEATURES = MOST_CANDIDATE_FEATURES - len(HISTORY_KEYS)
 _RAREST_SHARE = 0.002  # A feature is kept if this share of the lists have it.

@@ -14,10 +14,10 @@ from scipy import sparse
 
 from bandits.checks import as_columns
 from bandits.request import SCORE_NAME, Columns
+from tlbandit.arrays import Flags, Floats, Ints, first_rows, group_rows
 from tlbandit.errors import InputError
 from tlbandit.names import plain
 
-from ..arrays import Flags, Floats, Ints, first_rows, group_rows
 from ..io.cells import Column, as_numbers, encode, is_list, list_lengths
 from ..io.lists_in_text import parse_list
 from ..io.table import Ids, Table

@@ -13,11 +13,12 @@ import numpy as np
 from scipy.special import entr
 
 from tlbandit import names
+from tlbandit.arrays import Flags, Ints, divide, first_rows, group_rows
+from tlbandit.contingency import crossed, p_of_independence
 
-from ..arrays import Flags, Ints, divide, first_rows, group_rows
 from ..io.cells import as_numbers
 from ..io.table import Ids
-from .association import crossed, levels_of, p_of_independence
+from .association import levels_of
 from .dataset import Dataset
 from .inquiry import Inquiry
 from .schema import SHARED_ROLES, Role, Use

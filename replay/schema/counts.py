@@ -3,9 +3,9 @@
 import numpy as np
 
 from tlbandit import names
+from tlbandit.arrays import group_rows
+from tlbandit.errors import listed
 
-from ..arrays import group_rows
-from ..io.columns import listed
 from ..io.table import SCREENING_ROWS, Table
 from .details import is_constant_for_each
 from .flags import are_counts, clicks_are_flags, is_binary

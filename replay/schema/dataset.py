@@ -11,15 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tlbandit.errors import InputError, counted
+from bandits.units import Units
+from tlbandit.errors import InputError, counted, listed
 from tlbandit.names import plain
 
-from ..io.columns import listed
 from ..io.table import Ids, Table
 from ..worlds.world import World
 from .attributes import with_one_notation
 from .schema import Schema
-from .units import Units
 from .visits import Visits
 
 # These are the kinds of data set.

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from bandits.migrations.format_1 import UNNAMED_STORE
 from bandits.storage.decisions import LOG_FORMAT, PAGE_FIELDS
+from tlbandit.arrays import group_rows
 from tlbandit.errors import InputError, counted
 
-from ..arrays import group_rows
 from ..io.cells import Column, as_text, taken
 from ..io.table import Ids, Table
 from . import streams

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tlbandit.arrays import chunks
 from tlbandit.names import USUAL_NAMES, plain
 
-from ..arrays import chunks
 from ..io.table import Ids, Table
 from .schema import Role
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from tlbandit import names
-from tlbandit.errors import InputError, counted
+from tlbandit.arrays import Floats
+from tlbandit.errors import InputError, counted, listed
 
-from ..arrays import Floats, release_free_memory
+from ..arrays import release_free_memory
 from ..io.cells import as_numbers
-from ..io.columns import Wanted, listed
+from ..io.columns import Wanted
 from ..io.table import Ids, Table
 from . import reports, roles, streams
 from .anonymous import visitor_columns, with_second_id, without_anonymous

@@ -25,10 +25,10 @@ from bandits.learners.contextual.sampling import VisitorSampler
 from clustering.art1 import years
 from clustering.categories import categories_of
 from clustering.clusters import column_text
+from tlbandit.arrays import group_rows, renumber
 from tlbandit.errors import InputError, suggest
 from tlbandit.names import AVAILABILITY, COUNTED_FROM_OUTCOMES, plain
 
-from ..arrays import group_rows, renumber
 from ..io.cells import as_numbers
 from ..io.table import Ids
 from .attributes import typed_values, with_one_notation

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bandits.units import Units
 from tlbandit import names
+from tlbandit.arrays import Flags, Floats, Ints
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Flags, Floats, Ints
 from ..io.cells import Column
 from ..io.header import ONE_ROW_EACH, SEVERAL_IMPRESSIONS
 from ..io.table import Ids, Table
@@ -24,7 +25,6 @@ from .pages import page_column, with_position, without_repeats
 from .sampling import NO_SAMPLING, Sampling, read_sampling
 from .schema import MERGED_ROLES, Role
 from .times import find_stray_times
-from .units import Units
 from .visits import Visits
 
 MAX_POSITIONS = 1_000

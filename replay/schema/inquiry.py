@@ -4,10 +4,10 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from tlbandit.errors import InputError, counted
+from tlbandit.errors import InputError, counted, listed
 from tlbandit.names import USUAL_NAMES
 
-from ..io.columns import listed, short_names
+from ..io.columns import short_names
 from ..io.table import Table
 from .schema import NamedColumns, Role, Schema, Use
 

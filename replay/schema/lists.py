@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tlbandit.errors import InputError, counted
+from tlbandit.arrays import Flags, Ints
+from tlbandit.errors import InputError, counted, listed
 from tlbandit.names import (
     CLICKED_ITEMS,
     ITEM_LISTS,
@@ -16,7 +17,6 @@ from tlbandit.names import (
     plain,
 )
 
-from ..arrays import Flags, Ints
 from ..io.cells import (
     Column,
     as_text,
@@ -25,7 +25,7 @@ from ..io.cells import (
     is_text,
     list_lengths,
 )
-from ..io.columns import Wanted, listed, short_names
+from ..io.columns import Wanted, short_names
 from ..io.lists_in_text import BRACKETED, SPELLINGS, parse_list
 from ..io.pieces import MAX_LIST_LENGTH
 from ..io.records import flatten, from_json_values

@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tlbandit.errors import InputError, counted
+from tlbandit.arrays import Flags, Ints
+from tlbandit.errors import InputError, counted, listed
 from tlbandit.names import (
     CLICKED_ITEMS,
     LIKE_CANDIDATES,
@@ -15,7 +16,6 @@ from tlbandit.names import (
     plain,
 )
 
-from ..arrays import Flags, Ints
 from ..io.cells import (
     Column,
     as_lists,
@@ -28,7 +28,6 @@ from ..io.cells import (
     list_lengths,
     taken,
 )
-from ..io.columns import listed
 from ..io.table import Ids, Table
 from .inquiry import Inquiry
 from .schema import Role

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tlbandit.arrays import Flags, Floats, Ints, group_rows
 from tlbandit.errors import InputError, counted
 from tlbandit.names import BLANK, ID, LIKE_VARIANTS, SPLITS_OF_CLICKS, USUAL_NAMES
 
-from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.cells import as_amounts, as_numbers
 from ..io.table import Ids, Table
 from .details import is_constant_for_each

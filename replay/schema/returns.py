@@ -3,9 +3,9 @@
 import numpy as np
 
 from tlbandit import names
+from tlbandit.arrays import Flags, Floats, Ints, divide, group_rows
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Flags, Floats, Ints, divide, group_rows
 from ..io.cells import as_amounts
 from ..io.table import Table
 from .inquiry import Inquiry

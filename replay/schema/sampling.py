@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tlbandit.arrays import Floats, Ints, group_rows
 from tlbandit.names import ANY_WEIGHT, BLANK, OF_NON_CLICKS, SAMPLING_RATE, SAMPLING_WEIGHT
 
-from ..arrays import Floats, Ints, group_rows
 from ..io.cells import as_numbers
 from ..io.table import SCREENING_ROWS, Ids, Table
 from .details import is_constant_for_each

@@ -6,6 +6,7 @@ import numpy as np
 
 from bandits.storage.decisions import PAGE_FIELDS
 from tlbandit import names
+from tlbandit.contingency import p_of_independence
 
 from ..io.cells import as_numbers
 from ..io.columns import Wanted
@@ -13,7 +14,7 @@ from ..io.pieces import SAMPLE_ROWS
 from ..io.table import Table
 from . import roles
 from .anonymous import second_id, visitor_columns
-from .association import MOST_LEVELS, levels_of, p_of_independence
+from .association import MOST_LEVELS, levels_of
 from .counts import may_hold_sums, with_test_counts
 from .details import item_details
 from .inquiry import Inquiry

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tlbandit import names
+from tlbandit.arrays import Flags, Floats, Ints, group_rows
 from tlbandit.errors import InputError, counted
 from tlbandit.names import plain
 
-from ..arrays import Flags, Floats, Ints, group_rows
 from ..io.table import Ids, Table
 from .inquiry import Inquiry
 from .returns import net_of_refunds, read_amounts

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tlbandit import names
+from tlbandit.arrays import Flags, Floats
 
-from ..arrays import Flags, Floats
 from ..io.cells import as_numbers, as_text, encode
 from ..io.table import Table
 from ..io.times import EARLIEST_DAY_NUMBER, SECONDS_PER_DAY, read_dates

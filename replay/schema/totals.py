@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tlbandit.arrays import Flags, Floats, group_rows
 from tlbandit.names import LIKE_A_TOTAL, TOTAL
 
-from ..arrays import Flags, Floats, group_rows
 from ..io.table import Ids, Table
 from .inquiry import Inquiry
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from bandits.holdout import CONTROL
 from tlbandit import names
-from tlbandit.errors import InputError, suggest
+from tlbandit.arrays import Floats
+from tlbandit.errors import InputError, listed, suggest
 from tlbandit.numbers import parse_number
 
-from ..arrays import Floats
-from ..io.columns import listed
 from ..io.table import Ids
 from .inquiry import typed
 

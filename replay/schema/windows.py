@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from tlbandit.arrays import Ints
 from tlbandit.errors import InputError, counted
-
-from ..arrays import Ints
 
 # At most this share of a window's rows may have the very time at which the log is cut.
 _MOST_TIED_SHARE = 0.2

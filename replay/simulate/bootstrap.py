@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
+
 from .cells import Cell
 from .horizon import Horizon
 from .outcome import Outcome

@@ -11,8 +11,8 @@ from bandits.kernels.structs import Record, dtype_of
 from bandits.learners.contextual.environments import Choices, LogisticVisitors
 from bandits.learners.contextual.model import Model
 from bandits.request import Visitor
+from tlbandit.arrays import Floats, Ints
 
-from ..arrays import Floats, Ints
 from ..schema.features import Pool
 from .cells import Cell
 from .horizon import Horizon

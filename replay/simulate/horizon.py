@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bandits.engine.simulate import Schedule
-
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
 
 _EVEN_STOPS = 40
 _HALVING_STOPS = 10

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from bandits.positions import usual_factors
+from tlbandit.arrays import Floats, Ints, divide
 
-from ..arrays import Floats, Ints, divide
 from ..identify.bots import Bots
 from ..logged.clock import BINS
 from ..models.analysis import LogAnalysis

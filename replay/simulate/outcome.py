@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bandits.storage.files import replacing
-
-from ..arrays import Floats, Ints
+from tlbandit.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from bandits.personal.model import Model, Training, Visitor, binary_matrix
 from bandits.personal.per_visitor import PerVisitor
 from bandits.personal.registry import MODELS, ModelChoice
 from bandits.policies.two_level import parts_of
+from bandits.units import Units
 from clustering.categories import categories_of
+from tlbandit.arrays import Flags, Floats, Ints
 from tlbandit.errors import InputError, counted
 
-from ..arrays import Flags, Floats, Ints
 from ..schema.attributes import typed_values
 from ..schema.dataset import INTERACTIONS, Dataset
-from ..schema.units import Units
 from ..settings import Settings
 from .cells import Cell
 from .outcome import Outcome

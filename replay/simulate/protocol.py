@@ -10,9 +10,9 @@ import numpy as np
 from bandits.engine.simulate import Schedule
 from bandits.learners.contextual.model import Model
 from bandits.positions import usual_factors
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
 
-from ..arrays import Floats, Ints
 from ..models.analysis import LogAnalysis
 from ..schema.dataset import Dataset
 from ..schema.features import Inputs

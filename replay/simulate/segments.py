@@ -7,10 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from bandits import Segment
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
 from tlbandit.names import plain
 
-from ..arrays import Floats, Ints
 from .seeds import SEGMENTING
 
 

@@ -15,9 +15,9 @@ from bandits.engine.simulate import Schedule, Simulation, Stopped
 from bandits.kernels.layout import ABSENT, OPEN, VACANT
 from bandits.kernels.rng import random_streams
 from bandits.kernels.structs import Record, dtype_of
+from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
 
-from ..arrays import Floats, Ints
 from .cells import Cell
 from .seeds import PLAYING, SHUFFLING
 

@@ -9,10 +9,10 @@ from bandits import Contextual
 from bandits.checkpoint import Checkpoint
 from bandits.learners.contextual.learner import ContextualLearner
 from bandits.storage.ids import key_of
+from bandits.units import Units
+from tlbandit.arrays import Flags, Ints
 
-from ..arrays import Flags, Ints
 from ..schema.features import Inputs, Pool
-from ..schema.units import Units
 from .cells import Cell
 from .contextual import ModelSimulator
 from .horizon import Horizon

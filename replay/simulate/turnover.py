@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
+from tlbandit.arrays import Flags, Floats, Ints
+
 from ..identify.logging_policy import LoggingPolicy
 
 _MIN_LIFETIMES = 3  # Turnover is forecast only if at least this many items both arrived and expired within the log.

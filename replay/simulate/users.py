@@ -4,9 +4,9 @@ import numpy as np
 
 from bandits.kernels.jit import entry_point
 from bandits.personal.model import binary_matrix
+from tlbandit.arrays import Flags, Floats, Ints, renumber
 from tlbandit.errors import InputError
 
-from ..arrays import Flags, Floats, Ints, renumber
 from .bootstrap import unseen_clicks
 
 # A left-out user has this weight. A weighted sum then holds the count inside the resample in its low 32 bits and the

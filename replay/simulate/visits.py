@@ -9,8 +9,8 @@ from scipy import sparse
 from bandits.kernels.layout import NONE
 from bandits.kernels.structs import Record
 from bandits.learners.contextual.visits import ContextualVisits, CountingVisits
+from tlbandit.arrays import Flags, Floats, Ints, group_rows
 
-from ..arrays import Flags, Floats, Ints, group_rows
 from ..logged.data import LoggedData
 from ..logged.eligibility import Eligibility, Lists
 from ..models.factors import MOST_EXPOSURES, Factors

@@ -14,10 +14,12 @@ from joblib import Parallel, delayed
 from scipy.special import ndtri
 
 import replay
-from replay.decide.abtest import ALPHA, Measurement, Ruling, measure
-from replay.decide.sequential import growth_to_detect
-from replay.logged.data import Experiment, LoggedData
-from replay.schema.units import Units
+from bandits.abtest.measurement import ALPHA, Measurement, Ruling
+from bandits.abtest.rows import Experiment
+from bandits.abtest.sequential import growth_to_detect
+from bandits.units import Units
+from replay.decide.abtest import measure
+from replay.logged.data import LoggedData
 
 from .common import print_table
 

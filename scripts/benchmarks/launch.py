@@ -11,10 +11,10 @@ from joblib import Parallel, delayed
 
 import replay
 from bandits import Bandit
+from bandits.abtest.measurement import ALPHA
+from bandits.abtest.sequential import lifts_of
+from bandits.abtest.tallies import Observations, Tallies
 from replay import Shop
-from replay.decide.abtest import ALPHA
-from replay.decide.sequential import lifts_of
-from replay.decide.tallies import Observations, Tallies
 
 from .common import print_table
 

@@ -16,9 +16,9 @@ from bandits import Bandit, Hierarchical, Random, Segment, SegmentedBandit
 from replay.datasets.loading import Loader
 from replay.models.analysis import LogAnalysis
 from replay.report.log import describe_log
-from replay.schema.association import crossed, p_of_independence
 from replay.schema.schema import Role
 from tlbandit import InputError
+from tlbandit.contingency import crossed, p_of_independence
 
 QUICK = {"policies": "hierarchical", "clusters": "none", "rounds": 1_000, "replicates": 4}
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from replay.decide import sequential
+from bandits.abtest import sequential
+from bandits.abtest.sequential import PairCounts, growth_to_detect, lifts_of, p_values_of_loss, split_p_value
+from bandits.abtest.tallies import Tallies
 from replay.decide.abtest import measure
-from replay.decide.sequential import PairCounts, growth_to_detect, lifts_of, p_values_of_loss, split_p_value
-from replay.decide.tallies import Tallies
 
 
 def pair(*values):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bandits.rewards import bound_amounts
+from .rewards import bound_amounts
 
 _MAX_NAME_LENGTH = 40
 _SHRINKAGE_ROWS = 20  # Each item's mean gets this many extra zeros, so that a rare item does not set the scale.

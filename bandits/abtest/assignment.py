@@ -6,11 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Floats, Ints, first_rows, group_rows, renumber
-from ..io.times import SECONDS_PER_DAY
-from ..logged.clock import are_dates
-from ..logged.data import LoggedData
-from ..schema.association import crossed, p_of_independence
+from tlbandit.arrays import Floats, Ints, first_rows, group_rows, renumber
+from tlbandit.contingency import crossed, p_of_independence
+
+from .rows import ExperimentRows
 from .sequential import split_p_value
 
 SIGNIFICANCE = 0.001  # of a sample ratio mismatch, and of a change in the split
@@ -22,6 +21,7 @@ PAGES_A_PERIOD = 500
 _MOST_PERIODS = 1_000
 _FEWEST_PAGES_A_DATE = 10  # Each of a log's distinct times is a period, if they have this many pages on average.
 _PHASES = 20  # A change in the split is looked for between this many runs of periods.
+_SECONDS_PER_DAY = 86_400
 _MOST_SAMPLED_TIMES = 200_000
 
 
@@ -41,17 +41,19 @@ class Periods:
     starts: Floats  # by period: its first time, or 0 in a log without times
 
     @classmethod
-    def of(cls, time: Floats | None, row_count: int, page_count: float) -> Self:
-        """Divide the rows, which are of `page_count` pages, by their `time`."""
+    def of(cls, data: ExperimentRows) -> Self:
+        """Divide a test's rows by their times."""
+        time = data.time
+        page_count = data.page_count
         if time is None:
-            return cls(np.zeros(row_count, np.int32), np.zeros(1))
-        sample = np.sort(np.append(time[:: row_count // _MOST_SAMPLED_TIMES + 1], time.min()))
+            return cls(np.zeros(len(data), np.int32), np.zeros(1))
+        sample = np.sort(np.append(time[:: len(data) // _MOST_SAMPLED_TIMES + 1], time.min()))
         starts = np.unique(sample)
         if len(starts) > min(_MOST_PERIODS, page_count / _FEWEST_PAGES_A_DATE):
             period_count = int(np.clip(page_count // PAGES_A_PERIOD, 1, _MOST_PERIODS))
             starts = np.unique(sample[np.arange(period_count) * len(sample) // period_count])
-            if are_dates(sample[0]):
-                midnights = np.unique(sample // SECONDS_PER_DAY) * SECONDS_PER_DAY
+            if data.has_dates:
+                midnights = np.unique(sample // _SECONDS_PER_DAY) * _SECONDS_PER_DAY
                 starts = np.union1d(starts, midnights[1:])
         occurring, of_row = renumber(np.searchsorted(starts, time, "right") - 1)
         return cls(of_row, starts[occurring])
@@ -125,44 +127,41 @@ class Assignment:
     """The units and the periods of a test's rows, with the checks on how they were assigned."""
 
     unit: Ints | None  # by row: its user or page within its variant, or None if each impression is independent
-    page_count: float
     periods: Periods
     stratum: Ints  # by row
     split: Split
     crossovers: Crossovers | None  # None without user IDs
 
     @classmethod
-    def of(cls, data: LoggedData) -> Self:
-        """Return the assignment of a log whose rows are all in its `experiment`."""
-        test = data.experiment
-        assert test is not None
-        page_count = data.impressions if data.page is None else data.page.max() + 1
-        periods = Periods.of(data.time, len(data), page_count)
+    def of(cls, data: ExperimentRows) -> Self:
+        """Work out the units and strata of a test's rows, and check how they were assigned."""
+        test = data.test
+        periods = Periods.of(data)
         has_users = data.user is not None and data.user.max() >= 0
         owner = _owners(data) if has_users else data.page
-        if owner is None and data.sampling.is_uneven:
+        if owner is None and data.sample_count is not None:
             owner = np.arange(len(data))
         unit = None if owner is None else group_rows(owner, test.variant)
 
         # Among items, it is usual for a user to see several. Each impression was then assigned by itself.
         is_sticky = owner is not None and unit is not None and unit.max() <= (1 + MOST_CROSSOVERS) * owner.max()
-        if unit is None or data.sampling.is_uneven or (test.is_among_items and not is_sticky):
+        if unit is None or data.sample_count is not None or (test.is_among_items and not is_sticky):
             split = _split_of_impressions(data, periods)
         else:
             split = _split_of_units(data, periods, unit, Unit.USER if has_users else Unit.PAGE)
 
         keys = [periods.of_row]
-        if test.is_among_items:
+        if test.is_among_items and data.position is not None:
             keys.append(data.position)
         if split.changes and split.unit is Unit.USER and owner is not None:
             keys.append(_entry_phases(owner, periods))  # A variant that began small has fewer of the long-time users.
         crossovers = None
         if has_users and data.user is not None:
             crossovers = Crossovers.of(data.user, test.variant, data.time, split.changes)
-        return cls(unit, float(page_count), periods, group_rows(*keys), split, crossovers)
+        return cls(unit, periods, group_rows(*keys), split, crossovers)
 
 
-def _owners(data: LoggedData) -> Ints:
+def _owners(data: ExperimentRows) -> Ints:
     """Return a number from 0 for each row's user, with each page of an unknown user counted as a user of its own."""
     assert data.user is not None
     if data.user.min() >= 0:
@@ -171,23 +170,22 @@ def _owners(data: LoggedData) -> Ints:
     return group_rows(np.where(data.user >= 0, data.user, data.user.max() + 1 + page))
 
 
-def _split_of_impressions(data: LoggedData, periods: Periods) -> Split:
-    assert data.experiment is not None
-    variant = data.experiment.variant
-    sizes = np.bincount(variant, data.effective_count, len(data.experiment.labels)).astype(float)
-    changes = p_of_independence(variant, periods.phase_of_row, data.effective_count) < SIGNIFICANCE
-    return Split(Unit.IMPRESSION, sizes, data.experiment.shares, changes)
+def _split_of_impressions(data: ExperimentRows, periods: Periods) -> Split:
+    variant = data.test.variant
+    count = data.count if data.sample_count is None else data.sample_count
+    sizes = np.bincount(variant, count, len(data.test.labels)).astype(float)
+    changes = p_of_independence(variant, periods.phase_of_row, count) < SIGNIFICANCE
+    return Split(Unit.IMPRESSION, sizes, data.test.shares, changes)
 
 
-def _split_of_units(data: LoggedData, periods: Periods, unit: Ints, kind: Unit) -> Split:
+def _split_of_units(data: ExperimentRows, periods: Periods, unit: Ints, kind: Unit) -> Split:
     """Return the split of the users or pages. It changes if that of the ones who were active in each phase does."""
-    assert data.experiment is not None
-    variant = data.experiment.variant
-    sizes = np.bincount(variant[first_rows(unit)], minlength=len(data.experiment.labels)).astype(float)
+    variant = data.test.variant
+    sizes = np.bincount(variant[first_rows(unit)], minlength=len(data.test.labels)).astype(float)
     phase = periods.phase_of_row
     active = first_rows(group_rows(unit, phase))
     changes = p_of_independence(variant[active], phase[active]) < SIGNIFICANCE
-    return Split(kind, sizes, data.experiment.shares, changes)
+    return Split(kind, sizes, data.test.shares, changes)
 
 
 def _entry_phases(owner: Ints, periods: Periods) -> Ints:

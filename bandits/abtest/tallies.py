@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Floats, Ints, divide
-from ..schema.association import crossed
+from tlbandit.arrays import Floats, Ints, divide
+from tlbandit.contingency import crossed
+
 from .sequential import PairCounts
 
 # A dispersion is at least this share of the mean reward, so that rewards that never vary have finite effective counts.

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, expit, gammaln, log_expit, logsumexp, ndtri, xlogy
 
-from ..arrays import TINY, Floats
+from tlbandit.arrays import TINY, Floats
 
 # The prior mixes two beta distributions, under which theta has a mean of 0 and about these standard deviations. The
 # narrow one finds the usual lifts soonest, and the wide one lets a broken variant show after a few rewards.

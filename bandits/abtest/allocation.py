@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Flags, Floats, divide
+from tlbandit.arrays import Flags, Floats, divide
+
 from .tallies import Tallies
 
 _DRAWS = 20_000
