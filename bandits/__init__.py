@@ -22,9 +22,11 @@ from .policies.two_level import TwoLevel
 from .policies.ucb1 import UCB1
 from .policies.ucb2 import UCB2
 from .policies.ucb_tuned import UCBTuned
+from .rebuilding import rebuild
 from .request import Decision
 from .segments import Segment
 from .sharing.link import SyncStatus
+from .storage.log_folder import erase_users
 
 __all__ = [
     "KLUCB",
@@ -51,5 +53,7 @@ __all__ = [
     "Thompson",
     "TwoLevel",
     "UCBTuned",
+    "erase_users",
     "parse_policy",
+    "rebuild",
 ]

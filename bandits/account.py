@@ -33,6 +33,7 @@ class StoredCounts:
     time: float = 0.0  # the store's time, if the account has followed all its changes to the catalogue up to then
     is_upper_bound: bool = False  # whether the store may have only some of these counts, or none
     learnt_clicks: Sequence[str] = ()  # the claims that a contextual model has learnt from ahead of these counts
+    rebuild: str = ""  # a mark of the rebuild that left some of these counts unlearnt, if there was one
 
     def copy(self) -> Self:
         return replace(self, counts=dict(self.counts))

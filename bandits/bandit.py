@@ -26,7 +26,7 @@ from .checks import (
     spelling_hint,
 )
 from .clicks import Clicks
-from .decision_ids import LONGEST_ID, KeyRing
+from .decision_ids import LONGEST_ID, KeyRing, has_our_prefix
 from .features.values import as_features, features_by_item
 from .health import Health
 from .holdout import CONTROL, CONTROL_TAG, Holdout, control_page
@@ -347,6 +347,13 @@ class Bandit:
         with self._guard:
             return self._clicks.credit(decision_id, item, reward, visitor, account)
 
+    def verify(self, decision_id: str, item: Hashable) -> None:
+        """Raise `InputError` unless `decide` issued this `decision_id` for this `item`, under a key known by now."""
+        if not has_our_prefix(decision_id):
+            raise InputError(f"{decision_id!r:.80} is not the ID of one of this bandit's decisions")
+        with self._guard:
+            self._keys.verify(decision_id, item)
+
     def warm_start(
         self,
         counts: Mapping[Any, tuple[float, float]],
@@ -629,6 +636,8 @@ class SegmentedBandit(Bandit):
             raise InputError("each segment needs a bandit, and the last must have no conditions")
         if len({bandit.reward_scale for bandit in bandits}) > 1:
             raise InputError("the segments' bandits must have the same reward_scale")
+        if len({bandit._holdout for bandit in bandits}) > 1:
+            raise InputError("the segments' bandits must have the same holdout, or none")
         accounts = []
         for segment, bandit in zip(segments, bandits, strict=True):
             state = bandit._state_for(None)
@@ -636,6 +645,8 @@ class SegmentedBandit(Bandit):
             accounts.append(Account.from_state(state, store_suffix(segment)))
         self._start(list(segments), accounts, all(bandit._is_seeded for bandit in bandits), KeyRing(), [])
         self._requires = frozenset().union(*(bandit.requires for bandit in bandits))
+        self._score_fields = sorted({name for bandit in bandits for name in bandit._score_fields})
+        self._holdout = bandits[0]._holdout
 
     @property
     def segments(self) -> list[Segment]:

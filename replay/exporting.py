@@ -20,7 +20,7 @@ from bandits.learners.contextual.learner import ContextualLearner
 from bandits.learners.counting import CountingLearner
 from bandits.migrations.archives import upgrade_exported_cell
 from bandits.migrations.format_1 import UNNAMED_STORE
-from bandits.policies.registry import from_stored
+from bandits.policies.registry import from_stored, import_policy
 from bandits.policies.two_level import AnyPolicy
 from bandits.requirements import CANDIDATES, NO_REPEATS
 from bandits.storage.ids import from_key, key_of
@@ -28,7 +28,7 @@ from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
 
 from .experiment.folder import CATALOGUE, RESULTS, read_record
-from .simulate.cells import import_policy, source_digest
+from .simulate.cells import source_digest
 
 _JsonObject = dict[str, Any]
 

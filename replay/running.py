@@ -125,9 +125,9 @@ def run(
         The rows of `results.csv`, one for each policy and clustering, best first. `.attrs["verdict"]` holds the
         verdict's sentences, and `.attrs["notes"]` holds remarks on the data. `.attrs["schema"]` has each column's role.
 
-        For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the decision's `lift`,
-        its sentences, and the `visitors` and `days` that the next step needs. `.attrs["evidence"]` is "experiment",
-        "randomised" or "observational".
+        For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the forecast `lift`,
+        the lift that any A/B test `measured`, the sentences, and the `visitors` and `days` that the next step needs.
+        `.attrs["evidence"]` is "experiment", "randomised" or "observational".
 
     Example:
         >>> table = run(World(items=20), policies=["random", "thompson"], clusters="none", replicates=10)

@@ -105,7 +105,7 @@ class Settings(BaseModel):
     anonymous: Names | None = None
     reward: Name | None = Field(None, min_length=1)
     variant: Name | None = Field(None, min_length=1)
-    control: Name | None = Field(None, min_length=1)
+    control: Annotated[str, BeforeValidator(str)] | None = Field(None, min_length=1)
     split: str | list[Number] | dict[Name, Number] | None = None
     protocol: str | None = None
     policies: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)] | None = None

@@ -16,5 +16,5 @@ class IncludePackages(BuildHookInterface):
         root = Path(self.root)
         source = root if (root / PACKAGES[0]).is_dir() else root.parent
         for package in PACKAGES:
-            for path in (source / package).rglob("*.py"):
+            for path in (*(source / package).rglob("*.py"), *(source / package).rglob("*.html")):
                 build_data["force_include"][str(path)] = path.relative_to(source).as_posix()

@@ -38,7 +38,11 @@ def test_the_serving_wheel_is_the_same_from_its_sdist_as_from_a_clone(tmp_path):
     with tarfile.open(sdist) as archive:
         archive.extractall(tmp_path / "unpacked", filter="data")
     (project,) = (tmp_path / "unpacked").iterdir()
-    assert files_in_wheel(project) == files_in_wheel(ROOT / "serving") > {"bandits/bandit.py", "tlbandit/errors.py"}
+    assert (
+        files_in_wheel(project)
+        == files_in_wheel(ROOT / "serving")
+        > {"bandits/bandit.py", "bandits/service/status.html"}
+    )
 
 
 def imports():
@@ -70,15 +74,18 @@ def test_imports_have_no_circles(depth):
 
 
 def test_imports_between_packages_run_one_way():
-    crossing = {
-        (
-            "bandits.personal" if importer.startswith("bandits.personal") else importer.partition(".")[0],
-            imported.partition(".")[0],
-        )
-        for importer, imported in imports()
-    }
+    def part_of(module):
+        folder = ".".join(module.split(".")[:2])
+        return folder if folder in ("bandits.personal", "tlbandit.commands") else module.partition(".")[0]
+
+    crossing = {(part_of(importer), imported.partition(".")[0]) for importer, imported in imports()}
     crossing = {pair for pair in crossing if pair[1] not in ("tlbandit", pair[0].partition(".")[0])}
-    assert crossing == {("bandits.personal", "clustering"), ("replay", "bandits"), ("replay", "clustering")}
+    assert crossing == {
+        ("bandits.personal", "clustering"),
+        ("replay", "bandits"),
+        ("replay", "clustering"),
+        ("tlbandit.commands", "bandits"),
+    }
 
 
 def test_the_serving_install_is_a_part_of_the_whole():

@@ -113,14 +113,21 @@ LIKE_VARIANTS = [
 ]
 # In a test's table without an item, these name what was tested, its number of participants, and their rewards.
 TESTED_THINGS = _words("headline subject subjectline title creative banner message option name")
-PARTICIPANTS = _words("visitors users participants recipients sends sent sessions")
-CONVERSIONS = _words("conversions successes purchases orders signups opens")
-# These three are cells of a variant. The first are a control wherever they stand, and the others are among variants.
+PARTICIPANTS = _words(
+    "visitors uniquevisitors users totalusers activeusers participants recipients sends sent sessions"
+)
+CONVERSIONS = _words("conversions uniqueconversions keyevents successes purchases orders signups opens uniqueopens")
+# In a test's summed counts, these name a stretch of time. The second names the test itself.
+PERIODS = _words("day nthday daynumber weekday dayofweek week nthweek month period phase round batch wave")
+TEST_IDS = _words("experiment experimentid experimentname experimentkey testid testname clickabilitytestid")
+HELD_OUT_FLAG = _pattern(r"(is|in)?(control|holdout|holdback)(group)?")  # In such a column, yes is the control.
+# These four are cells of a variant. The first are a control wherever they stand, and the others are among variants.
 PLAIN_CONTROLS = _words("control controlgroup holdout")
 INCUMBENTS = _words(
     "ctrl holdback today production prod baseline current legacy old original existing incumbent champion"
 )
-CONTROLS = [*PLAIN_CONTROLS, *INCUMBENTS, *_words("default off a 0 false no")]
+OFF = _words("off 0 false no")
+CONTROLS = [*PLAIN_CONTROLS, *INCUMBENTS, "default", "a", *OFF]
 # An item file's columns with these names bound the item's availability window.
 AVAILABILITY = {
     "start": _words("start startdate starttime startsat validfrom availablefrom"),
@@ -217,6 +224,9 @@ IDENTIFIER = _pattern(
 # The numbers of such a column are labels. These two are searched for in the name as it is spelt.
 CODE = _pattern(r"(?:^|[\W_])(?:id|code|zip|postcode|zipcode|phone)$|(?<=[a-z])(?:Id|ID|Code)$")
 ID = _pattern(r"(?i:(^|[\W_])(id|uuid|guid)|^(item|user|sku))$|[a-z](Id|ID)$")
+
+# The name of a log that `tlbandit serve` writes begins with this.
+SERVED_LOG = "served-"
 
 # Events of a stream
 

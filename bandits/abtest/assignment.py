@@ -1,10 +1,11 @@
 """How a test's traffic came to its variants: who was assigned, when, and whether that went as it should have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
 import numpy as np
+from scipy.special import bdtr
 
 from tlbandit.arrays import Floats, Ints, first_rows, group_rows, renumber
 from tlbandit.contingency import crossed, p_of_independence
@@ -13,6 +14,7 @@ from .rows import ExperimentRows
 from .sequential import split_p_value
 
 SIGNIFICANCE = 0.001  # of a sample ratio mismatch, and of a change in the split
+SIGNIFICANCE_AMONG_ITEMS = 0.1  # of a change in their split, which a daily allocation makes usual
 MOST_CROSSOVERS = (
     0.01  # A test is invalid if a larger share of its users was in several variants, other than by a ramp.
 )
@@ -73,11 +75,11 @@ class Crossovers:
     unexplained: int  # those of `several` whom no ramp moved
 
     @classmethod
-    def of(cls, user: Ints, variant: Ints, time: Floats | None, is_ramp: bool) -> Self:
+    def of(cls, user: Ints, variant: Ints, time: Floats | None) -> Self:
         """Count them from each row's `user`, which is -1 if unknown, its `variant` and its `time`.
 
-        A ramp moves users one way between two variants. So if the split `is_ramp`, a move is explained if more moves
-        went that way than the other.
+        A ramp moves users one way between two variants. So a move is explained if clearly more moves went that way than
+        the other, by a sign test.
         """
         user = user + 1
         pair = group_rows(user, variant)
@@ -85,7 +87,7 @@ class Crossovers:
         variants_of_user[0] = 0
         users = int(np.count_nonzero(variants_of_user))
         several = int(np.count_nonzero(variants_of_user > 1))
-        if not (several and is_ramp) or time is None:
+        if not several or time is None:
             return cls(users, several, several)
         rows = np.flatnonzero(variants_of_user[user] > 1)
         rows = rows[np.lexsort([time[rows], user[rows]])]
@@ -94,8 +96,13 @@ class Crossovers:
         after = variant[rows[1:][is_move]]
         variant_count = int(variant.max()) + 1
         moves = crossed(before, after, items=variant_count, levels=variant_count)
-        is_unexplained = moves[before, after] <= moves[after, before]
+        is_one_way = bdtr(moves.T, (moves + moves.T).astype(int), 0.5) < SIGNIFICANCE
+        is_unexplained = ~is_one_way[before, after]
         return cls(users, several, len(np.unique(user[rows[1:][is_move]][is_unexplained])))
+
+    @property
+    def show_a_ramp(self) -> bool:
+        return self.unexplained < self.several
 
     @property
     def are_too_many(self) -> bool:
@@ -128,6 +135,7 @@ class Assignment:
 
     unit: Ints | None  # by row: its user or page within its variant, or None if each impression is independent
     periods: Periods
+    cohort: Ints  # by row: the phase in which its user was first seen if the split changed, and otherwise 0
     stratum: Ints  # by row
     split: Split
     crossovers: Crossovers | None  # None without user IDs
@@ -150,15 +158,17 @@ class Assignment:
         else:
             split = _split_of_units(data, periods, unit, Unit.USER if has_users else Unit.PAGE)
 
+        crossovers = Crossovers.of(data.user, test.variant, data.time) if has_users and data.user is not None else None
+        if crossovers and crossovers.show_a_ramp and not crossovers.are_too_many:
+            split = replace(split, changes=True)
+
         keys = [periods.of_row]
         if test.is_among_items and data.position is not None:
             keys.append(data.position)
+        cohort = np.zeros(len(data), np.int8)
         if split.changes and split.unit is Unit.USER and owner is not None:
-            keys.append(_entry_phases(owner, periods))  # A variant that began small has fewer of the long-time users.
-        crossovers = None
-        if has_users and data.user is not None:
-            crossovers = Crossovers.of(data.user, test.variant, data.time, split.changes)
-        return cls(unit, periods, group_rows(*keys), split, crossovers)
+            cohort = _entry_phases(owner, periods)  # A variant that began small has fewer of the long-time users.
+        return cls(unit, periods, cohort, group_rows(*keys, cohort), split, crossovers)
 
 
 def _owners(data: ExperimentRows) -> Ints:
@@ -170,11 +180,15 @@ def _owners(data: ExperimentRows) -> Ints:
     return group_rows(np.where(data.user >= 0, data.user, data.user.max() + 1 + page))
 
 
+def _significance_of_change(data: ExperimentRows) -> float:
+    return SIGNIFICANCE_AMONG_ITEMS if data.test.is_among_items else SIGNIFICANCE
+
+
 def _split_of_impressions(data: ExperimentRows, periods: Periods) -> Split:
     variant = data.test.variant
     count = data.count if data.sample_count is None else data.sample_count
     sizes = np.bincount(variant, count, len(data.test.labels)).astype(float)
-    changes = p_of_independence(variant, periods.phase_of_row, count) < SIGNIFICANCE
+    changes = p_of_independence(variant, periods.phase_of_row, count) < _significance_of_change(data)
     return Split(Unit.IMPRESSION, sizes, data.test.shares, changes)
 
 
@@ -184,7 +198,7 @@ def _split_of_units(data: ExperimentRows, periods: Periods, unit: Ints, kind: Un
     sizes = np.bincount(variant[first_rows(unit)], minlength=len(data.test.labels)).astype(float)
     phase = periods.phase_of_row
     active = first_rows(group_rows(unit, phase))
-    changes = p_of_independence(variant[active], phase[active]) < SIGNIFICANCE
+    changes = p_of_independence(variant[active], phase[active]) < _significance_of_change(data)
     return Split(kind, sizes, data.test.shares, changes)
 
 

@@ -137,13 +137,19 @@ class Measurement:
 
     @cached_property
     def impressions_lifts(self) -> Lifts | None:
-        """Each variant's lift in impressions per user, or None unless users were assigned in fixed shares."""
+        """Each variant's lift in impressions per user, among users who were first seen at like times.
+
+        It is None without users, if a ramp moved some of them, or if the variants had no fixed shares.
+        """
         rows = self.rows
-        if rows.unit is None or self.split.unit is not Unit.USER or not self.split.is_checked:
+        if rows.unit is None or self.split.unit is not Unit.USER or self.split.intended is None:
             return None
-        variant = rows.variant[first_rows(rows.unit)]
+        if self.crossovers and self.crossovers.show_a_ramp:
+            return None
+        first_row = first_rows(rows.unit)
+        variant = rows.variant[first_row]
         users = Observations(variant, np.bincount(rows.unit, rows.size).astype(float), None, None)
-        tallies = Tallies.of(users, np.zeros(len(variant), np.int8), len(self.impressions), len(variant))
+        tallies = Tallies.of(users, self.assignment.cohort[first_row], len(self.impressions), len(variant))
         return lifts_of(tallies.against(self.reference), self.alpha)
 
     @cached_property

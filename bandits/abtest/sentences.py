@@ -48,7 +48,7 @@ def spell_lift(found: Measurement, variant: int) -> str:
     if np.isnan(value):
         return "not known"
     if np.isinf(high):
-        return f"at least {low:+z,.1%}"
+        return f"at least {low:+z,.1%}" if low > 0 else "not known"
     return f"{value:+z,.1%} ({low:+z,.1%} to {high:+z,.1%})"
 
 
@@ -136,6 +136,8 @@ def _details(found: Measurement) -> list[str]:
     is_loser = found.lifts.high < 0
     if found.ruling is not Ruling.ROLL_BACK and is_loser.any() and found.winner != found.reference:
         details.append(f"Clearly worse than {_name(found, found.reference)}: {_names(found, is_loser)}.")
+    if found.split.changes and found.winner is not None and not (found.test.is_among_items or found.test.is_holdout):
+        details.append("The split changed over time. If you did not change it, one side may have lost rows.")
     is_apart = found.tallies.shared_impressions(found.reference) == 0
     if is_apart.any():
         details.append(f"Never shown at the same time as {_name(found, found.reference)}: {_names(found, is_apart)}.")
@@ -161,6 +163,8 @@ def _remedy(found: Measurement) -> str:
     """Return what to do about a test's first fault."""
     if found.faults[0] is Fault.MISMATCH:
         dates = "" if len(found.assignment.periods.starts) > 1 else " If it changed over time, add a column of dates."
+        if found.test.is_among_items:
+            dates += " If one name covers several variants, give the column that tells them apart with --variant."
         return (
             "find where rows were lost or assigned wrongly. If the split was meant to be uneven, state it, as in "
             f"--split 90/10, or add --split any if it was random but had no fixed shares.{dates}"
@@ -190,8 +194,7 @@ def _checks(found: Measurement) -> list[Check]:
             finding += " That accounts for most of the difference in their rates, as lost rows would."
         checks.append(Check("Impressions per user", Fault.EXPOSURE not in found.faults, finding))
     if Fault.NO_OVERLAP in found.faults:
-        where = " in the same position" if found.test.is_among_items else ""
-        finding = f"No variant was shown{where} at the same time as {_name(found, found.reference)}."
+        finding = f"No variant was shown at the same time as {_name(found, found.reference)}, in a like place."
         checks.append(Check("Overlap", False, finding))
     return checks
 

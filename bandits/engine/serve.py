@@ -111,7 +111,10 @@ def warm_start(engine: Engine, slots: np.ndarray, counts: np.ndarray, evidence: 
 
 
 def _likely_propensities(engine: Engine, slots: np.ndarray, shown: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Estimate the slots' propensities at both levels from their shares of `shown`, shrunk toward the `known` ones."""
+    """Return a row for each slot: the estimated probability of picking its cluster, and of picking it within that.
+
+    Each is the observed share of the impressions in `shown`, shrunk toward the same entry of `known`.
+    """
     cluster = engine.cluster_of[slots] if len(engine.levels) == 2 else np.zeros(len(slots), int)
     in_cluster = np.bincount(cluster, shown)[cluster]
     totals = np.column_stack([np.full(len(slots), shown.sum()), in_cluster])
@@ -120,7 +123,10 @@ def _likely_propensities(engine: Engine, slots: np.ndarray, shown: np.ndarray, k
 
 @entry_point()
 def prepare(address: int, to_pick: bool) -> None:
-    """Bring the engine up to date before its layout changes, or with `to_pick` before some items are excluded."""
+    """Count the last pick as pending and apply any decay that is due, as must be done before the layout changes.
+
+    With `to_pick`, also run a pooling policy's refit if it is due, as must be done before items are excluded.
+    """
     core = core_at(address)
     _hold_last_pick(core)
     core.up_to_date(0)

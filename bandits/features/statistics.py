@@ -192,7 +192,11 @@ class ColumnStatistics:
     # Names
 
     def _names_with_features(self, column: _Column, before: ColumnRule) -> list[int]:
-        """Return the hashes of a column's names that are to have features."""
+        """Return the hashes of the column's categorical values that get a feature each.
+
+        They are the common ones and those of the earlier rule `before`. A visitor's column that looks like an ID gets
+        none, and neither does a value that all the items share.
+        """
         repeated = {name: seen for name, seen in column.names.items() if seen.count >= 2}
         if self._of_items:
             return sorted({*before.names, *(name for name, seen in repeated.items() if seen.count < self._rows)})

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import fields, replace
 from functools import partial
@@ -204,3 +205,20 @@ def _parse_settings(kind: type[Policy], words: list[str], name: str) -> dict[str
         except ValueError:
             raise InputError(f"policy {name!r}: the setting {text!r} must be a number") from None
     return settings
+
+
+def import_policy(name: str) -> Any:
+    """Import and return the class, function or `Policy` object that `name`, written "module.Class", refers to.
+
+    The working directory is appended to `sys.path` first. Any failure is raised as `InputError`.
+    """
+    module, _, attribute = name.rpartition(".")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        policy = getattr(importlib.import_module(module), attribute)
+        if not (callable(policy) or isinstance(policy, Policy)):
+            raise TypeError(f"it is a {type(policy).__name__}, and no class")
+        return policy
+    except Exception as error:
+        raise InputError(f"policy {name!r} cannot be imported as module.Class: {error}") from error

@@ -181,7 +181,10 @@ class Ledger:
             totals[3] += reward if position == EXCESS else 0.0
         replica = self.follower.replica
         learnt_clicks = self.merger.anticipated(click.token for click in self.unsettled())
-        here = StoredCounts(self.store_name, counts, replica.time if replica else 0.0, learnt_clicks=learnt_clicks)
+        store_time = replica.time if replica else 0.0
+        here = StoredCounts(
+            self.store_name, counts, store_time, learnt_clicks=learnt_clicks, rebuild=self.merger.rebuild
+        )
         return [*self._in_other_stores, here][-_STORES_REMEMBERED:]
 
     # One exchange at a time

@@ -52,6 +52,7 @@ class Merger:
         digest: A hash of the items and clusters that the account came with.
         brought: The keys of those items.
         follows_since: The store's moves and features from before this time give way to the account's own.
+        rebuild: The mark of the rebuild that the account comes from, or "". It adopts only models with the same mark.
         missed_records: Whether a snapshot has taken the place of records that the account has not learnt from.
         complete_since: The Unix time from which it has seen every click that reached the store.
         deferred: The keys of the items whose rewards in the store still await their impressions.
@@ -70,6 +71,7 @@ class Merger:
         self._numbers_as_text = {item for item in catalogue.slots if isinstance(item, str) and item.isdecimal()}
         self._numbers_as_text -= set(self.brought)
         self.follows_since = math.inf
+        self.rebuild = ""
         self.missed_records = False
         self.complete_since = now() / 1000
         self.deferred: set[str] = set()
@@ -91,6 +93,7 @@ class Merger:
         floors: dict[str, Floor] = {}
         for part in sorted(stored, key=lambda part: part.is_upper_bound):
             self.follows_since = min(self.follows_since, part.time or math.inf)
+            self.rebuild = part.rebuild or self.rebuild
             for claim in part.learnt_clicks:
                 self._learnt_clicks.add(*read_claim(claim))
             for key, (shown, reward, life, excess) in part.counts.items():
@@ -155,6 +158,8 @@ class Merger:
             return None, {}
         text, totals = replica.checkpoint
         checkpoint = Checkpoint.loads(text)
+        if self.rebuild and checkpoint.values.get("rebuild") != self.rebuild:
+            return None, {}
         missed = {}
         for key in totals.keys() & replica.rows.keys() & set(checkpoint.keys):
             holding = self.holdings.get(key, Holding())
@@ -259,4 +264,8 @@ class Merger:
     def take_checkpoint(self) -> Checkpoint | None:
         """Return a contextual learner's model for workers that come later, or None for any other learner."""
         learner = self._account.learner
-        return learner.checkpoint(_CHECKPOINT_BYTES) if isinstance(learner, ContextualLearner) else None
+        if not isinstance(learner, ContextualLearner):
+            return None
+        checkpoint = learner.checkpoint(_CHECKPOINT_BYTES)
+        checkpoint.values["rebuild"] = self.rebuild
+        return checkpoint

@@ -17,7 +17,7 @@ from tlbandit.errors import InputError
 
 from ..features.values import VISITOR_PREFIX, as_json, plain
 from ..holdout import Holdout
-from ..request import LONGEST_HISTORY, Decision, Request, Visitor
+from ..request import LONGEST_HISTORY, Columns, Decision, Request, Visitor
 from . import ids
 
 LOG_FORMAT = 3
@@ -35,6 +35,7 @@ _RESERVED = frozenset(
 _MOST_BACKLOG_BYTES = 2**25
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _LINE_END = f'"tlbandit_log": {LOG_FORMAT}}}\n'
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 _logger = logging.getLogger("tlbandit")
 
 
@@ -118,9 +119,9 @@ class DecisionLog:
         lists = ""
         for name, items in (("among", request.among), ("exclude", request.exclude), ("history", latest)):
             if items:
-                lists += f'"{name}": {json.dumps(list(map(str, items)))}, '
+                lists += f'"{name}": {_encode(list(map(str, items)))}, '
         if request.described:  # As text, they cannot trouble a reader however their names and types vary.
-            lists += f'"among_features": {quoted(json.dumps(as_json(request.described)))}, '
+            lists += f'"among_features": {quoted(_as_text(request.described))}, '
         text = ""
         for decision_id, decided_at, item, position, propensity, _, _ in decisions:
             text += (
@@ -185,6 +186,14 @@ class DecisionLog:
         self._backlog_bytes = 0
 
 
+def _as_text(columns: Columns) -> str:
+    """Return the candidates' features as JSON. Most hold only JSON's own types, and need no converting."""
+    try:
+        return _encode(columns)
+    except (TypeError, ValueError, RecursionError):
+        return _encode(as_json(columns))
+
+
 def _visitor_fields(visitor: Visitor) -> str:
     """Return a visitor's attributes as the fields of a JSON object, each followed by a comma."""
     fields = ""
@@ -195,7 +204,7 @@ def _visitor_fields(visitor: Visitor) -> str:
         elif type(value) in (int, float) and -math.inf < value < math.inf:
             spelt = repr(value)
         else:
-            spelt = json.dumps(as_json(value))
+            spelt = _encode(as_json(value))
         fields += f"{_field_name(name)}: {spelt}, "
     return fields
 

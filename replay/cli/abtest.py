@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
-from .options import RESULTS_HOME, Command, given_settings, reward_option, table_options, test_options
+from tlbandit.commands.running import Command
+
+from .options import RESULTS_HOME, given_settings, reward_option, table_options, test_options
 
 
 @click.command(cls=Command, short_help="Say which variant of an A/B test wins.")

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from tlbandit.commands.running import Command
 from tlbandit.errors import counted
 
-from .options import Command, given_settings, item_options, seed_option, table_options
+from .options import given_settings, item_options, seed_option, table_options
 
 _MAX_CLUSTERS_SHOWN = 200
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
-from .options import Command, given_settings, reward_option, table_options, users_option
+from tlbandit.commands.running import Command
+
+from .options import given_settings, reward_option, table_options, users_option
 
 
 @click.command(cls=Command, short_help="Estimate a fixed policy's CTR from a click log.")
@@ -25,9 +27,10 @@ from .options import Command, given_settings, reward_option, table_options, user
 @table_options
 def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | None, **given: Any) -> None:
     """Estimate the CTR that a fixed target would have earned on the visitors of LOG."""
+    from bandits.policies.registry import import_policy
+
     from .. import estimating
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
-    from ..simulate.cells import import_policy
     from .terminal import say, show, show_schema
 
     check_table_output(out)

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from tlbandit.commands.running import Command
 from tlbandit.errors import InputError
-
-from .options import Command
 
 
 @click.command(cls=Command, short_help="Write a run's winner as a file for Bandit.load.")

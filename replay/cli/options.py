@@ -9,22 +9,6 @@ import click
 RESULTS_HOME = Path("tlbandit-results")  # Without --out, a command makes its folder here.
 
 
-class Command(click.Command):
-    """A click command that refuses a single-valued option if it is given more than once.
-
-    By itself, click would keep the last value and silently drop the others.
-    """
-
-    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        """Parse `arguments` into `context` and return those left over. Raise `UsageError` for a repeated option."""
-        _, _, occurrences = self.make_parser(context).parse_args(list(arguments))
-        for option in occurrences:
-            takes_one_value = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
-            if takes_one_value and occurrences.count(option) > 1:
-                raise click.UsageError(f"{option.opts[0]} takes one value, but is given more than once", context)
-        return super().parse_args(context, arguments)
-
-
 def given_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Return a command's parameters without the empty tuples that click passes for unused repeatable ones."""
     return {key: value for key, value in given.items() if value != ()}

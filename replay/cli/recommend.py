@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from tlbandit.commands.running import Command
 from tlbandit.errors import InputError, counted
 
-from .options import Command, given_settings, item_options, seed_option, table_options, users_option
+from .options import given_settings, item_options, seed_option, table_options, users_option
 
 
 @click.command(cls=Command, short_help="Recommend items to one user, with reasons.")

@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
+from tlbandit.commands.running import Command
+
 from .options import (
     RESULTS_HOME,
-    Command,
     given_settings,
     item_options,
     reward_option,

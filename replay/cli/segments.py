@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from tlbandit.commands.running import Command
 from tlbandit.errors import InputError
 
-from .options import Command, encoding_option, seed_option
+from .options import encoding_option, seed_option
 
 _MEASURES = click.Choice(["sensitivity", "unusualness", "confidence", "significance"])
 

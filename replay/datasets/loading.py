@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tlbandit.errors import InputError, listed
-from tlbandit.names import LIKE_VARIANTS, TESTED_THINGS, plain
+from tlbandit.names import LIKE_VARIANTS, TESTED_THINGS, VARIANTS, plain
 
 from ..arrays import release_free_memory
 from ..io.columns import MissingColumn, Wanted, short_names
@@ -266,7 +266,7 @@ class Loader:
         unused = {name for name, role in further.items() if role == Role.UNUSED}
         if self.needs.test.is_required:  # A test needs no items, so its variants may stand in for them.
             variant = self._named.first.get(Role.VARIANT)
-            usual = [*LIKE_VARIANTS, *TESTED_THINGS]
+            usual = [*VARIANTS, "*variant", *LIKE_VARIANTS, *TESTED_THINGS]
             wanted = replace(wanted, stand_ins=[plain(variant)] if variant else usual)
         return replace(wanted, ignored={*wanted.ignored, *unused}, reserved=further.keys(), opens_lists=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from bandits.storage.decisions import PAGE_FIELDS
@@ -42,6 +43,7 @@ class Wanted:
         opens_lists: Whether each field of a list of records becomes a column of lists.
         further: The names of the columns without a role that the run has been asked to use.
         stand_ins: The normalised names of the columns that may take the first required role if no other has it.
+            A `*` in one stands for any text.
     """
 
     required: Sequence[str]
@@ -137,7 +139,8 @@ class Wanted:
                     found.setdefault(role, by_name[name])
         for name in self.stand_ins if not is_decision_log else ():
             for place, names in enumerate(names_by_place):
-                if name == names[0] and name not in self.ignored and place not in found.values():
+                is_free = names[0] not in self.ignored and place not in found.values()
+                if is_free and any(fnmatchcase(own, name) for own in names):
                     found.setdefault(self.required[0], place)
         return found
 

@@ -11,6 +11,7 @@ import chardet
 import pyarrow as pa
 
 from tlbandit.errors import InputError
+from tlbandit.names import SERVED_LOG
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}  # These are Arrow's names for them, by file extension.
 _COMPRESSION_SUFFIX = r"(?:\.(?:gz|bz2|zst))?"
@@ -114,6 +115,9 @@ def _parts_in(folder: Path) -> list[Path]:
         for path in folder.rglob("*")
         if _is_data(path) and all("=" in part or part[0] not in "._" for part in path.relative_to(folder).parts)
     ]
+    served = sorted({str(path.parent) for path in paths if path.name.startswith(SERVED_LOG)})
+    if len(served) > 1:
+        raise InputError(f"{folder} holds the logs of several bandits; give one of {', '.join(served)}")
     kinds = set()
     for path in paths:
         if not path.stat().st_size:

@@ -97,8 +97,8 @@ def _forecast_beside_test(protocol: Log, best: Cell, launch: Launch) -> str:
         return "There is no forecast for a new bandit."
     condition = f", but only if {UNCONFOUNDED}" if Doubt.UNCHECKED_ASSUMPTION in launch.doubts else ""
     return (
-        f"A forecast does not overrule that. It is for a new start of {_plain_name(best)}, which would change "
-        f"{protocol.units.total} by {_spell(launch.lift)}{condition}."
+        f"Apart from the test, here is a forecast, which does not change the decision. A new export of "
+        f"{_plain_name(best)} would change {protocol.units.total} by {_spell(launch.lift)}{condition}."
     )
 
 

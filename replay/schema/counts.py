@@ -12,6 +12,7 @@ from .flags import are_counts, clicks_are_flags, is_binary
 from .inquiry import Inquiry, flag
 from .needs import Needs
 from .schema import Role
+from .variants import MOST_VARIANTS
 
 _MAX_COUNT_RATIO = 0.8  # In a tally of equal rows, those with a click have at most this share of the mean count.
 _MAX_SUGGESTIONS = 8
@@ -27,13 +28,14 @@ def with_test_counts(table: Table) -> Table:
     """Return a test's table with roles for its summed conversions and participants, if it has no usual ones."""
     if "event" in table:
         return table
-    if "click" not in table and (key := table.find(names.CONVERSIONS)) and are_counts(table, key):
+    if "click" not in table and (key := table.find(names.CONVERSIONS)):
         table = table.with_role("click", key)
-    has_sums = "click" in table and _has_sums_of_clicks(table)
-    if has_sums and "impressions" not in table and not table.find(names.IMPRESSION_COUNTS):
-        key = table.find(names.PARTICIPANTS)
-        return table.with_role("impressions", key) if key and are_counts(table, key) else table
-    return table
+    if "click" not in table or "impressions" in table or "user" in table:
+        return table
+    # Beside a yes or no on many rows, a number such as `sessions` describes the visitor.
+    is_summed = len(table) <= MOST_VARIANTS or not is_binary(table.first_rows(SCREENING_ROWS), "click")
+    key = table.find([*names.IMPRESSION_COUNTS, *names.PARTICIPANTS])
+    return table.with_role("impressions", key) if is_summed and key and are_counts(table, key) else table
 
 
 def with_guessed_impressions(table: Table, inquiry: Inquiry) -> Table:

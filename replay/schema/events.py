@@ -19,6 +19,7 @@ from ..io.cells import as_numbers
 from ..io.columns import Wanted
 from ..io.table import Ids, Table
 from . import reports, roles, streams
+from .abtest_tables import as_a_test, require_rewards
 from .anonymous import visitor_columns, with_second_id, without_anonymous
 from .dataset import INTERACTIONS, LOG, Raw, describe_remarks
 from .decision_log import join_clicks_to_decisions, split_off_page_fields
@@ -73,6 +74,8 @@ def read_events(name: str, table: Table, wanted: Wanted, needs: Needs, inquiry: 
         table, clicks = _amounts_of_log(table, needs, inquiry)
 
     kind = needs.kind or (LOG if clicks is not None else _kind_from_columns(table, allows_fractions))
+    if needs.test.is_required and clicks is None:
+        require_rewards(table, allows_fractions)
     if kind != LOG:
         return _read_interactions(name, table, clicks, allows_fractions, needs, inquiry)
     if clicks is not None:
@@ -129,12 +132,14 @@ def _with_inferred_roles(table: Table, needs: Needs, allows_fractions: bool, inq
     for role, key in amount_columns(table).items() if needs.reward else ():
         table = table.with_role(role, key)
     if "impressions" in table and "click" in table and not needs.reward and "event" not in table:
-        table = reports.without_totals(table, allows_fractions, inquiry)
+        table = reports.without_totals(table, allows_fractions, inquiry, needs.test.is_required)
         table = reports.without_false_roles(table, inquiry)
     if ("click" in table or "event" in table) and not needs.rows_are_choices:
         table = roles.with_weights(table, inquiry)
     if "time" in table or "event" in table or "impressions" in table or needs.is_history:
         table = with_time(table)
+    if needs.test.is_required:
+        table = as_a_test(table, inquiry)
     if needs.anonymous is None or "second-user" in table:
         table = with_second_id(table)
     return table

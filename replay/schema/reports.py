@@ -29,11 +29,12 @@ _NOT_GROUPED_BY = "the report measures it, and does not group by it"
 _MIN_VISITORS = 10  # A report's column with fewer "customer" IDs than this names the advertiser's accounts.
 
 
-def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Table:
+def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry, is_test: bool = False) -> Table:
     """Return a report's rows of single items, with plain numbers as their impressions and clicks.
 
     Totals, copies and rows without impressions or an item are left out, a blank for clicks is 0, and clicks are capped
-    at the row's impressions. A note names the rows for each of these. `allows_fractions` admits fractional rewards.
+    at the row's impressions. A note names the rows for each of these. `allows_fractions` admits fractional rewards,
+    and `is_test` says that the report is read as an A/B test.
     """
     shown = table.counts("impressions", blank=-1)
     lacks_clicks = table.values("click").rows_like(BLANK)
@@ -54,7 +55,7 @@ def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Ta
     if (key := table.find(SPLITS_OF_CLICKS)) and len(table.values(key).names) > 1:
         _ask_if_impressions_repeat(table, key, label_keys, shown, inquiry)
     counts = np.column_stack([np.maximum(shown, 0), earned]) * ~is_repeat[:, None]
-    is_total, lacks_item = find_totals(table, label_keys, counts, inquiry)
+    is_total, lacks_item = find_totals(table, label_keys, counts, inquiry, is_test)
     is_kept = ~(is_blank | is_total | lacks_item | is_repeat)
     excess = np.maximum(earned - shown, 0) * is_kept
     if excess.sum() > _MAX_CAPPED_SHARE * earned[is_kept].sum() and np.count_nonzero(excess) > 1:
@@ -64,6 +65,7 @@ def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry) -> Ta
         (lacks_item & ~is_blank, "Left out for having no item"),
         (is_repeat, "Left out as copies of other rows, as in downloads that overlap"),
         (is_blank, "Left out for having no number of impressions"),
+        (is_kept & (shown == 0) & is_test, "Left out of the test for having no impressions"),
         (is_kept & lacks_clicks & (shown > 1), "A blank is read as no clicks"),
         (excess > 0, "Clicks above the impressions are capped at them"),
     ):

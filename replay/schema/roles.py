@@ -84,7 +84,7 @@ def recognise(table: Table, needs: Needs, inquiry: Inquiry) -> Table:
     table = _with_event(table, needs.rows_are_choices, inquiry)
     if "event" in table:
         table = _with_subtypes(table, needs.events)
-    if needs.test.is_required and not needs.reward:
+    if needs.test.is_required:
         table = with_test_counts(table)
     if "click-time" in table:
         table = _with_click_from_times(table, "click-time", inquiry)

@@ -63,7 +63,7 @@ def worth_reading(sample: Table, wanted: Wanted, needs: Needs, named: NamedColum
     if needs.reward:
         keys.update(amount_columns(sample).values())
     if needs.test.is_required:
-        keys.update([sample.find(names.PARTICIPANTS), sample.find(names.CONVERSIONS)])
+        keys.update(map(sample.find, [names.PARTICIPANTS, names.CONVERSIONS, names.PERIODS, names.TEST_IDS]))
         sample = with_test_counts(sample)
     if "item" in sample:
         may_be_a_log = "click" in sample or "event" in sample or "click-time" in sample or "impressions" in sample

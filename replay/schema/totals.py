@@ -24,11 +24,14 @@ _FEWEST_UNLABELLED_IMPRESSIONS = 100
 _MOST_ROWS_WITHOUT_AN_ITEM = 0.2  # If a larger share lacks the item, it was probably written only once for each group.
 
 
-def find_totals(table: Table, label_keys: Sequence[str], counts: Floats, inquiry: Inquiry) -> tuple[Flags, Flags]:
+def find_totals(
+    table: Table, label_keys: Sequence[str], counts: Floats, inquiry: Inquiry, is_test: bool
+) -> tuple[Flags, Flags]:
     """Return a mask of the rows that sum up other rows, and a mask of the other rows that have no item.
 
     `label_keys` are the columns that say what a row is about, with the item first. `counts` has each row's impressions
     and clicks, shape (rows, 2). The user is asked if the rows that remain do not fit the report's own grand total.
+    If the report `is_test`, a total needs a label, since a control may well be as large as the other variants together.
     """
     labels = [table.values(key) for key in label_keys]
     lacks_item = labels[0].rows_like(_NO_LABEL)
@@ -43,6 +46,8 @@ def find_totals(table: Table, label_keys: Sequence[str], counts: Floats, inquiry
     for _ in range(_MOST_LEVELS):
         rows = np.flatnonzero(~is_total & (counts[:, 0] > 0) & ~(is_marked & _is_largest(counts)))
         is_total[rows] = _exact_totals(counts[rows], (is_marked | hints.any(axis=1))[rows])
+    if is_test:
+        is_total &= is_marked | hints.any(axis=1)
 
     # A grand total may include items that the report omits, and subtotals of any kind may stand beside it.
     is_detail = ~is_marked & ~is_total

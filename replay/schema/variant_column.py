@@ -42,10 +42,12 @@ def find_test(
     free = {name: values for name, values in log.attributes.items() if name not in log.roles}
     if log.held_out_shares is not None and (column == VARIANT_FIELD or (VARIANT_FIELD in free and not is_named)):
         values = log.attributes[VARIANT_FIELD]
-        if settings.is_required or len(merge_spellings(values).names) > 1:
+        if len(merge_spellings(values).names) > 1:
             return holdout_test(VARIANT_FIELD, values, log.held_out_shares, settings)
+        if settings.is_required:
+            raise InputError(f"so far, all the users in {dataset.name} are in one variant; let the test go on")
     item_column = next((name for name, use in inquiry.uses.items() if use.role == "item"), "item")
-    if not is_named and not (settings.is_required and names.plain(item_column) in names.VARIANTS):
+    if column is None and not is_named and not (settings.is_required and names.plain(item_column) in names.VARIANTS):
         column = _recognised_column(free, settings, describes_the_item)
     if column is not None:
         return read_test(column, log.attributes[column], settings)
@@ -95,26 +97,32 @@ def _recognised_column(
             ranks[name] = 1
         elif is_named_so and (settings.is_required or not describes_the_item(name)):
             ranks[name] = 2
-    return min(ranks, key=lambda name: (ranks[name], names.last_part(name) not in names.VARIANTS), default=None)
+    return min(ranks, key=lambda name: (ranks[name], not _is_sure_name(name)), default=None)
+
+
+def _is_sure_name(name: str) -> bool:
+    """Return whether a column has a name such as `variant`, `properties.variant` or `homepage_variant`."""
+    plain_name = names.plain(name)
+    is_of_a_product = "item" in plain_name or "product" in plain_name
+    return not is_of_a_product and (names.last_part(name) in names.VARIANTS or plain_name.endswith("variant"))
 
 
 def _is_like_variant_name(name: str) -> bool:
     """Return whether a column's name is one that a test's variants may have, such as "group"."""
-    return names.plain(name) in names.LIKE_VARIANTS
+    return names.last_part(name) in names.LIKE_VARIANTS
 
 
 def _is_variant_name(name: str, labels: Sequence[str] | np.ndarray) -> bool:
     """Return whether a column is surely named like a test's variants, or may be and has a control among `labels`."""
-    if names.plain(name) in names.VARIANTS:
+    if _is_sure_name(name):
         return True
-    is_like = _is_like_variant_name(name) or names.last_part(name) in names.VARIANTS
-    return is_like and usual_control(labels, names.PLAIN_CONTROLS + names.INCUMBENTS) is not None
+    return _is_like_variant_name(name) and usual_control(labels, names.PLAIN_CONTROLS + names.INCUMBENTS) is not None
 
 
 def may_hold_variants(sample: Table, key: str, settings: TestSettings) -> bool:
     """Return whether a column's name or its first values suggest that it holds a test's variants."""
     name = sample.headers[key]
-    if _is_like_variant_name(name) or names.last_part(name) in names.VARIANTS:
+    if _is_like_variant_name(name) or _is_sure_name(name):
         return True
     labels = Ids.of(sample.head(key, SCREENING_ROWS)).names
     if len(labels) > MOST_GUESSED_VARIANTS:

@@ -71,7 +71,9 @@ def read_test(column: str, values: Ids, settings: TestSettings, is_among_items: 
             f"the column {column!r} has {len(labels):,} values, and a test may have {MOST_VARIANTS} variants. Keep the "
             "rows of one test, or name the column of its variants with --variant COLUMN"
         )
-    if settings.control is None:
+    if settings.control is None and names.HELD_OUT_FLAG.fullmatch(names.plain(column)):
+        control = usual_control(labels, [*names.TRUE, *names.PLAIN_CONTROLS], whole=True)
+    elif settings.control is None:
         control = usual_control(labels, names.PLAIN_CONTROLS if is_among_items else names.CONTROLS, is_among_items)
     else:
         control = _given_place(labels, settings.control, "--control")
@@ -101,6 +103,8 @@ def merge_spellings(values: Ids) -> Ids:
         spellings.setdefault(values.names[code].casefold(), values.names[code])
     commonest = set(spellings.values())
     labels = [name for name in values.names if name in commonest]
+    if not all(map(str.isdecimal, labels)):  # Numbers are in their order already.
+        labels.sort(key=str.casefold)
     numbers = {label.casefold(): number for number, label in enumerate(labels)}
     codes = np.array([numbers.get(name.casefold(), -1) for name in values.names], np.int32)
     return Ids(codes[values.codes], np.array(labels, object))
@@ -111,8 +115,8 @@ def usual_control(labels: Sequence[str] | np.ndarray, usual: Sequence[str], whol
     words = [{names.plain(label)} for label in labels]
     parts = [set() if whole else set(re.findall(r"[^\W_]+", label.casefold())) for label in labels]
     for name in usual:
-        # "variant A" is a control, but a headline that has the word "a" is none.
-        as_word = [name in own and len(own) <= 2 for own in parts]
+        # "variant A" is a control, but neither is a headline that has the word "a", nor "10% off".
+        as_word = [name in own and len(own) <= 2 and name not in names.OFF for own in parts]
         for matches in ([name in own for own in words], as_word):
             if sum(matches) == 1:
                 return matches.index(True)

@@ -1,7 +1,6 @@
 """The cells of a run. A cell is one policy with one clustering, and gives one row of the results."""
 
 import hashlib
-import importlib
 import secrets
 import sys
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from bandits.personal.registry import MODELS, ModelChoice, parse_model
 from bandits.policies.base import is_built_in
 from bandits.policies.compiled import CountingPolicy
 from bandits.policies.python import Described, asks_for
-from bandits.policies.registry import spell
+from bandits.policies.registry import import_policy, spell
 from bandits.policies.two_level import is_plain_python, label, parts_of
 from clustering import Method, parse_clustering
 from tlbandit.errors import InputError
@@ -228,23 +227,6 @@ def _binds_only_numbers(factory: partial) -> bool:
     The policy's name spells out such arguments in full, so only the wrapped function needs a fingerprint.
     """
     return not factory.args and all(isinstance(value, int | float | None) for value in factory.keywords.values())
-
-
-def import_policy(name: str) -> Any:
-    """Import and return the class, function or `Policy` object that `name`, written "module.Class", refers to.
-
-    The working directory is appended to `sys.path` first. Any failure is raised as `InputError`.
-    """
-    module, _, attribute = name.rpartition(".")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        policy = getattr(importlib.import_module(module), attribute)
-        if not (callable(policy) or isinstance(policy, Policy)):
-            raise TypeError(f"it is a {type(policy).__name__}, and no class")
-        return policy
-    except Exception as error:
-        raise InputError(f"policy {name!r} cannot be imported as module.Class: {error}") from error
 
 
 def source_digest(policy: Any) -> str:

@@ -269,6 +269,81 @@ def test_the_command_writes_a_folder_that_a_later_look_replaces_and_no_other(cli
     assert status == 2 and "not those of an A/B test" in errors and Path("results.csv").read_text() == "mine"
 
 
+def test_summed_revenue_is_refused_whatever_its_counts_are_called():
+    table = pd.DataFrame({"variant": ["control", "B"], "visitors": [9_000, 1_000], "revenue": [9_000.5, 1_500.5]})
+    with pytest.raises(InputError, match="hide how much amounts vary"):
+        replay.abtest(table, reward="revenue")
+
+
+@pytest.mark.parametrize("column", ["variant", "properties.variant", "homepage_variant"])
+@pytest.mark.parametrize("has_items", [True, False])
+def test_a_stream_needs_its_variant_only_on_its_impressions(column, has_items):
+    shown = visits(-0.3, names=("A", "B")).rename(columns={"variant": column})
+    clicked = shown[shown["click"] > 0].assign(event="click", **{column: None})
+    events = pd.concat([shown.assign(event="impression"), clicked]).drop(columns=["click", *["item"] * (not has_items)])
+    result = replay.abtest(events)
+    assert outcome(result) == ("roll-back", "A") and result["clicks"].sum() == shown["click"].sum()
+
+
+@pytest.mark.parametrize(("name", "periods"), [("week", (1, 2)), ("Nth day", (0, 1)), ("day", ("Mon", "Tue"))])
+def test_periods_that_are_not_dates_are_compared_apart(name, periods):
+    table = counts([180, 20, 60, 540], ["control", "B"] * 2, [9_000, 1_000, 1_000, 9_000])
+    result = replay.abtest(table.assign(**{name: np.repeat(periods, 2)}))
+    assert outcome(result) == ("continue", None) and result["lift"][1] == pytest.approx(0, abs=1e-6)
+
+
+def test_two_tests_in_one_table_are_not_pooled():
+    with pytest.raises(InputError, match="several tests"):
+        replay.abtest(counts([50, 70, 20, 30], ["control", "B"] * 2).assign(experiment=list("xxyy")))
+
+
+def test_rows_that_are_lost_from_the_second_day_on_are_no_ramp_and_no_gain():
+    log = visits(users=2_000)
+    is_lost = (log["variant"] == "new") & (log["click"] == 0) & (log.index % 3 == 0) & (log.index > 4_000)
+    assert outcome(replay.abtest(log[~is_lost])) == ("invalid", None)
+
+
+def test_a_ramp_too_small_to_show_in_the_shares_shows_in_its_moves():
+    log = visits(users=2_000, rows=8_000)
+    bucket = np.random.default_rng(0).random(2_000)[log["user"]]
+    log["variant"] = np.where(bucket < np.where(log.index > 4_000, 0.53, 0.5), "new", "control")
+    assert outcome(replay.abtest(log)) == ("continue", None)
+
+
+def test_an_archive_of_headlines_has_the_times_when_they_were_made():
+    table = counts([30, 90, 35], "xyz", 3_000, "headline").assign(created_at=START + pd.to_timedelta([0, 1, 2], "min"))
+    assert outcome(replay.abtest(table)) == ("ship", "y")
+
+
+def test_a_control_that_equals_the_sum_of_the_others_stays_and_an_empty_variant_is_named():
+    table = counts([30, 9, 10, 11, 0], ["control", "banner", "Popup", "strip", "new"], [3_000, 1_500, 1_000, 500, 0])
+    result = replay.abtest(table, split="6/3/2/1")
+    assert result["variant"].tolist() == ["control", "banner", "Popup", "strip"] and outcome(result)[0] == "continue"
+    assert "for having no impressions" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("column", "names", "settings", "control"),
+    [
+        ("variant", ("10% off", "free shipping"), {}, None),
+        ("is_control", (False, True), {"variant": "is_control"}, "true"),
+        ("treatment", (True, False), {"control": True}, "true"),
+    ],
+)
+def test_which_variant_is_the_control(column, names, settings, control):
+    found = replay.abtest(counts([500, 510], names, column=column), **settings).attrs["control"]
+    assert (found and found.lower()) == control
+
+
+def test_small_summaries_and_what_a_table_without_clear_rewards_is_told():
+    table = pd.DataFrame({"Variation": ["Original", "B"], "Visitors": 50, "Unique Conversions": [1, 1]})
+    assert replay.abtest(table)["ctr"].tolist() == [0.02, 0.02]
+    with pytest.raises(InputError, match="--column click=NAME"):
+        replay.abtest(table.rename(columns={"Unique Conversions": "Goal"}))
+    with pytest.raises(InputError, match="add --reward orders"):
+        replay.abtest(pd.DataFrame({"user": range(4), "variant": list("ABAB"), "orders": [0, 2, 1, 0]}))
+
+
 # Runs on a log that holds a test
 
 

@@ -1,0 +1,164 @@
+"""The bodies of the service's requests and replies, with their limits. No type is recursive, which bounds nesting."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from tlbandit.errors import InputError
+
+from ..checks import MOST_CANDIDATE_COLUMNS
+from ..decision_ids import LONGEST_ID
+
+MOST_BODY_BYTES = 1_000_000
+LONGEST_PAGE = 100
+LONGEST_LIST = 10_000
+LONGEST_ITEM_ID = 500
+LONGEST_TEXT = 5_000
+MOST_ATTRIBUTES = 200
+LONGEST_VECTOR = 4_096
+_MOST_SHOWN = 80  # characters of a field's name in a message
+
+_IN_ORDER = Field(union_mode="left_to_right")
+Integer = Annotated[int, Field(ge=-(2**63), le=2**64)]
+Key = Annotated[str, Field(max_length=LONGEST_ITEM_ID)]
+Id = Annotated[Annotated[Key, Field(min_length=1)] | Integer, _IN_ORDER]
+Ids = Annotated[list[Id], Field(max_length=LONGEST_LIST, fail_fast=True)]
+Scalar = Annotated[Integer | float | Annotated[str, Field(max_length=LONGEST_TEXT)] | bool | None, _IN_ORDER]
+Flat = Annotated[Scalar | Annotated[list[Scalar], Field(max_length=LONGEST_VECTOR, fail_fast=True)], _IN_ORDER]
+Value = Annotated[Flat | Annotated[dict[Key, Flat], Field(max_length=MOST_ATTRIBUTES)], _IN_ORDER]
+Attributes = Annotated[dict[Key, Value], Field(max_length=MOST_ATTRIBUTES)]
+# Each alternative that fails takes time, so a candidate has its likeliest one first.
+Feature = Annotated[float | Flat, _IN_ORDER]
+CandidateFeatures = Annotated[dict[Key, Feature], Field(max_length=MOST_CANDIDATE_COLUMNS)]
+
+
+@with_config(ConfigDict(extra="allow", strict=True, allow_inf_nan=False))
+class Candidate(TypedDict, extra_items=Feature):  # type: ignore[call-arg]
+    """An item with whatever is known of it for this request, such as its `score`."""
+
+    item: Id
+
+
+Among = Annotated[
+    Annotated[list[Candidate], Field(max_length=LONGEST_LIST, fail_fast=True)]
+    | Ids
+    | Annotated[dict[Key, Annotated[CandidateFeatures | float | None, _IN_ORDER]], Field(max_length=LONGEST_LIST)],
+    _IN_ORDER,
+]
+
+
+class Body(BaseModel):
+    """A request's body, in which an unknown field or a value of another type is an error."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class DecideRequest(Body):
+    """A request for one page."""
+
+    k: int = Field(1, ge=1, le=LONGEST_PAGE, description="How many distinct items the page should have.")
+    visitor: Attributes | None = Field(None, description="The visitor's attributes. A holdout needs their `user`.")
+    among: Among | None = Field(
+        None,
+        description="The candidates: a list of IDs, a list of records with an `item` and features such as `score`, or "
+        "an object from each ID to its score or its features.",
+    )
+    exclude: Ids | None = Field(None, description="Items that must not be picked.")
+    history: Ids | None = Field(None, description="The items that this visitor chose before, oldest first.")
+
+
+class RewardRequest(Body):
+    """A report of what one decision has earned in all. A repeat counts once."""
+
+    id: str = Field(min_length=1, max_length=LONGEST_ID, description="The decision's ID.")
+    item: Id = Field(description="The decision's item.")
+    reward: float | None = Field(
+        None, ge=0, description="From 0 to 1, and by default 1. If the bandit takes amounts: any, and by default 0."
+    )
+
+
+class ItemRequest(Body):
+    """An item's place in the catalogue. What is left out stays as it is."""
+
+    cluster: Id | None = Field(None, description="Its cluster. A new item needs one if the bandit has clusters.")
+    features: Attributes | None = Field(None, description="Its features, which replace any earlier ones.")
+
+
+class Decision(BaseModel):
+    """One item of a page."""
+
+    id: str = Field(description="Opaque, URL-safe text to send back with a reward.")
+    time: str
+    item: int | str
+    position: int = Field(description="Its place on the page, from 1.")
+    propensity: float = Field(description="Its probability of being picked, given the items above it.")
+    exact: bool = Field(description="False if the propensity was estimated by sampling.")
+    variant: Literal["control", "bandit"] | None = Field(description="The user's variant, if there is a holdout.")
+
+
+class DecideReply(BaseModel):
+    """A page, in the order in which to show it. It is shorter than `k` if too few items were eligible."""
+
+    decisions: list[Decision]
+
+
+class RewardReply(BaseModel):
+    """What became of a reward."""
+
+    counted: bool = Field(description="False if this worker knows that the decision has earned as much already.")
+
+
+class HealthReply(BaseModel):
+    """Whether the service is well."""
+
+    state: Literal["ok", "degraded", "failing"]
+    faults: list[str] = Field(description="The kinds of fault that any worker has: store, log, cache or file.")
+    workers: int
+
+
+class ErrorReply(BaseModel):
+    """Why a request was refused."""
+
+    detail: str
+
+
+AnyBody = TypeVar("AnyBody", bound=Body)
+
+
+def parse_body(model: type[AnyBody], text: bytes) -> AnyBody:
+    """Return the body that this JSON holds, where no text at all counts as an empty object.
+
+    Raises:
+        InputError: If it does not fit the `model`. The message names the field and says why.
+    """
+    try:
+        return model.model_validate_json(text or b"{}")
+    except ValidationError as error:
+        faults = error.errors(include_url=False, include_input=False)
+        raise InputError(_describe(model, max(faults, key=_specificity))) from None
+
+
+def _specificity(fault: Any) -> tuple[bool, bool, int, list[str]]:
+    """Return a rank that is highest for an unknown field, and then for the alternative type that came closest."""
+    steps = [step.zfill(len(str(LONGEST_LIST))) for step in _place(fault)]
+    return fault["type"] == "extra_forbidden", not fault["type"].endswith("_type"), len(steps), steps
+
+
+def _place(fault: Any) -> list[str]:
+    """Return the keys and indices that lead to a fault, without the names of the alternative types on the way."""
+    first, *rest = fault["loc"] or ["the body"]
+    kinds = ("list[", "dict[", "union[", "nullable[", "constrained-")
+    steps = [
+        step for step in map(str, rest) if not step.startswith(kinds) and step not in ("int", "float", "str", "bool")
+    ]
+    return [str(first), *steps]
+
+
+def _describe(model: type[Body], fault: Any) -> str:
+    place = ".".join(step[:_MOST_SHOWN] for step in _place(fault))
+    if fault["type"] == "extra_forbidden":
+        return f"unknown field {place!r}; the fields are {', '.join(model.model_fields)}"
+    if fault["type"].endswith("_type") and len(fault["loc"]) > 1:
+        return f"{place}: this kind of value is not allowed here, or is nested too deeply"
+    return f"{place}: {fault['msg']}"

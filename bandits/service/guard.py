@@ -1,0 +1,62 @@
+"""Decides who may call the service, before any route sees the request."""
+
+import base64
+import binascii
+import hmac
+import re
+
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from .settings import TOKEN_VARIABLE, is_loopback
+
+_OPEN_PATH = "/health"
+_PAGE_PATH = "/"
+
+
+class Guard:
+    """ASGI middleware that refuses a request without the token, or if there is none, one that a web page may have made.
+
+    A browser adds an `Origin` to every request by which another site could change or read anything. A site that makes
+    its own name resolve to this machine (DNS rebinding) shows in the `Host` instead.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(scope) if scope["type"] == "http" and scope["path"] != _OPEN_PATH else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = dict(scope["headers"])
+        if self._token:
+            # A browser cannot send a bearer token, so the status page takes it as a password. A browser remembers a
+            # password and sends it for other sites too, so nothing else may take one.
+            is_page = scope["path"] == _PAGE_PATH
+            if hmac.compare_digest(_given_token(headers.get(b"authorization", b""), is_page), self._token):
+                return None
+            challenge = {"WWW-Authenticate": 'Basic realm="tlbandit"' if is_page else "Bearer"}
+            return JSONResponse({"detail": "this needs the header 'Authorization: Bearer TOKEN'"}, 401, challenge)
+        host = re.sub(r":\d*$", "", headers.get(b"host", b"localhost").decode("latin-1"))
+        if b"origin" in headers or not is_loopback(host):
+            detail = (
+                "without a token, the service answers no web page, and only at 127.0.0.1 or localhost. Call it from "
+                f"your back end, or set {TOKEN_VARIABLE}"
+            )
+            return JSONResponse({"detail": detail}, 403)
+        return None
+
+
+def _given_token(authorization: bytes, may_be_a_password: bool) -> bytes:
+    """Return the token in an Authorization header, or no bytes if it has none in a form that is allowed."""
+    scheme, _, credentials = authorization.strip().partition(b" ")
+    if scheme.lower() == b"bearer":
+        return credentials.strip()
+    if scheme.lower() != b"basic" or not may_be_a_password:
+        return b""
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except binascii.Error:
+        return b""
