@@ -28,6 +28,7 @@ class BanditStatus(NamedTuple):
     item_count: int
     are_amounts: bool
     has_holdout: bool
+    tells_visitors_apart: bool
     summary: Summary
     states: list[WorkerState]  # one for each worker
 
@@ -41,6 +42,7 @@ class BanditStatus(NamedTuple):
             item_count=len(bandit.items),
             are_amounts=bool(bandit.reward_scale),
             has_holdout=bandit._holdout is not None,
+            tells_visitors_apart=bandit._learner.uses_context or bool(bandit._segments),
             summary=summary,
             states=[state for state in states if state.bandit == placement.name],
         )

@@ -23,6 +23,7 @@ SECONDS_TO_CATCH_UP = 3.0
 _MOST_BARS = 100
 _FEWEST_BARS = 30
 _MINUTES_A_BAR = (1, 5, 15, 60, 360, 1_440)
+_LEAST_SHARE_FOR_A_RATE = 0.1  # A step with less of the usual traffic gets no rate, whose noise would dwarf the others.
 _MOST_ITEMS = 10
 # A test is measured again only after this many times as long as that took, if that pause is longer than the next.
 _REUSE_FACTOR = 10
@@ -111,7 +112,9 @@ def _traffic(index: sqlite3.Connection) -> Traffic:
     query = "SELECT (minute - ?1) / ?2, total(impressions), total(reward) FROM minutes WHERE minute >= ?1 GROUP BY 1"
     for place, impressions, reward in index.execute(query, (start, step)):
         totals[place] = impressions, reward
-    return Traffic(60.0 * start, step, totals[:, 0].tolist(), divide(totals[:, 1], totals[:, 0]).tolist())
+    impressions, rewards = totals.T
+    is_busy = impressions >= _LEAST_SHARE_FOR_A_RATE * np.median(impressions[impressions > 0].tolist() or [0])
+    return Traffic(60.0 * start, step, impressions.tolist(), (divide(rewards, impressions) * is_busy).tolist())
 
 
 def _shown_items(index: sqlite3.Connection, bandit: Bandit) -> list[ShownItem]:

@@ -22,6 +22,8 @@ def write_history(bandit, hours=48, visits=4_000):
     """Let a bandit serve, over the last so many hours, users who like the last item most."""
     rng = np.random.default_rng(0)
     for visit in range(visits):
+        if visit % 100 == 0 and bandit.sync_status:
+            bandit.sync()
         with skewed_clock(-3_600 * hours * (1 - visit / visits)):
             for decision in bandit.decide_many(2, among=ITEMS, visitor={"user": int(rng.integers(1_500))}):
                 if rng.random() < (0.2 if decision.item == "best" else 0.05):
