@@ -132,7 +132,9 @@ class Catalogue:
                 candidates = [slot for slot in candidates if slot not in excluded]
             if candidates:
                 return array("q", candidates), _NO_SLOTS
-        raise InputError("no item is eligible" if self.slots else "no item is eligible: all have been removed")
+        if not self.slots:
+            raise InputError("no item is eligible: all have been removed")
+        raise InputError("no item is eligible: each is excluded, or is not among the candidates that this bandit has")
 
     def _slots_of(self, items: list) -> list[int]:
         """Return the items' slots, passing over recently removed items, which a caller's lists may well still hold."""

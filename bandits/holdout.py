@@ -70,11 +70,16 @@ def control_page(request: Request, catalogue: Catalogue) -> Page:
     return Page(items, [1.0] * len(items), [b""] * len(items), len(slots), True)
 
 
-def _as_text(user: Any) -> str:
-    """Return a user's ID as text, or raise `InputError` if it is missing or stands for unknown visitors."""
+def user_as_text(user: Any) -> str:
+    """Return a user's ID as text, which is the same for 7, 7.0 and "7"."""
     if isinstance(user, Real) and not isinstance(user, Integral) and float(user).is_integer():
         user = int(float(user))
-    text = str(user).strip()
+    return str(user).strip()
+
+
+def _as_text(user: Any) -> str:
+    """Return a user's ID as text, or raise `InputError` if it is missing or stands for unknown visitors."""
+    text = user_as_text(user)
     if isinstance(user, bool) or not isinstance(user, Hashable) or PLACEHOLDER.fullmatch(text.lower()):
         raise InputError(
             "with a holdout, each request needs the user's ID, as in visitor={'user': 7}, and this one has "

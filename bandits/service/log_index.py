@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from ..holdout import CONTROL
 from ..storage.decisions import VARIANT_FIELD
-from ..storage.log_folder import INDEX, Line, log_files, open_log, parse_line
+from ..storage.log_folder import INDEX, Line, log_files, open_log, parse_line, with_erased
 
 RECENT_HOURS = 24  # The items' shares of the traffic are those of this many hours.
 _CHUNK_BYTES = 8_000_000
@@ -55,8 +55,8 @@ def catch_up(index: sqlite3.Connection, folder: Path, seconds: float) -> bool:
     Several processes may do so at once, since each chunk is read and added in one transaction.
     """
     deadline = time.monotonic() + seconds
-    for path in log_files(folder):
-        with suppress(FileNotFoundError, EOFError):  # It was just rotated, or is still being compressed.
+    for path in with_erased(log_files(folder)):
+        with suppress(FileNotFoundError):  # It was just rotated.
             size = path.stat().st_size
             with open_log(path) as file:
                 first_line = file.readline()
@@ -70,7 +70,7 @@ def catch_up(index: sqlite3.Connection, folder: Path, seconds: float) -> bool:
     return True
 
 
-def _read_chunk(index: sqlite3.Connection, file: Any, key: int, size: int) -> bool:
+def _read_chunk(index: sqlite3.Connection, file: IO[bytes], key: int, size: int) -> bool:
     """Add the next lines of an open log that has this `key` and `size`, and return whether they were its last."""
     found = index.execute("SELECT offset, size FROM files WHERE first_line = ?", (key,)).fetchone()
     offset, size_when_done = found or (0, None)
@@ -109,7 +109,7 @@ def _add(index: sqlite3.Connection, lines: list[Line]) -> None:
             page = _number_of(fields["page_id"])
             is_control = fields[VARIANT_FIELD] == CONTROL
             pages.append((page, line.time, _number_of(line.user or ""), is_control, fields["tlbandit_holdout"]))
-        if not is_control:
+        if not (is_control or line.is_erased):
             by_item[minute // 60, ascii_text(line.item)] += 1
         decisions.append((number, minute, page))
 

@@ -80,6 +80,8 @@ class Placement:
 
         Requests are answered in the event loop, as this swap is, so none of them can use a bandit that was closed.
         """
+        with suppress(OSError):  # Someone may have deleted it along with the old logs.
+            self.log_folder.mkdir(parents=True, exist_ok=True)
         version = _version_of(self._file)
         # A bandit that cannot reach the store would know only what is in its file.
         if version != self._version and "store" not in self.faults:

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -53,8 +54,8 @@ def serve(
         os.environ[_SETTINGS_VARIABLE] = _AS_JSON.dump_json(
             replace(settings, heartbeat_dir=Path(heartbeat_dir))
         ).decode()
-        # After it has shut down, uvicorn raises the signal again. That must not skip the cleaning up here.
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        # This handles the signal until uvicorn does, and again when uvicorn raises it after shutting down.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
         uvicorn.run(
             f"{__name__}:start_worker",
@@ -89,5 +90,8 @@ def start_worker() -> FastAPI:
     """Return the application of this worker process, which stops by itself if its supervisor is killed."""
     logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
     logging.getLogger("tlbandit").setLevel(logging.INFO)
-    when_parent_ends(partial(os.kill, os.getpid(), signal.SIGTERM))
+    stop = partial(os.kill, os.getpid(), signal.SIGTERM)
+    when_parent_ends(stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: stop())  # A closed terminal must not lose the last feedback.
     return create_app(_AS_JSON.validate_json(os.environ[_SETTINGS_VARIABLE]))

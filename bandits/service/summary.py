@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tlbandit.arrays import divide
+from tlbandit.errors import InputError
 
 from ..abtest.measurement import Measurement
 from ..abtest.rows import Experiment, ExperimentRows
@@ -88,7 +89,7 @@ def summarise(folder: Path, are_amounts: bool, bandit: Bandit | None) -> Summary
                 summary.traffic = _traffic(index)
                 summary.items = _shown_items(index, bandit)
             return summary
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, InputError, sqlite3.Error) as error:
         return Summary(error=str(error))
 
 
@@ -97,7 +98,7 @@ def read_on(folder: Path) -> bool:
     try:
         with opened_index(folder) as index:
             return catch_up(index, folder, SECONDS_TO_CATCH_UP)
-    except (OSError, sqlite3.Error):
+    except (OSError, InputError, sqlite3.Error):
         return True
 
 

@@ -1,5 +1,6 @@
 """Several real workers against a plain ledger, through faults and a rebuild."""
 
+import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -120,5 +121,16 @@ def test_one_command_takes_a_running_fleet_back_from_a_tracking_fault(cli, tmp_p
         server.decide(visitor={"user": 4})
         impressions = server.metrics()["impressions_total"]
     logs = "".join(path.read_text() for path in (tmp_path / "tlbandit-logs/policy").glob("*.jsonl*"))
-    assert '"user": 3,' not in logs and logs.count('"exact"') == impressions
-    assert f"{impressions:,.0f} impressions" in replay.estimate(tmp_path / "tlbandit-logs").attrs["notes"][0]
+    assert '"user": 3,' not in logs and logs.count('"exact"') == impressions  # The erased lines still count.
+    kept = impressions - (tmp_path / "tlbandit-logs/policy/.erased.jsonl").read_text().count('"exact"')
+    assert f"{kept:,.0f} impressions" in replay.estimate(tmp_path / "tlbandit-logs").attrs["notes"][0]
+
+
+def test_a_closed_terminal_loses_nothing(tmp_path):
+    Bandit(Thompson(), ITEMS).save(tmp_path / "policy.bandit")
+    ledger = Ledger()
+    with Server(tmp_path, "policy.bandit") as server:
+        ledger.load(server, 5)
+        server.process.send_signal(signal.SIGHUP)
+        server.process.wait(60)
+    assert ledger.matches(tmp_path, tmp_path / "tlbandit.sqlite")

@@ -1,6 +1,7 @@
 """A rebuilt bandit on its old store, against a plain count of the lines that were to stay."""
 
-import gzip
+import bz2
+import time
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -128,16 +129,52 @@ def test_a_rebuild_that_would_do_nothing_or_harm_is_refused(settings, words):
         rebuild("first.bandit", **{"log": "logs", "store": "counts.sqlite"} | settings)
 
 
-def test_erasing_takes_a_users_decisions_and_rewards_from_every_file_and_nothing_else():
+def test_erasing_takes_a_users_lines_from_every_log_and_touches_nothing_else():
     bandit = Bandit(Thompson(), ITEMS).log_to("logs/decisions.jsonl")
-    decisions = [bandit.decide(visitor={"user": user}) for user in (7, 77, "7", None)]
-    Path("logs/decisions.jsonl.1.gz").write_bytes(gzip.compress(Path("logs/decisions.jsonl").read_bytes()))
+    visitors = [{"user": 7.0}, {"user": 77}, {"userId": "7"}, {"user": None}]
+    decisions = [bandit.decide(visitor=visitor) for visitor in visitors]
+    Path("logs/january.log.bz2").write_bytes(bz2.compress(Path("logs/decisions.jsonl").read_bytes()))
     Path("logs/decisions.jsonl").unlink()
+    Path("logs/app.jsonl").write_text('{"user": 7}')
     for decision in decisions:
         bandit.click(decision.id, decision.item)
-    assert erase_users("logs", [7]) == 4
-    text = b"".join(
-        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        for path in Path("logs").iterdir()
-    )
+    Path("logs/served-1.jsonl.2.zst").write_bytes(b"unreadable")
+    with pytest.raises(InputError, match=r"served-1.jsonl.2.zst cannot be read"):
+        erase_users("logs", [7])
+    Path("logs/served-1.jsonl.2.zst").unlink()
+    assert erase_users("logs", [7]) == 4 and Path("logs/app.jsonl").read_text() == '{"user": 7}'
+    text = bz2.decompress(Path("logs/january.log.bz2").read_bytes())
+    text += b"".join(path.read_bytes() for path in Path("logs").glob("*jsonl*"))
     assert [text.count(decision.id.encode()) for decision in decisions] == [0, 2, 0, 2]
+
+
+@pytest.mark.parametrize("loss", ["an erased user", "a deleted log", "an item that came back"])
+def test_a_second_rebuild_is_right_after_the_log_or_the_store_has_lost_something(loss):
+    BANDITS["counting"]().save("first.bandit")
+    site = Site("counts.sqlite")
+    with site.worker("first.bandit") as bandit:
+        site.serve(bandit, 100)
+        site.serve(bandit, 60, faulty_item=3, user="robot")
+        site.serve(bandit, 100)
+    rebuild("first.bandit", "logs", site.store, without_users=["robot"])[0].save("second.bandit")
+    with site.worker("second.bandit") as bandit:
+        if loss == "an erased user":
+            erase_users("logs", ["robot"])
+        elif loss == "a deleted log":
+            Path("logs/decisions.jsonl").unlink()
+        else:
+            bandit.remove(1)
+            bandit.sync()
+            bandit.add(1, "all")
+            bandit.sync()
+            site.shown[1] = site.earned[1] = 0
+            time.sleep(0.01)
+        site.serve(bandit, 40, faulty_item=3, user="another")
+        site.serve(bandit, 100)
+    for file in ["second.bandit", *["first.bandit"] * (loss == "an erased user")]:
+        rebuilt, replayed = rebuild(file, "logs", site.store, without_users=["another"])
+        with rebuilt.share(site.store, every=None):
+            site.assert_counted_by(rebuilt)
+        assert not replayed.unlogged_impressions
+    if loss == "a deleted log":
+        assert rebuild("first.bandit", "logs", site.store)[1].unlogged_impressions == 460

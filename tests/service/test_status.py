@@ -65,6 +65,13 @@ def test_a_damaged_index_is_reported_once_and_made_anew(tmp_path):
     assert summarise(tmp_path, False, None).error and summarise(tmp_path, False, None).impressions == 1
 
 
+def test_a_damaged_archive_is_named(tmp_path):
+    write_history(Bandit(Thompson(), ITEMS).log_to(tmp_path / "log.jsonl"), visits=200)
+    (tmp_path / "log.jsonl.1.gz").write_bytes(gzip.compress((tmp_path / "log.jsonl").read_bytes())[:-500])
+    (tmp_path / "log.jsonl").unlink()
+    assert "log.jsonl.1.gz is damaged" in summarise(tmp_path, False, None).error
+
+
 def save_busy_and_empty(folder):
     (folder / "tlbandit-logs/busy").mkdir(parents=True)
     Bandit(Thompson(), ITEMS).save(folder / "empty.bandit")

@@ -121,6 +121,11 @@ def rebuild(
         f"{name} has learnt from {counted(rebuilt.impressions, 'impression')} of its log. Left out: "
         f"{counted(rebuilt.left_out_impressions, 'impression')} and {counted(rebuilt.left_out_rewards, 'reward')}."
     )
+    if rebuilt.unlogged_impressions:
+        click.echo(
+            f"The store also has {counted(rebuilt.unlogged_impressions, 'impression')} that these logs lack, such as "
+            "another machine's or those of a deleted log. The bandit will learn them as they are, good or bad."
+        )
     out = out or path
     if out.is_file():
         backups = (out.with_name(f"{out.name}.{number}") for number in count(1))
@@ -146,7 +151,9 @@ def erase(users: tuple[str, ...], log_dir: Path) -> None:
     if not folders:
         raise InputError(f"{log_dir} holds no decision logs; give the service's folder with --log-dir")
     for folder in folders:
-        click.echo(f"{folder}: erased {counted(erase_users(folder, users), 'line')}.")
+        erased = erase_users(folder, users)
+        outcome = f"erased {counted(erased, 'line')}" if erased else "no visitor has such a `user` or `user_id`"
+        click.echo(f"{folder}: {outcome}.")
 
 
 SERVING_COMMANDS = [serve, rebuild, erase]
