@@ -19,8 +19,8 @@ BLOCK = re.compile(r"^```(sh|toml|csv|python)\n(.*?)^```", re.MULTILINE | re.DOT
 
 
 EXAMPLES = {page.name: BLOCK.findall(page.read_text()) for page in PAGES if BLOCK.search(page.read_text())}
-RELEASED = json.loads((ROOT / "tests/stored/1/manual.json").read_text())
-EXAMPLES |= {f"0.1.0 {name}": blocks for name, blocks in RELEASED.items()}
+RELEASED = json.loads((ROOT / "tests/stored/2/manual.json").read_text())
+EXAMPLES |= {f"0.2.0 {name}": blocks for name, blocks in RELEASED.items()}
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
