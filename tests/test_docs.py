@@ -19,8 +19,8 @@ BLOCK = re.compile(r"^```(sh|toml|csv|python)\n(.*?)^```", re.MULTILINE | re.DOT
 
 
 EXAMPLES = {page.name: BLOCK.findall(page.read_text()) for page in PAGES if BLOCK.search(page.read_text())}
-RELEASED = json.loads((ROOT / "tests/stored/1/manual.json").read_text())
-EXAMPLES |= {f"0.1.0 {name}": blocks for name, blocks in RELEASED.items()}
+RELEASED = json.loads((ROOT / "tests/stored/2/manual.json").read_text())
+EXAMPLES |= {f"0.2.0 {name}": blocks for name, blocks in RELEASED.items()}
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
@@ -49,10 +49,11 @@ def test_examples(page, cli, shop, monkeypatch):
         assert (decisions[0], decisions[2]) == ("Launch", "Ship")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w./]+)(?:#([\w-]+))?\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="replace"), re.MULTILINE)
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        headings = re.findall(r"^#+ (.*)", linked.read_text(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
