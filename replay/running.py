@@ -35,6 +35,7 @@ def run(
     join_window: str | float | None = None,
     anonymous: str | Sequence[str] | None = None,
     reward: str | None = None,
+    label: str | None = None,
     variant: str | None = None,
     control: str | int | None = None,
     split: str | Sequence[float] | Mapping[str, float] | None = None,
@@ -86,6 +87,7 @@ def run(
         join_window: How long after its impression a reward may come, such as "30m". The default is a day.
         anonymous: The user IDs that stand for unknown visitors. By default they are detected.
         reward: A log's column of amounts, such as revenue, to use as the reward instead of clicks.
+        label: The column of classes in a classification table, whose other columns are then the context.
         variant: The column of the variants, if the log holds an A/B test. By default it is recognised.
         control: The name of that test's control. By default it is recognised.
         split: That test's intended shares, as `abtest` takes them. The default is equal shares.

@@ -34,6 +34,7 @@ READING_KEYS = (
     "anonymous",
     "reward",
     "variant",
+    "label",
 )
 # The settings that say where a run executes and what it writes. They never change a result.
 HOW_KEYS = ("trace", "jobs", "dask", "out", "overwrite", "experiment", "schema_file")
@@ -104,6 +105,7 @@ class Settings(BaseModel):
     join_window: str | Number | None = None
     anonymous: Names | None = None
     reward: Name | None = Field(None, min_length=1)
+    label: Name | None = Field(None, min_length=1)
     variant: Name | None = Field(None, min_length=1)
     control: Annotated[str, BeforeValidator(str)] | None = Field(None, min_length=1)
     split: str | list[Number] | dict[Name, Number] | None = None
@@ -146,6 +148,7 @@ class Settings(BaseModel):
         columns = {role.strip().lower(): name for role, name in self.columns.items()}
         if self.variant is not None:
             columns[Role.VARIANT.value] = self.variant
+        needs.label = self.label or next(iter(_as_list(columns.pop("label", []))), None)
         if self.reward is not None:
             if columns.keys() & set(REWARD_ROLES):
                 raise InputError("--reward names the column of rewards, so leave out --column click= or reward=")

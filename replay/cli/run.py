@@ -28,7 +28,8 @@ from .options import (
     multiple=True,
     metavar="NAME",
     help="contextual, hierarchical, thompson, bayes-ucb, kl-ucb, ucb1, ucb2:A, ucb-tuned, moss, epsilon-greedy:E, "
-    "softmax:T, exp3, random, first, with settings as in thompson:alpha=1:beta=20; TOP/BOTTOM for two different "
+    "softmax:T, exp3, linucb:A, lints:A, random, first, with settings as in "
+    "thompson:alpha=1:beta=20; TOP/BOTTOM for two different "
     "levels; module.Class for your own; ucb1:c=1,2 for a sweep; LABEL=NAME to call it LABEL. "
     "With --protocol personal or top-n also "
     "taste, popular, ease, svd, knn, item-knn, content, rules, art1, linucb, cases, tree, neural. Repeatable.",
@@ -67,6 +68,7 @@ from .options import (
     default=None,
     help="Accept that production used nothing about a visitor beyond the log's columns, where the log cannot check it.",
 )
+@click.option("--label", metavar="COLUMN", help="Treat DATA as a classification table with these classes.")
 @reward_option
 @test_options
 @click.option("--known", type=int, metavar="K", help="With personal: reveal K of each user's items first.")

@@ -23,6 +23,7 @@ from ..schema.context import with_roles
 from ..schema.dataset import INTERACTIONS, LOG, WORLD, Dataset, Raw, assemble, describe_use, keyed_frame
 from ..schema.details import DETAILS
 from ..schema.inquiry import Inquiry, OpenQuestions
+from ..schema.labelled import LABEL, read_labelled
 from ..schema.needs import Needs
 from ..schema.schema import AMOUNT, INFERRED_ROLES, NamedColumns, Role
 from ..schema.selection import worth_reading
@@ -219,6 +220,8 @@ class Loader:
         It is tried in turn as None (the generated catalogue), a synthetic world, a MovieLens release's name, a known
         data set's folder, a table of events, and a user-item matrix.
         """
+        if self.needs.label:
+            return self._read_labelled(data, self.needs.label, inquiry)
         if data is None:
             return synthetic.generate(self.needs.visitors or self.needs.personal)
         if isinstance(data, str) and data.partition(":")[0] == "world" and not Path(data).exists():
@@ -243,6 +246,15 @@ class Loader:
             if raw := self._read_matrix(data):
                 return raw
             raise self._questions_without_item(data) or error from None
+
+    def _read_labelled(self, data: Source | World | None, label: str, inquiry: Inquiry) -> Raw:
+        """Read a classification table, whose column `label` holds the items."""
+        if data is None or isinstance(data, World):
+            raise InputError("--label needs a table")
+        unused = [name for name, role in self._named.further.items() if role == Role.UNUSED]
+        ignored = {*map(plain, self.ignore), *unused}
+        table = self.read(data, Wanted([LABEL], renamed={LABEL: label}, others=True, ignored=ignored), "the data")
+        return read_labelled(Path(table.source).name, table.with_role("item", LABEL), inquiry)
 
     def _read_world(self, world: World) -> Raw:
         """Return a synthetic world's catalogue and its visitors' attributes, as data without events."""

@@ -110,7 +110,7 @@ class Contest:
             baselines["shared"] = next(unsegmented, replace(leader, segments=""))
         if not leader.is_flat:
             baselines["flat"] = self._best_flat()
-            if not leader.method.shuffled and not leader.is_contextual:
+            if not leader.method.shuffled and not leader.meets_visitors:
                 baselines["shuffled"] = leader.on(replace(leader.method, shuffled=True))
         return baselines
 
@@ -158,13 +158,13 @@ class Contest:
         "hierarchical" policy is simulated without clusters and used instead.
         """
         ranked = [self.leader, *self.cells]
-        contextual = [cell for cell in ranked if cell.is_contextual]
+        contextual = [cell for cell in ranked if cell.meets_visitors]
         if not contextual:
             return None
         context_free = [
             cell
             for cell in ranked
-            if not (cell.is_contextual or cell.segments or cell.identity == self.uniform.identity)
+            if not (cell.meets_visitors or cell.segments or cell.identity == self.uniform.identity)
         ]
         baseline = context_free[0] if context_free else make_cells(["hierarchical"], ["none"])[0]
         self._extend([baseline], 0)

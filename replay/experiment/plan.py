@@ -101,8 +101,9 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
     given_clusterings, custom_clusterings = name_own(settings.clusters or ())
     settings = settings.model_copy(update={"clusters": given_clusterings or None})
     # Parse the names that the user gave first, so that a typo is reported before the data is read.
-    requested_cells = make_cells(settings.policies or ["random"], settings.clusters or ["none"])
     protocol_types = candidates(settings.protocol)
+    per_user = not protocol_types[0].has_runs
+    requested_cells = make_cells(settings.policies or ["random"], settings.clusters or ["none"], per_user=per_user)
     rounds = settings.rounds or protocol_types[0].default_rounds
 
     needs = _data_needs(settings, protocol_types, requested_cells, whole_catalogue)
@@ -181,7 +182,7 @@ def _checked_cells(settings: Settings, dataset: Dataset, protocol: Protocol, clu
         InputError: If the protocol cannot evaluate a cell, or a setting applies to none of the cells.
     """
     policies = settings.policies or [*protocol.default_policies(dataset), *_default_contextual(protocol, settings)]
-    cells = make_cells(policies, clustering_names, settings.half_life)
+    cells = make_cells(policies, clustering_names, settings.half_life, per_user=not protocol.has_runs)
     if settings.half_life and not any(cell.forgets for cell in cells):
         raise InputError("--half-life applies to counting policies, such as thompson, and this run has none")
     if settings.segments:

@@ -1,5 +1,6 @@
 """Finds user IDs that behave like programs: far more active than people, and with a click pattern of their own."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,7 +69,7 @@ def find_bots(data: LoggedData) -> Bots | None:
         {
             "user": np.bincount(cell, data.user[rows]) // np.bincount(cell),
             "deviance": 2 * (xlogy(observed, observed / expected) - observed + expected),
-            "degrees": np.minimum(2 * expected * np.log(np.e + 1 / expected), 1.0),
+            "degrees": np.minimum(2 * expected * np.log(math.e + 1 / expected), 1.0),
         }
     )
     users = cells.groupby("user").sum()

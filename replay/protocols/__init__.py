@@ -8,6 +8,7 @@ from ..schema.dataset import Dataset
 from ..settings import Settings
 from ..simulate.protocol import CONTEXT, Protocol
 from .interactions import Interactions
+from .labels import Labels
 from .log import Log
 from .online import Online
 from .personal import Personal
@@ -16,7 +17,7 @@ from .single_pass import SinglePass
 from .top_n import TopN
 
 # For each kind of data, the default is the first protocol here that reads it.
-PROTOCOLS = (Interactions, Log, Online, Personal, TopN, SinglePass, PublishedInteractions, PublishedLog)
+PROTOCOLS = (Interactions, Log, Online, Labels, Personal, TopN, SinglePass, PublishedInteractions, PublishedLog)
 
 
 def candidates(name: str | None) -> list[type[Protocol]]:

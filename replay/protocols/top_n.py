@@ -26,7 +26,7 @@ class TopN(PerUser):
     options = ("min_rating",)
     default_rounds = 10
     rate = "hit ratio"
-    best_name = "putting the hidden item first"
+    has_regret = False
     fresh = ("user with another item hidden", "users with another item hidden")
     step = "Rank"
     method = (

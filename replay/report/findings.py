@@ -152,7 +152,11 @@ class Findings:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The rows of `results.csv`. No value depends on the other cells of the run."""
-        return pd.DataFrame(map(self._row, range(len(self.cells))))
+        return self._regret_if_any(pd.DataFrame(map(self._row, range(len(self.cells)))))
+
+    def _regret_if_any(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return a table without its columns on regret, if the protocol has none."""
+        return frame if self.protocol.has_regret else frame.drop(columns=frame.filter(regex="^regret").columns)
 
     def _row(self, rank: int) -> dict[str, object]:
         protocol, horizon = self.protocol, self.protocol.horizon
@@ -202,7 +206,7 @@ class Findings:
             curves |= dict(zip(("regret_low", "regret_high"), mean_interval(regrets), strict=True))
             rounded = {column: values.round(4) for column, values in curves.items()}
             rounds = {"round": self.protocol.horizon.stops}
-            frames.append(pd.DataFrame(self._names(cell) | rounds | self._shown(rank, rounded)))
+            frames.append(self._regret_if_any(pd.DataFrame(self._names(cell) | rounds | self._shown(rank, rounded))))
         return frames
 
     @cached_property
@@ -219,7 +223,7 @@ class Findings:
             results = {"ctr": outcome.scores.round(10), "regret": regrets[:, -1].round(4) + 0.0}
             numbers = {"replicate": range(len(regrets))}
             frames.append(pd.DataFrame(self._names(cell) | numbers | self._shown(rank, results)))
-        return pd.concat(frames, ignore_index=True)
+        return self._regret_if_any(pd.concat(frames, ignore_index=True))
 
     def _names(self, cell: Cell) -> dict:
         segments = {"segments": cell.segments or "none"} if self.settings.segments else {}

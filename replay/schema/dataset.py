@@ -24,6 +24,7 @@ from .visits import Visits
 # These are the kinds of data set.
 INTERACTIONS = "interactions"  # Each event is an item that a user chose, such as a rating or a purchase.
 LOG = "log"  # Each event is an item that was shown, with its reward.
+LABELS = "labels"  # Each event is a row of a classification table, and its item is the row's label.
 WORLD = "world"  # The data is synthetic, and its true reward rates are known.
 
 _MAX_HEADERS_LISTED = 12
@@ -37,7 +38,7 @@ class Dataset:
 
     Attributes:
         name: What messages call the data set.
-        kind: `INTERACTIONS`, `LOG`, `WORLD`, or "catalogue" for items without events.
+        kind: `INTERACTIONS`, `LOG`, `LABELS`, `WORLD`, or "catalogue" for items without events.
         items: A row for each item. Its ID is in the column `item`, and there may be `title`, `category`, `text`,
             `tags`, `vector` and the item file's other columns.
         events: Arrays of shape (rows,), by name. `item` indexes `items`, and `user` indexes `user_ids`. A log's row

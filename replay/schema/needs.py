@@ -21,6 +21,7 @@ class Needs:
         all_items: Whether the catalogue of interactions should include the item file's items that no one chose.
         ratings: Whether ratings are used, and so must be valid numbers.
         reward: The name of the column of reward amounts, such as revenue, or None if the rewards are clicks.
+        label: The name of the column of labels, if the table is one for classification.
         item_columns: The names of the item columns that the run clusters by.
         events: The user's settings for reading an event stream.
         anonymous: The user IDs that stand for unknown visitors, or None to guess them.
@@ -37,6 +38,7 @@ class Needs:
     all_items: bool = False
     ratings: bool = False
     reward: str | None = None
+    label: str | None = None
     item_columns: Collection[str] = ()
     events: Events = field(default_factory=Events)
     anonymous: Sequence[str] | None = None

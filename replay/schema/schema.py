@@ -40,7 +40,7 @@ ROLES = list(
             *USUAL_NAMES,
             *REWARD_ROLES,
             *INFERRED_ROLES,
-            *("start", "end", Role.CANDIDATES.value, Role.VARIANT.value),
+            *("start", "end", "label", Role.CANDIDATES.value, Role.VARIANT.value),
             *(role.value for role in SHARED_ROLES),
         ]
     )
@@ -104,7 +104,7 @@ def settings_of(schema: Mapping[str, Any], source: str, given: Mapping[str, Any]
 
     given_columns = {str(role).lower(): _as_list(names) for role, names in given.get("columns", {}).items()}
     claimed_names = [name for names in given_columns.values() for name in names]
-    for key in ("ignore", "reward", "variant", "attributes"):
+    for key in ("ignore", "reward", "variant", "label", "attributes"):
         claimed_names += _as_list(given.get(key, []))
     claimed = {plain(str(name)) for name in claimed_names}
     taken_roles = given_columns.keys() - set(SHARED_ROLES)

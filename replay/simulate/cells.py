@@ -19,6 +19,7 @@ from bandits.policies.two_level import is_plain_python, label, parts_of
 from clustering import Method, parse_clustering
 from tlbandit.errors import InputError
 
+from .linear_bandits import LINEAR_BANDITS, parse_linear_bandit
 from .sweeps import Sweep, members
 
 MAX_CELLS = 10_000
@@ -65,7 +66,7 @@ class Cell:
 
         A recommender, or a contextual policy without clusters, is shown with no mention of a clustering.
         """
-        if self.is_recommender or (self.is_contextual and self.is_flat):
+        if self.is_recommender or (self.meets_visitors and self.is_flat):
             return self.heading
         if self.is_flat:
             return f"{self.heading} (flat)"
@@ -88,6 +89,11 @@ class Cell:
     def is_contextual(self) -> bool:
         """Return whether the policy is the built-in contextual bandit, `Contextual`."""
         return isinstance(self.policy, Contextual)
+
+    @property
+    def is_linear_bandit(self) -> bool:
+        """Return whether the policy is one of the baselines `linucb` and `lints`."""
+        return getattr(self.policy, "func", self.policy) in LINEAR_BANDITS.values()
 
     @property
     def asks(self) -> set[str]:
@@ -140,7 +146,9 @@ class Cell:
         return f"{policy} {self.method} {self.code} {self.segments}"
 
 
-def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: float | None = None) -> list[Cell]:
+def make_cells(
+    policies: Sequence[Any], clusterings: Sequence[str], half_life: float | None = None, per_user: bool = False
+) -> list[Cell]:
     """Return a cell for each pair of a policy and a clustering, ordered by policy, with parameter sweeps expanded.
 
     A recommender gets one flat cell. So does a contextual policy, if "none" is among the clusterings.
@@ -149,11 +157,12 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: f
         policies: Policy names, policy objects, or mappings from labels to either.
         clusterings: Clustering names, such as "none" or "kmeans:17".
         half_life: The half-life to give to every counting or contextual policy that does not set one.
+        per_user: Whether the protocol recommends to one user at a time, so that "linucb" is the hybrid recommender.
 
     Raises:
         InputError: If a name is invalid, two different policies share a name, or there would be over `MAX_CELLS` cells.
     """
-    named = _parse_policies(policies)
+    named = _parse_policies(policies, per_user)
     methods = {name: parse_clustering(name) for name in clusterings}
     cell_count = len(named) * len(methods)
     if cell_count > MAX_CELLS:
@@ -170,12 +179,14 @@ def make_cells(policies: Sequence[Any], clusterings: Sequence[str], half_life: f
         ]
         # A contextual policy already sees the item features that clusterings are made from, so it is run with
         # clusters only if the run has no flat cell for it.
-        flat_contextual = [cell for cell in policy_cells if cell.is_flat and cell.is_contextual]
+        flat_contextual = [
+            cell for cell in policy_cells if cell.is_flat and (cell.is_contextual or cell.is_linear_bandit)
+        ]
         cells += flat_contextual or policy_cells
     return cells
 
 
-def _parse_policies(policies: Sequence[Any]) -> dict[str, tuple[Any, str, Sweep | None]]:
+def _parse_policies(policies: Sequence[Any], per_user: bool) -> dict[str, tuple[Any, str, Sweep | None]]:
     """Return a mapping from each distinct policy's display name to (policy object, spelling, place in a sweep).
 
     A policy that is given twice is kept once. Two different policies with the same name raise `InputError`.
@@ -185,7 +196,12 @@ def _parse_policies(policies: Sequence[Any]) -> dict[str, tuple[Any, str, Sweep 
         policy: Any
         if isinstance(given, str):
             name = given_label or given
-            policy = parse_model(given) or parse_policy(given, import_policy, MODELS)
+            policy = None if per_user else parse_linear_bandit(given)
+            policy = (
+                policy
+                or parse_model(given)
+                or parse_policy(given, import_policy, MODELS if per_user else MODELS | LINEAR_BANDITS)
+            )
         else:
             name = given_label or label(given)
             policy = given
@@ -216,7 +232,7 @@ def _user_code(policy: Any) -> list[Any]:
         factory: Any = type(part) if isinstance(part, Policy) else part
         if isinstance(factory, partial) and _binds_only_numbers(factory):
             factory = factory.func
-        if not (isinstance(factory, type) and is_built_in(factory)):
+        if not (isinstance(factory, type) and (is_built_in(factory) or factory in LINEAR_BANDITS.values())):
             factories.append(factory)
     return factories
 

@@ -16,6 +16,7 @@ from tlbandit.arrays import Floats, Ints
 from ..schema.features import Pool
 from .cells import Cell
 from .horizon import Horizon
+from .linear_bandits import CONTEXT, design_matrix
 from .simulator import EnvironmentFactory, Simulator
 
 
@@ -39,6 +40,7 @@ class ModelSimulator(Simulator):
         self.pool = pool
         self.model = initial.copy()
         self.model.set_visitors(pool.rows, pool.pair_values)
+        self._design = design_matrix(pool.attributes, pool.origin) if cell.is_linear_bandit else None
         self.is_plain_python = cell.is_plain_python
         super().__init__(cell, None, item_count, horizon.stop, horizon.schedule, horizon.factors, environment)
 
@@ -61,6 +63,10 @@ class ModelSimulator(Simulator):
             self.model.set_state(*self._initial.state())
             self.model.arrays["rngs"][:] = streams
 
+    def visitor(self, number: int) -> Visitor:
+        """Return what a plain-Python policy is told of one visitor of the pool."""
+        return self.pool.visitor(number) if self._design is None else {CONTEXT: self._design[number]}
+
     def _pass_visitors(self) -> None:
         """Install callbacks that give a plain-Python policy the visitor of each pick, and again with its feedback."""
         instance = self.engine.instances[0]
@@ -69,7 +75,7 @@ class ModelSimulator(Simulator):
 
         def ask(*_: object) -> int:
             visitor_number = int(fields["visitor"]) if "visitor" in fields.dtype.names else 0
-            instance.visitor = self.pool.visitor(visitor_number)
+            instance.visitor = self.visitor(visitor_number)
             awaiting_feedback.append(instance.visitor)
             return instance.ask()
 
@@ -157,7 +163,7 @@ class RealUsers:
         """
         engine = self._simulator.engine
         instance = engine.instances[0]
-        instance.visitor = self._simulator.pool.visitor(user)
+        instance.visitor = self._simulator.visitor(user)
         for position in range(len(self._page)):
             self._page[position] = instance.ask()
             engine.statuses[self._page[position]] = EXCLUDED

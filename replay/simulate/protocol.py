@@ -60,6 +60,7 @@ class Protocol(ABC):
     segmentation: Segmentation | None = None
     knows_the_truth = False  # so that regret is true regret
     least_regret = 0.0  # Lai and Robbins's constant, where it applies
+    has_regret = True  # it picks in rounds, which can be set against the best picks
     has_runs = True  # its replicates are runs of a bandit, and not users
 
     # Its words in a report.

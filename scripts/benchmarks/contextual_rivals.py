@@ -6,9 +6,10 @@ import sys
 import time
 from functools import lru_cache
 
-import numba
 import numpy as np
 from joblib import Memory, Parallel, delayed
+
+from replay.simulate.linear_bandits import CONTEXT, LinTS, LinUCB
 
 from . import contextual_tasks
 from .common import ROOT
@@ -49,36 +50,15 @@ def vowpal_wabbit(task: Task, options: str, rounds: int | None = None) -> tuple[
     return task.earned(picks), len(picks) / (time.perf_counter() - start)
 
 
-@numba.njit(cache=True, fastmath=True)
-def _linear(x: np.ndarray, chances: np.ndarray, luck: np.ndarray, bonus: float, ridge: float, draws: bool) -> list:
-    width, items, picks = x.shape[1], chances.shape[1], []
-    weights, inverses, rng = np.zeros((width, items)), np.zeros((width, width, items)), np.random
-    rng.seed(0)
-    noise = rng.standard_normal(2**16 + items)
-    for i in range(width):
-        inverses[i, i] = 1 / ridge if i else 1.0  # the first is the intercept
-    for turn in range(len(x)):
-        row, mean, variance = x[turn], np.zeros(items), np.zeros(items)
-        used = np.flatnonzero(row)
-        for i in used:
-            for item in range(items):
-                mean[item] += row[i] * weights[i, item]
-            for j in used:
-                for item in range(items if j <= i else 0):
-                    variance[item] += (2 - (i == j)) * row[i] * row[j] * inverses[i, j, item]
-        own = noise[rng.randint(2**16) :][:items]
-        pick = np.argmax(mean + bonus * np.sqrt(variance) * (own if draws else 1 + 1e-9 * own))
-        gain = np.ascontiguousarray(inverses[:, :, pick]) @ row / (1 + variance[pick])
-        weights[:, pick] += gain * ((chances[turn, pick] > luck[turn]) - mean[pick])
-        inverses[:, :, pick] -= np.outer(gain, gain) * (1 + variance[pick])
-        picks.append(pick)
-    return picks
-
-
 def linear(task: Task, bonus: float, ridge: float, draws: bool) -> float:
-    """LinUCB with a ridge regression for each item, or if it `draws`, linear Thompson sampling."""
-    x = np.column_stack([np.ones(len(task.luck)), standardised(task.visitors)])
-    return task.earned(_linear(x, task.chances, task.luck, bonus, ridge, draws))
+    """The mean reward of `linucb`, or if it `draws`, of `lints`."""
+    contexts = np.column_stack([np.ones(len(task.luck)), standardised(task.visitors)])
+    policy = (LinTS if draws else LinUCB)(task.chances.shape[1], np.random.default_rng(0), bonus, ridge)
+    picks = []
+    for turn, context in enumerate(contexts):
+        picks.append(pick := policy.select({CONTEXT: context}))
+        policy.update(pick, float(task.chances[turn, pick] > task.luck[turn]), {CONTEXT: context})
+    return task.earned(picks)
 
 
 def import_vowpal_wabbit() -> None:

@@ -1,4 +1,4 @@
-"""Two environments in which simulated visitors differ. `engine.simulate` says what an environment must do."""
+"""Environments in which simulated visitors differ. `engine.simulate` says what an environment must do."""
 
 from ...engine.environments import Unrestricted, read_item
 from ...kernels.memory import call_python, float32s, float64s, int32s, int64s
@@ -101,3 +101,28 @@ class Choices(Unrestricted):
             middle = (low + high) // 2
             low, high = (middle + 1, high) if chosen[middle] < slot else (low, middle)
         return low < starts[user + 1] and chosen[low] == slot
+
+
+class LabelledRows(Unrestricted):
+    """Simulates one pass over the rows of a classification table. A pick earns 1 if its slot is the row's label."""
+
+    items: Address
+    slots: int
+    rngs: Address
+    order: Address  # the rows' numbers, in the order in which they come
+    label: Address  # by row
+    rows: int
+    turn: int  # how many rows have come
+    visitor: int  # the row at hand
+
+    def arrive(self) -> int:
+        self.visitor = int64s(self.order, self.rows)[self.turn % self.rows]
+        self.turn += 1
+        return self.visitor
+
+    def show(self, slot: int, position: int) -> tuple[bool, float]:
+        read_item(self.items, slot, self.slots).picks += 1
+        return True, self.respond(slot, position)
+
+    def respond(self, slot: int, position: int) -> float:
+        return 1.0 if int64s(self.label, self.rows)[self.visitor] == slot else 0.0
