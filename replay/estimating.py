@@ -119,7 +119,7 @@ def _results_table(dataset: Dataset, analysis: LogAnalysis, evaluation: Evaluati
         for name, result in evaluation.results.items()
     )
     if left_out := analysis.data.impressions - evaluation.scored_rows:
-        remark = f"Left out: {counted(left_out, 'row')} for which none of the target's items was on offer."
+        remark = f"The estimates leave out {counted(left_out, 'row')} where none of the target's items was available."
         remarks = [*remarks, remark]
     origins = describe_log(evaluation.log, analysis.identification)
     # The `estimate` command relies on the order of the first three: the heading, the origins, and then the advice.
@@ -162,8 +162,8 @@ def _rows_to_score(log: LogAnalysis, bandit: Bandit | None) -> tuple[LogAnalysis
     has_few_rows = np.mean(is_held_out) < _MIN_HELD_OUT_SHARE
     if held_out_clicks == 0 or (held_out_clicks < FEW_CLICKS and has_few_rows):
         remark = (
-            "The bandit learnt from this log. dm allows for that, since it discounts luck; a later log is a "
-            "firmer test."
+            "The bandit learnt from this log. dm allows for that by shrinking noisy rates, but a later log would be a "
+            "better test."
         )
         return log, True, [remark]
     remark = (

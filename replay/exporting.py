@@ -27,7 +27,9 @@ from bandits.storage.ids import from_key, key_of
 from clustering import Clusters, parse_clustering
 from tlbandit.errors import InputError, counted
 
+from .decide.statistics import Interval
 from .experiment.folder import CATALOGUE, RESULTS, read_record
+from .report.wording import spell_lift
 from .simulate.cells import source_digest
 
 _JsonObject = dict[str, Any]
@@ -88,8 +90,10 @@ def export_cell(
         *_describe_decision(cell, catalogue, record),
         *_describe_contents(cell, catalogue),
         *_describe_usage(bandit, cell, catalogue),
-        f"The run's verdict: {record['verdict']['sentences'][0]}",
     ]
+    is_decided = record.get("launch", {}).get("lift") and cell is catalogue["cells"][0]
+    if not is_decided:  # Otherwise the launch decision has said what there is to say about this policy.
+        sentences.append(f"The run's verdict: {record['verdict']['sentences'][0]}")
     return bandit, sentences
 
 
@@ -239,35 +243,32 @@ def _describe_decision(cell: _JsonObject, catalogue: _JsonObject, record: _JsonO
     if launch and (is_leader or launch["decision"] == "keep"):
         sentences += filter(None, [launch["headline"], launch.get("forecast")])
     if not is_leader and cell.get("lift"):
-        lift, low, high = cell["lift"]
-        change = f"{lift:+z.1%} ({low:+z.1%} to {high:+z.1%})"
-        sentences.append(f"This is not the run's leader. Its own lift over the log's mean is {change}.")
+        lift = spell_lift(Interval(*cell["lift"]))
+        sentences.append(f"This is not the run's leader. Its own lift over production is {lift}.")
     return sentences
 
 
 def _describe_contents(cell: _JsonObject, catalogue: _JsonObject) -> list[str]:
     """Return sentences on the exported bandit's policy, its items and the impressions that it starts with."""
     row_of = _exported_rows(catalogue)
-    id_types = "as the service that wrote the log had them" if catalogue.get("served_keys") else "text"
-    sentences = [
-        f"Exported {cell['policy']} with clusters {cell['clusters']}, over {counted(len(row_of), 'item')}. "
-        f"Their IDs are {id_types}."
-    ]
+    id_types = "have the types that the logging service used" if catalogue.get("served_keys") else "are strings"
+    clusters = "" if cell["clusters"] == "none" else f" with {cell['clusters']} clusters"
+    sentences = [f"Exported {cell['policy']}{clusters}, over {counted(len(row_of), 'item')}. Item IDs {id_types}."]
     excluded_count = len(set(catalogue.get("off_offer", ())))
     if excluded_count:
         sentences.append(
-            f"It leaves out {counted(excluded_count, 'item')} that the log never showed, or that were not on "
-            "offer at its end."
+            f"It leaves out {counted(excluded_count, 'item')} that the log never showed, or that were no longer "
+            "available at its end."
         )
     if unshown := catalogue.get("unshown_candidates"):
         sentences.append(
-            f"The log's lists have {counted(len(unshown), 'candidate')} that it never showed. The forecast passed them "
-            "over, and so does the bandit until you `add` them."
+            f"The log's lists have {counted(len(unshown), 'candidate')} that it never showed. The forecast skipped "
+            "them, and so does the bandit until you `add` them."
         )
     if history := catalogue["history"]:
         impressions = [shown for shown, _ in _by_item(history["counts"], row_of).values()]
-        qualifier = " of its own items" if excluded_count else ""
-        sentences.append(f"It starts with the log's {counted(sum(impressions), 'impression')}{qualifier}.")
+        qualifier = " of the exported items" if excluded_count else ""
+        sentences.append(f"It is warm-started with the log's {counted(sum(impressions), 'impression')}{qualifier}.")
         if never_shown := impressions.count(0):
             sentences.append(
                 f"The log never showed {counted(never_shown, 'item')}, and most policies will spend their first "
@@ -289,11 +290,11 @@ def _describe_usage(bandit: Bandit, cell: _JsonObject, catalogue: _JsonObject) -
         fields = ", ".join(catalogue["candidate_fields"])
         sentences.append(f"Pass each call its candidates as `among={{item: features}}`, with: {fields}.")
     elif CANDIDATES in bandit.requires:
-        sentences.append("Pass each call its candidates as `among`: the run's figures are for re-ranking those.")
+        sentences.append("Pass each call its candidates as `among`: the run evaluated re-ranking those.")
     elif catalogue.get("was_restricted") and NO_REPEATS not in bandit.requires:
-        sentences.append("Pass each call `among` or `exclude`, as in the log: the run's figures keep to those items.")
+        sentences.append("Pass each call `among` or `exclude`, as in the log: the run assumed that restriction.")
     if isinstance(learner, ContextualLearner) and learner.describer.history:
-        sentences.append("Pass each call the visitor's `history`, which the run's figures count on.")
+        sentences.append("Pass each call the visitor's `history`, as the run assumed.")
     if NO_REPEATS in bandit.requires:
         sentences.append(
             "A visitor must not get an item twice: pass theirs as `history` or `exclude`, or omit them from `among`."
@@ -301,5 +302,7 @@ def _describe_usage(bandit: Bandit, cell: _JsonObject, catalogue: _JsonObject) -
     if bandit.reward_scale:
         sentences.append("Its rewards are amounts from 0 up: report each with `click(id, item, amount)` or `update`.")
     if catalogue["history"] and catalogue.get("start") == "cold":
-        sentences.append("The run's figures are for a cold start. To judge this file, run again with --start warm.")
+        sentences.append(
+            "The run's estimates are for a cold start. To evaluate this file, run again with --start warm."
+        )
     return sentences

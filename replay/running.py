@@ -147,7 +147,7 @@ def table_of(findings: Findings) -> pd.DataFrame:
     if launch := findings.launch:
         table.attrs.update(decision=launch.decision, launch=asdict(launch))
         if launch.decision == "keep":  # A script that prints only the headline must still advise against a launch.
-            headline = f"{launch.headline} {headline}"
+            headline = f"{launch.headline} {findings.verdict_headline}"
     table.attrs["verdict"] = [headline, *details]
     table.attrs["notes"] = [*findings.origins, *filter(None, [findings.leading_items]), *findings.notes]
     table.attrs["schema"] = findings.dataset.schema.roles

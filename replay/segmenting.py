@@ -139,11 +139,11 @@ def _notes(
     if not has_outcome.all():
         notes.append(f"Left out: {counted(np.sum(~has_outcome), 'row')} without a value for {outcome}.")
     if id_columns:
-        notes.append(f"Left out as ID-like: {', '.join(id_columns)}.")
+        notes.append(f"Columns that look like IDs were left out: {', '.join(id_columns)}.")
     if rules:
-        notes.append("Each rule was confirmed on rows that the search did not see.")
+        notes.append("Each rule was confirmed on held-out rows.")
     else:
-        notes.append("No rule held on the rows that the search did not see.")
+        notes.append("No rule held on held-out rows, so no group stands out.")
     return notes
 
 

@@ -69,7 +69,8 @@ class Results:
             InputError: If no cell matches.
         """
         cells = self._findings.cells
-        rows = [row for row, cell in enumerate(cells) if selector in (row, cell.label, cell.policy_name)]
+        name = self._findings.wording.name
+        rows = [row for row, cell in enumerate(cells) if selector in (row, cell.label, name(cell), cell.policy_name)]
         if not rows:
             raise InputError(f"this run has no cell {selector!r}: {suggest(str(selector), self.cells, 'cells')}")
         return rows

@@ -86,7 +86,7 @@ class PerVisitor(Model):
         """Return a warning if the policy has no clusters through which to learn about a visitor, and otherwise ""."""
         if self.is_clustered or self._is_plain_python or self.policy in (First(), Random()):
             return ""
-        return f"Without clusters, {label(self.policy)} can learn nothing about one person, and goes by popularity."
+        return f"Without clusters, {label(self.policy)} can learn nothing about one person, and ranks by popularity."
 
     def meet(self, attributes: Mapping[str, Any], seed: Sequence[int] | None = None) -> Visitor:
         """Return the state of a new visitor, with a fresh bandit whose random picks follow the `seed`."""

@@ -30,7 +30,7 @@ def cluster(name: str, out: Path | None, seed: int, **given: Any) -> None:
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
     from ..schema.needs import Needs
     from ..settings import resolve
-    from .terminal import say, show, show_schema
+    from .terminal import say, say_list, show, show_schema
 
     method = parse_clustering(name)
     check_table_output(out)
@@ -47,7 +47,7 @@ def cluster(name: str, out: Path | None, seed: int, **given: Any) -> None:
     item_count = counted(len(dataset.items), "item")
     cluster_count = counted(len(clusters.names), "cluster")
     say([f"{dataset.name}: {item_count} in {cluster_count} ({name})"], style="bold")
-    show_schema(dataset.schema)
-    say(dataset.notes)
     table = describe([clusters], dataset.items, dataset.popularity)[0]
     show(table, numeric=["items"], most=_MAX_CLUSTERS_SHOWN)
+    say_list("Notes:", dataset.notes)
+    show_schema(dataset.schema)

@@ -30,8 +30,9 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     from bandits.policies.registry import import_policy
 
     from .. import estimating
+    from ..report.estimates import ESTIMATORS
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
-    from .terminal import say, show, show_schema
+    from .terminal import say, say_list, show, show_schema
 
     check_table_output(out)
     if policy:
@@ -47,9 +48,10 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     advice, *other_notes = notes[len(origins) :]
     formatted = table[["ctr", "ctr_low", "ctr_high"]].map("{:.6f}".format).replace("nan", "withheld")
     formatted.columns = [table.attrs["rate"], "low", "high"]
-    say([heading], style="bold")
-    show_schema(schema)
-    say(origins)
-    show(table[["estimator"]].join(formatted), numeric=formatted.columns)
+    say([heading, ""])
     say([advice], style="bold")
-    say(other_notes)
+    show(table[["estimator"]].join(formatted), numeric=formatted.columns)
+    say([ESTIMATORS, ""])
+    say_list("Notes:", other_notes)
+    say_list("How the log was made:", origins)
+    show_schema(schema)

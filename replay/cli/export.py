@@ -18,7 +18,7 @@ from tlbandit.errors import InputError
 def export(
     folder: Path, out: Path, policy: str | None, clusters: str | None, segments: str | None, overwrite: bool
 ) -> None:
-    """Write the best cell of the finished run in DIR, with its items and clusters."""
+    """Write the best policy of the finished run in DIR, with its items and clusters."""
     from ..experiment.folder import CATALOGUE, RECORD, RESULTS, SETTINGS, inputs_of
     from ..exporting import export_cell
     from ..report.spreadsheets import check_output, protect_inputs

@@ -51,7 +51,7 @@ def recommend(
     from ..report.spreadsheets import check_output, check_table_output, protect_inputs, write_csv
     from ..settings import resolve
     from ..simulate.per_user import fit_model
-    from .terminal import say, show, show_schema
+    from .terminal import say, say_list, show, show_schema
 
     # Check the outputs before any slow work.
     check_output(save, "--save")
@@ -126,9 +126,7 @@ def recommend(
         about_user = f"who chose {counted(len(history), 'item')}"
     else:
         about_user = f"who is unknown to {dataset.name}, so this is the cold-start answer"
-    say([f"{policy} for user {user}, {about_user}"], style="bold")
-    show_schema(dataset.schema)
-    say(dataset.notes)
-    if model.caveat:
-        say([model.caveat])
+    say([f"Recommendations by {policy} for user {user}, {about_user}."], style="bold")
     show(table, numeric=["rank", "predicted rating"], most=top)
+    say_list("Notes:", [model.caveat, *dataset.notes])
+    show_schema(dataset.schema)

@@ -1,6 +1,6 @@
 """The `tlbandit run` command, which evaluates policies and clusterings and prints their ranking."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from .options import (
     test_options,
     users_option,
 )
+
+if TYPE_CHECKING:
+    from ..report.findings import Findings
 
 
 @click.command(cls=Command, short_help="Rank policies and clusterings on your data.")
@@ -104,29 +107,62 @@ def run(**given: Any) -> None:
     catalogue. Without --policy or --clusters, a standard comparison runs.
     """
     from ..experiment.pipeline import run_pipeline
-    from ..report.tables import readable
     from ..settings import resolve
-    from .terminal import progress_bar, say, show, show_schema
+    from .terminal import progress_bar
 
     settings = resolve(given_settings(given))
     with progress_bar() as progress:
         findings = run_pipeline(settings, progress, home=RESULTS_HOME)
+    _print_decision(findings)
+    _print_table(findings)
+    _print_diagnostics(findings)
 
-    origins = findings.origins
-    if launch := findings.launch:
-        say(launch.sentences[:1], style="bold")
-        assumptions = [f"It assumes: {' '.join(launch.assumptions)}"] if launch.lift else []
-        say([*launch.sentences[1:], *assumptions, *filter(None, [findings.leading_items]), ""])
-        origins = origins[1:]  # The first one states the kind of evidence, which the decision has just done.
-    say([findings.heading], style="bold")
-    show_schema(findings.dataset.schema)
-    say([*origins, *findings.notes])
-    if findings.resumed:
-        say([f"{findings.resumed} of {len(findings.cells)} cells were already finished."])
+
+def _print_decision(findings: "Findings") -> None:
+    """Print the launch decision, or without one the summary line and the verdict; then why, and the next step."""
+    from .terminal import say
+
+    launch = findings.launch
+    if launch:
+        say([launch.headline], style="bold")
+        say(launch.reasons)
+    else:
+        say([findings.heading, ""])
+        say([f"Verdict: {findings.verdict_headline}"], style="bold")
+        say(filter(None, [*findings.verdict_report.reasons, findings.more_replicates]))
+    say([f"Next: {findings.next_step}"])
+    if launch:
+        say([*launch.beside_test, "", findings.heading])
+
+
+def _print_table(findings: "Findings") -> None:
+    """Print the results table with its legend, and below a launch decision also the comparison of the policies."""
+    from ..report.tables import legend, readable
+    from .terminal import say, say_list, show
+
     table = readable(findings, brief=True)
     show(table, numeric=table.columns.difference(["policy", "clusters", "segments"]))
-    say([f"Verdict: {findings.verdict_sentences[0]}"], style="bold")
-    say(findings.verdict_sentences[1:])
-    say(["", f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])
+    if sentences := legend(findings, table):
+        say([" ".join(sentences), ""])
+    if findings.launch and not findings.obstacle:  # The decision has already said why estimates are withheld.
+        reasons = [*findings.verdict_report.reasons, findings.more_replicates]
+        say_list(f"Verdict: {findings.verdict_headline}", reasons)
+
+
+def _print_diagnostics(findings: "Findings") -> None:
+    """Print the assumptions, how a log was made, the notes, the columns' roles and where the files are."""
+    from .terminal import say, say_list, show_schema
+
+    launch = findings.launch
+    if launch and launch.lift:
+        say_list("The forecast assumes:", launch.assumptions)
+    # The first of the origins states the kind of evidence, which a launch decision has already done.
+    say_list("How the log was made:", findings.origins[1:] if launch else findings.origins)
+    notes = [*findings.verdict_report.caveats, findings.leading_items, *findings.notes]
+    if findings.resumed:
+        notes.append(f"An earlier run had already finished {findings.resumed} of the table's rows.")
+    say_list("Notes:", notes)
+    show_schema(findings.dataset.schema)
+    say([f"Results: {findings.folder}/results.csv", f"Report:  {findings.folder}/report.html"])
     if findings.dataset.schema.columns:
         say([f"Schema:  {findings.folder}/schema.toml (to change a column's role, edit it and add --schema FILE)"])

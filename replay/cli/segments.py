@@ -64,7 +64,7 @@ def segments(files: tuple[str, ...], target: str, out: Path | None, **options: A
     from .. import segmenting
     from ..io.reading import files_of
     from ..report.spreadsheets import check_table_output, protect_inputs, write_csv
-    from ..report.subgroups import PAGE_MARK, readable_rules, render_rules
+    from ..report.subgroups import LEGEND, PAGE_MARK, readable_rules, render_rules
     from .terminal import say, show
 
     check_table_output(out)
@@ -87,6 +87,7 @@ def segments(files: tuple[str, ...], target: str, out: Path | None, **options: A
     if len(rules):
         table = readable_rules(rules)
         show(table, numeric=table.columns.difference(["rule", "target"]))
+        say([LEGEND])
     say(notes)
     if out:
         say([f"Rules: {out}", f"Page:  {page}"])

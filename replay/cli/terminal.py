@@ -40,6 +40,13 @@ def say(lines: Iterable[str], style: str = "") -> None:
         console.print(_printable(line), style=style, soft_wrap=not console.is_terminal)
 
 
+def say_list(title: str, sentences: Iterable[str]) -> None:
+    """Print a title, a bullet for each sentence that is not empty, and a blank line; or nothing if all are empty."""
+    bullets = [f"- {sentence}" for sentence in sentences if sentence]
+    if bullets:
+        say([title, *bullets, ""])
+
+
 def show(frame: pd.DataFrame, numeric: Collection[str], most: int = 40) -> None:
     """Print the first `most` rows of `frame` as a table, followed by a count of any rows that were left out.
 
@@ -58,6 +65,7 @@ def show(frame: pd.DataFrame, numeric: Collection[str], most: int = 40) -> None:
 def show_schema(schema: Schema) -> None:
     """Print what each column of the data was taken for, unless the data came without columns of its own."""
     if schema.columns:
+        say(["How the columns were read:"])
         show(column_roles(schema), numeric=())
 
 

@@ -44,7 +44,7 @@ class Interactions(Protocol):
         "Each replicate resamples the users. In a round one of them visits anonymously, and the policy sees a "
         "click if that user has an interaction with the item shown. The round is scored by the item's click "
         "rate among the users that the resample left out, so no policy is credited for memorising its sample. "
-        "An interaction stands in for a click: the figures rank policies, and do not forecast a site's CTR."
+        "An interaction stands in for a click: the results rank policies, and do not forecast a site's CTR."
     )
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:

@@ -42,10 +42,10 @@ class Log(Protocol):
         *CONTEXT,
     )
     method = (
-        "A model of the logging policy checks that the log can speak for other picks. A model of the rewards then "
-        "gives posterior draws of what each item would earn from each visit, which discount the luck in the log. Every "
-        "policy runs online in the same draws, and each impression is scored by its expected reward there. A warm "
-        "policy starts with the log's counts, as its export would; a cold one starts from nothing."
+        "A model of the logging policy checks the log for confounding and overlap. A Bayesian reward model then gives "
+        "posterior draws of each item's expected reward for each visit. Every policy is simulated online in the same "
+        "draws, and each impression is scored by its expected reward. With a warm start a policy is first trained on "
+        "the log, as its export would be; with a cold start it has no data."
     )
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:
@@ -72,7 +72,7 @@ class Log(Protocol):
         self.baseline = float(np.mean(uniform)) * self.units.scale
         self.best_curve = np.mean(best, axis=0) * self.units.scale
         if self._environments[0].changes_over_time:
-            self.best_name = "the best that was on offer at each time"
+            self.best_name = "the best item available at each time"
         productions = [Production.of(window, self.horizon.rounds, self.is_warm) for window in windows]
         self.production = replace(productions[0], values=np.mean([each.values for each in productions], axis=0))
         self.production_mean = self.production.mean

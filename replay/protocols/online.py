@@ -88,11 +88,11 @@ class Online(Protocol):
         if world.redraw:
             interval_scope = "Each replicate has a new world, so intervals cover other worlds like these too."
         elif world.means:
-            interval_scope = "Intervals cover the luck of the runs."
+            interval_scope = "Intervals cover the Monte Carlo error."
         else:
             interval_scope = (
-                "All replicates share one world: intervals cover the luck of the runs, and not other worlds like it, "
-                "which redraw=1 adds."
+                "All replicates share one world, so intervals cover only the Monte Carlo error. With redraw=1 they "
+                "also cover the variation between worlds."
             )
         self.method = (
             "The policy runs in a synthetic world whose click rates are known. It sees clicks drawn at those rates, "

@@ -30,8 +30,8 @@ class Personal(PerUser):
     fresh = ("other test user",)
     method = (
         "Models are fitted on a random 80% of the users. Each other user arrives unknown and gets one "
-        "recommendation at a time, never the same twice, and the model hears whether they had chosen it. The hit "
-        "rate is hits per round. The verdict's figures come from another fifth of the users."
+        "recommendation at a time, never the same twice, and the model is told whether they had chosen it. The hit "
+        "rate is hits per round. The leader is checked on another fifth of the users."
     )
 
     def __init__(self, dataset: Dataset, settings: Settings) -> None:

@@ -20,7 +20,7 @@ from ..simulate.protocol import Protocol
 from .interactions import Interactions
 
 _NAME = "bred-published"
-_CAVEAT = "BRED as published scores a policy on the rows it learnt from, and overstates every learner."
+_CAVEAT = "BRED as published scores a policy on the rows it learnt from, so it overstates every policy that learns."
 _METHOD = (
     f"{_CAVEAT} It is here for comparison with papers (Mary, Preux and Nicol, 2014), without their jitter, which "
     "applies to contexts."

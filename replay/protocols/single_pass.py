@@ -66,11 +66,11 @@ class SinglePass(Protocol):
         if most_rounds < self.horizon.rounds:
             self.horizon = replace(self.horizon, rounds=most_rounds)
             self.notes.append(
-                f"One pass matches about one row in {len(self.played_items):,}, so it lasts "
+                f"About one row in {len(self.played_items):,} matches the policy's pick, so one pass lasts "
                 f"{counted(most_rounds, 'round')} at most."
             )
         if "position" in events:
-            self.notes.append("This protocol ignores positions, as published; the default, log, does not.")
+            self.notes.append("This protocol ignores positions, as published. The default one models them.")
         self.baseline = float(self._rates.mean())
         self.best_curve = self.horizon.stops * self._rates.max()
 

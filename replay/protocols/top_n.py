@@ -32,7 +32,7 @@ class TopN(PerUser):
     method = (
         "One random item of each user is hidden, and models are fitted on all the rest. Each user then gets one "
         "list of items that they have not had. The hit ratio is the share of lists with the hidden item. "
-        "The verdict's figures come from hiding anew."
+        "The leader is checked again with a different item hidden."
     )
 
     @classmethod

@@ -108,7 +108,7 @@ def _lift(findings: Findings) -> Axes | None:
     padding = _LIFT_PADDING * span
     axes.set(xlim=(low - padding - 1e-3, high + padding + 1e-3), ylim=(len(lifts) - 0.45, -0.75), yticks=[])
     axes.axvline(0, color=INK, linewidth=1.2)
-    axes.annotate("today", (0, 1), xycoords=("data", "axes fraction"), ha="center", va="bottom", weight="bold")
+    axes.annotate("production", (0, 1), xycoords=("data", "axes fraction"), ha="center", va="bottom", weight="bold")
     label_box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for row, (name, lift) in enumerate(lifts.items()):
         colour = lift_colour(lift.low, lift.high)
@@ -210,7 +210,7 @@ def _cluster_count(findings: Findings) -> Axes | None:
     clustered = rows[rows["family"] != ""]
     if clustered.groupby("family")["count"].nunique().max() < 2 or rows["count"].nunique() < 2:
         return None
-    axes = new_plot("Clusters (1 is flat)", capital(findings.protocol.units.rate))
+    axes = new_plot("Number of clusters", capital(findings.protocol.units.rate))
     axes.plot(rows["count"], rows["ctr"], ".", color=_LIGHT_GREY, markersize=4)
     markers = dict(zip(sorted(set(clustered["family"])), _FAMILY_MARKERS, strict=False))
     leading_policies = clustered.sort_index()["policy"].unique()[:_MAX_CLUSTER_COUNT_POLICIES]
@@ -252,7 +252,7 @@ def _over_time(findings: Findings, is_regret: bool) -> Axes | None:
     axes = new_plot(protocol.step, ylabel)
     for style, rank in zip(line_styles(), findings.featured, strict=False):
         curves = findings.regrets[rank] if is_regret else findings.outcomes[rank].curves
-        axes.plot(stops, curves.mean(axis=0), **style, label=findings.cells[rank].label)
+        axes.plot(stops, curves.mean(axis=0), **style, label=findings.wording.name(findings.cells[rank]))
         # One user has few hits or none, so percentiles over users would say little.
         band = np.percentile(curves, _RUN_BAND_PERCENTILES, axis=0) if protocol.has_runs else mean_interval(curves)
         axes.fill_between(stops, *band, color=style["color"], alpha=0.12, linewidth=0)
@@ -283,7 +283,7 @@ def _horizon(findings: Findings) -> Axes | None:
     for cell_index in sorted(set(leader_at_stop) - set(colours)):
         axes.plot(stops, ranks[cell_index], color=_LIGHT_GREY, linewidth=1)
     for cell_index, colour in colours.items():
-        label = findings.cells[cell_index].label
+        label = findings.wording.name(findings.cells[cell_index])
         axes.plot(stops, ranks[cell_index], color=colour, label=label, marker=".", markersize=4)
     logarithmic(axes, "x")
     if len(ranks) > _MAX_LINEAR_RANKS:
@@ -326,7 +326,9 @@ def _exposure(findings: Findings) -> Axes | None:
     for style, rank in zip(line_styles(), findings.featured, strict=False):
         shares = findings.protocol.exposure(findings.outcomes[rank])
         cumulative_shares = np.sort(shares)[::-1].cumsum()
-        axes.plot(top_sizes, cumulative_shares[top_sizes - 1], **style, label=findings.cells[rank].label)
+        axes.plot(
+            top_sizes, cumulative_shares[top_sizes - 1], **style, label=findings.wording.name(findings.cells[rank])
+        )
     axes.plot(top_sizes, top_sizes / item_count, ":", color=GREY, label="even exposure")
     logarithmic(axes, "x")
     return axes

@@ -15,7 +15,7 @@ from tlbandit.arrays import Floats
 from tlbandit.errors import counted
 
 from ..decide.launch import Launch
-from ..decide.statistics import expected_ctr, lift, mean_interval
+from ..decide.statistics import Interval, expected_ctr, lift, mean_interval
 from ..decide.verdict import Verdict
 from ..identify.identification import NotIdentified, Reason
 from ..protocols.log import Log
@@ -29,7 +29,8 @@ from .explanation import Explanation, explain
 from .launch import LaunchReport, describe_launch, describe_leading_items
 from .log import describe_log, describe_obstacle, describe_support, summarise
 from .notes import describe_cells, describe_sources
-from .verdict import describe_context, describe_verdict
+from .verdict import VerdictReport, describe_context, describe_more_replicates, describe_verdict
+from .wording import Wording, rate_decimals
 
 _MOST_FEATURED = 6
 _LIBRARIES = ("tlbandit", "numpy", "scipy", "numba", "pandas", "scikit-learn", "gensim", "nltk")
@@ -75,7 +76,7 @@ class Findings:
 
     @property
     def heading(self) -> str:
-        """The first line of a run's output: the data, the protocol and the conditions."""
+        """A run's summary line: the data, the protocol and the conditions."""
         protocol, horizon = self.protocol, self.protocol.horizon
         replicates = counted(len(self.outcomes[0].scores), protocol.unit)
         conditions = [f"{replicates} of {counted(horizon.rounds, protocol.step.lower())}"]
@@ -107,17 +108,58 @@ class Findings:
         return notes + list(dict.fromkeys(outcome.note for outcome in self.outcomes if outcome.note))
 
     @cached_property
-    def verdict_sentences(self) -> list[str]:
-        """The verdict, with its headline first."""
-        log, withheld = self.protocol.log, self.cells[self.estimated_count :]
+    def wording(self) -> Wording:
+        """How this run's policies and rates are written."""
+        has_clusters = any(not cell.is_flat for cell in [self.verdict.best, *self.verdict.cells, *self.cells])
+        return Wording(has_clusters, rate_decimals(self.table["ctr"].max(), bool(self.protocol.units.name)))
+
+    @cached_property
+    def verdict_report(self) -> VerdictReport:
+        """The verdict's sentences, by their purpose."""
+        log = self.protocol.log
         if log and self.obstacle:
             why, remedy = describe_obstacle(log, self.obstacle)
-            return [f"This log cannot rank policies, and their figures are withheld: {why}. {remedy}"]
-        sentences = describe_verdict(self.protocol, self.verdict)
-        if log and withheld:
-            names = ", ".join(cell.label for cell in withheld[:3]) + (" and others" if withheld[3:] else "")
-            sentences.append(f"The figures of {names} are withheld: {describe_obstacle(log, Reason.NO_OVERLAP)[0]}.")
-        return sentences
+            return VerdictReport(f"This log cannot rank policies, so their estimates are withheld: {why}. {remedy}")
+        ctr = Interval(*self.table.loc[0, ["ctr", "ctr_low", "ctr_high"]])
+        report = describe_verdict(self.protocol, self.verdict, ctr, self.wording)
+        if log and (withheld := self.cells[self.estimated_count :]):
+            why = describe_obstacle(log, Reason.NO_OVERLAP)[0]
+            report.reasons.append(f"The estimates for {self.wording.names(withheld)} are withheld: {why}.")
+        return report
+
+    @property
+    def verdict_sentences(self) -> list[str]:
+        """The verdict, with its headline first."""
+        report = self.verdict_report
+        return [report.headline, *report.reasons, *filter(None, [self.more_replicates]), *report.caveats]
+
+    @property
+    def verdict_headline(self) -> str:
+        """The verdict's headline, less any tie with a simpler policy that the launch decision has already stated."""
+        return self.verdict_report.ranking if self.launch and self.launch.lift else self.verdict_report.headline
+
+    @property
+    def more_replicates(self) -> str:
+        """A sentence on what more replicates might settle, or "" if they would settle nothing."""
+        return describe_more_replicates(self.protocol, self.verdict, self.wording)
+
+    @property
+    def next_step(self) -> str:
+        """What to do with the result, as text that follows "Next: "."""
+        if self.launch:
+            return self.launch.next_step
+        if self.protocol.log:
+            return "for a launch decision, run this again without --protocol."
+        if self.protocol.knows_the_truth or not self.settings.data:
+            return "this data is synthetic, so try the policies on your own ratings or log, with `tlbandit run FILE`."
+        if not self.verdict.beat_uniform:
+            return "try more --rounds, other policies or more data before you choose one."
+        if not self.protocol.exports:
+            return "`tlbandit recommend` lists what a policy would show one user, and --save keeps the fitted model."
+        deploy = "export the leader with `tlbandit export`"
+        if self.verdict.best.is_plain_python:
+            deploy = "put the leader in service"
+        return f"{deploy}, and measure it in an A/B test. This data ranks policies, but cannot forecast a live CTR."
 
     @cached_property
     def sources_sentence(self) -> str:
@@ -130,13 +172,13 @@ class Findings:
 
     @property
     def context_sentence(self) -> str:
-        return describe_context(self.protocol, self.verdict)
+        return describe_context(self.protocol, self.verdict, self.wording)
 
     @cached_property
     def launch(self) -> LaunchReport | None:
         if self.decision is None or not isinstance(self.protocol, Log):
             return None
-        return describe_launch(self.protocol, self.verdict, self.decision, self.obstacle)
+        return describe_launch(self.protocol, self.verdict, self.decision, self.obstacle, self.wording)
 
     @cached_property
     def leading_items(self) -> str:

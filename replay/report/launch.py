@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bandits.abtest.measurement import Measurement, Ruling
+from bandits.abtest.measurement import SMALLEST_TESTED_LIFT, Measurement, Ruling
 from bandits.abtest.sentences import describe_lifts, describe_test
 from tlbandit.errors import counted
 
 from ..decide.launch import Decision, Doubt, Launch
+from ..decide.simplicity import simpler_alternative
 from ..decide.statistics import Interval
 from ..decide.verdict import Verdict
 from ..identify.identification import Identified, Reason, Unconfoundedness
@@ -17,6 +18,8 @@ from ..models.production import Part
 from ..protocols.log import Log
 from ..simulate.cells import Cell
 from .log import UNCONFOUNDED, describe_evidence, describe_obstacle
+from .verdict import describe_simpler
+from .wording import Wording, joined, spell_lift
 
 _QUOTED_VISITORS = 100_000
 _FEW_ITEMS = 20
@@ -43,29 +46,36 @@ class LaunchReport:
     forecast: str  # beside a test, whose decision is the headline: a sentence on the best bandit's lift
 
     @property
-    def sentences(self) -> list[str]:
-        next_step = f"Next: {self.next_step}"
-        if self.measurement:
-            return [self.headline, *self.details, next_step, self.forecast, self.worth, self.evidence]
-        return [self.headline, self.worth, self.evidence, next_step]
+    def reasons(self) -> list[str]:
+        """The sentences that say why: a test's details, or else the forecast's size and its evidence."""
+        return self.details if self.measurement else [self.worth, self.evidence]
+
+    @property
+    def beside_test(self) -> list[str]:
+        """The sentences on the forecast, if an A/B test made the decision."""
+        return [self.forecast, self.worth, self.evidence] if self.measurement else []
 
 
-def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None) -> LaunchReport:
+def describe_launch(
+    protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None, wording: Wording
+) -> LaunchReport:
     """Return the launch decision in sentences.
 
     `obstacle` is why every estimate is withheld, if it is.
     """
     if launch.lift is None:
-        headline = "Unsure: this log cannot say whether a bandit would beat what runs today."
-        why = (
-            describe_obstacle(protocol.log, obstacle)[0]
-            if obstacle
-            else f"what runs today has no {protocol.units.event}s in it"
-        )
+        headline = "Unsure: this log cannot say whether a bandit would beat production."
+        why = f"production earned no {protocol.units.event}s in this log"
+        if obstacle:
+            why = describe_obstacle(protocol.log, obstacle)[0]
         worth = f"{why[0].upper()}{why[1:]}."
+        forecast = "There is no forecast for a new bandit."
     else:
-        headline = _headline(protocol, verdict.best, launch, launch.lift)
-        worth = _worth(protocol, launch.today, launch.lift)
+        name = _plain_name(verdict.best, wording)
+        simpler = describe_simpler(protocol, verdict, wording)
+        headline = f"{_headline(protocol, name, launch, launch.lift)} {simpler}".strip()
+        worth = _worth(protocol, launch.today, launch.lift, wording)
+        forecast = f"{_forecast_beside_test(protocol, name, launch, launch.lift)} {simpler}".strip()
     test = launch.test and describe_test(launch.test)
     return LaunchReport(
         decision=launch.decision.value,
@@ -81,7 +91,7 @@ def describe_launch(protocol: Log, verdict: Verdict, launch: Launch, obstacle: R
         measured=launch.measured,
         measurement=describe_lifts(launch.test) if launch.test else "",
         details=_test_details(launch.test) if launch.test else [],
-        forecast=_forecast_beside_test(protocol, verdict.best, launch) if test else "",
+        forecast=forecast if test else "",
     )
 
 
@@ -92,13 +102,12 @@ def _test_details(test: Measurement) -> list[str]:
     return [*lifts, *(check.finding for check in describe_test(test).checks)]
 
 
-def _forecast_beside_test(protocol: Log, best: Cell, launch: Launch) -> str:
-    if launch.lift is None:
-        return "There is no forecast for a new bandit."
+def _forecast_beside_test(protocol: Log, name: str, launch: Launch, lift: Interval) -> str:
+    """Return sentences on the forecast for the bandit called `name`, for a log whose A/B test makes the decision."""
     condition = f", but only if {UNCONFOUNDED}" if Doubt.UNCHECKED_ASSUMPTION in launch.doubts else ""
     return (
-        f"Apart from the test, here is a forecast, which does not change the decision. A new export of "
-        f"{_plain_name(best)} would change {protocol.units.total} by {_spell(launch.lift)}{condition}."
+        f"Separately from the test, and with no effect on the decision: a new export of {name} is forecast to change "
+        f"{protocol.units.total} by {spell_lift(lift)}{condition}."
     )
 
 
@@ -110,42 +119,37 @@ def describe_leading_items(log: LogAnalysis) -> str:
         return ""
     rates = log.model.mean_rates * data.units.scale
     leaders = shown[np.argsort(-rates[shown], kind="stable")[:_LEADING_ITEMS]]
-    named = ", ".join(f"{data.item_ids[item]!r} ({rates[item]:.3g})" for item in leaders)
+    named = joined([f"{data.item_ids[item]!r} ({rates[item]:.3g})" for item in leaders])
     return (
         f"The leading items by estimated {data.units.rate} are {named}. If the items were shown at random, `tlbandit "
         "abtest` on this log says whether one is clearly the best, and how to split the next day's traffic."
     )
 
 
-def _spell(lift: Interval) -> str:
-    return f"{lift.value:+z.1%} ({lift.low:+z.1%} to {lift.high:+z.1%})"
-
-
-def _headline(protocol: Log, best: Cell, launch: Launch, lift: Interval) -> str:
-    name, total = _plain_name(best), protocol.units.total
+def _headline(protocol: Log, name: str, launch: Launch, lift: Interval) -> str:
+    """Return the decision on the bandit called `name`, starting with the decision's word."""
+    change = f"change {protocol.units.total} by {spell_lift(lift)}"
     if launch.decision is Decision.LAUNCH:
-        return f"Launch: {name} should beat what runs today, by {_spell(lift)}."
+        return f"Launch: {name} should beat production, with a lift of {spell_lift(lift)}."
     if launch.decision is Decision.KEEP:
-        return f"Keep what runs today: even the best rival, {name}, would change {total} by {_spell(lift)}."
+        return f"Keep the production policy: even the best one tried, {name}, would {change}."
     if Doubt.UNCHECKED_ASSUMPTION in launch.doubts:
-        headline = f"Unsure: {name} would change {total} by {_spell(lift)}, but only if {UNCONFOUNDED}."
+        headline = f"Unsure: {name} would {change}, but only if {UNCONFOUNDED}."
     else:
-        headline = f"Unsure: {name} may or may not beat what runs today. It would change {total} by {_spell(lift)}."
+        headline = f"Unsure: {name} may or may not beat production. Its estimated lift is {spell_lift(lift)}."
     if Doubt.FEW_REWARDS in launch.doubts:
-        headline += f" With {counted(protocol.log.data.reward_events, protocol.units.event)}, even that range is rough."
+        rewards = counted(protocol.log.data.reward_events, protocol.units.event)
+        headline += f" With only {rewards}, even that interval is rough."
     return headline
 
 
-def _plain_name(cell: Cell) -> str:
-    name = f"the {cell.policy_name} bandit"
-    if not cell.is_flat:
-        name += (
-            " with items in random groups" if cell.method.shuffled else f" with items grouped by {cell.clusters_name}"
-        )
-    return f"{name}, one for each segment of visitors," if cell.segments else name
+def _plain_name(cell: Cell, wording: Wording) -> str:
+    """Return a name such as "the thompson bandit with category clusters"."""
+    name = f"the {cell.policy_name} bandit{wording.clusters(cell)}"
+    return f"{name} (one for each segment of visitors)" if cell.segments else name
 
 
-def _worth(protocol: Log, today: float, lift: Interval) -> str:
+def _worth(protocol: Log, today: float, lift: Interval, wording: Wording) -> str:
     """Return the lift as an amount for each week, or if the log has no dates, for so many visitors."""
     traffic, units = protocol.log.traffic, protocol.units
     if traffic.weeks:
@@ -159,44 +163,53 @@ def _worth(protocol: Log, today: float, lift: Interval) -> str:
 
     what = f"in {units.total}" if units.name else units.total
     return (
-        f"That is {amount(lift.value)} {what} {period} ({amount(lift.low)} to {amount(lift.high)}), on today's "
-        f"{amount(1, '')}: a {units.rate} of {today * (1 + lift.value):.4g} against {today:.4g}."
+        f"That is {amount(lift.value)} {what} {period} ({amount(lift.low)} to {amount(lift.high)}) on top of "
+        f"production's {amount(1, '')}, or a {units.rate} of {wording.rate(today * (1 + lift.value))} against "
+        f"{wording.rate(today)}."
     )
 
 
 def _next_step(protocol: Log, verdict: Verdict, launch: Launch) -> str:
+    """Return what to do about the decision, as text that follows "Next: "."""
     if launch.decision is Decision.KEEP:
         if "context" in verdict.comparisons and protocol.inputs and protocol.inputs.attributes:
-            return "leave today's system on."
+            return "leave production as it is."
         return (
-            "leave today's system on. If it tells visitors apart, log what it knows of them, and include --policy "
-            "contextual."
+            "leave production as it is. If it personalises, log the context that it uses, and run this again with "
+            "--policy contextual."
         )
     assert launch.visitors is not None
     effort = f"about {counted(launch.visitors, 'visitor')}"
     if launch.days:
-        effort += f", or {counted(launch.days, 'day')} at this log's traffic,"
+        effort += f", or {counted(launch.days, 'day')} at this log's traffic"
     if launch.tested_lift is None:
         return (
-            "give one visitor in ten a page of items picked at random, in random order, and log that too. It takes "
-            f"{effort} in all. Then run this on those visitors' rows, or on all rows with each pick's propensity."
+            "show one visitor in ten a page of items picked at random, in random order, and log those pages too. That "
+            f"takes {effort}. Then run this again on those visitors' rows, or on all rows with their propensities."
         )
-    deploy = "put your class in service" if verdict.best.is_plain_python else "export the bandit"
-    test = f"{deploy}, give it half of the visitors at random, and log both halves. It takes {effort}"
-    if launch.decision is Decision.LAUNCH:
-        return (
-            f"confirm it in an A/B test: {test} to see a lift of {launch.tested_lift:.1%}, at least four times in "
-            "five. `tlbandit abtest` reads that log."
-        )
-    step = (
-        f"log an A/B test: {test} to tell whether it gains {launch.tested_lift:.0%} or more. "
-        "`tlbandit abtest` reads that log."
+    deploy = "Put your class in service" if verdict.best.is_plain_python else "Export the bandit (`tlbandit export`)"
+    target = f"a lift of {SMALLEST_TESTED_LIFT:.0%}" if launch.tested_lift == SMALLEST_TESTED_LIFT else "such a lift"
+    test = (
+        f"{deploy}, serve it to a random half of the visitors, and give the log to `tlbandit abtest`. Detecting "
+        f"{target} with 80% power takes {effort}.{_simpler_option(verdict)}"
     )
+    if launch.decision is Decision.LAUNCH:
+        return f"confirm it in an A/B test. {test}"
     if Doubt.UNCHECKED_ASSUMPTION in launch.doubts:
         return (
-            f"if you know that production uses nothing else, run this again with --assume-unconfounded. If not, {step}"
+            "if you know that production uses nothing else, run this again with --assume-unconfounded. If not, run "
+            f"an A/B test. {test}"
         )
-    return step
+    return f"run an A/B test. {test}"
+
+
+def _simpler_option(verdict: Verdict) -> str:
+    """Return a space and a sentence on how to try the simpler policy that the decision names, or "" without one."""
+    simpler = simpler_alternative(verdict)
+    if simpler is None:
+        return ""
+    options = f"--policy {simpler.cell.policy_name} --clusters {simpler.cell.clusters_name}"
+    return f" For a decision on the simpler policy, run this again with only {options}."
 
 
 def _assumptions(protocol: Log, best: Cell) -> list[str]:
@@ -204,7 +217,7 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
     log, schedule, found = protocol.log, protocol.horizon.schedule, protocol.identification
     policy = log.policy
     is_warm = protocol.is_warm and not best.is_plain_python
-    start = "starts with all that this log says" if is_warm else "starts from nothing"
+    start = "is warm-started from this log" if is_warm else "starts from nothing"
     if schedule.batch > 1:
         learning = f"is updated every {schedule.batch:,} visits"
     else:
@@ -212,17 +225,17 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
     if schedule.delay:
         learning += f", {counted(schedule.delay, 'visit')} late"
     assumptions = [
-        f"The bandit {start}, shows {counted(schedule.slate, 'item')} a page, and {learning}. The figure is for its "
+        f"The bandit {start}, shows {counted(schedule.slate, 'item')} a page, and {learning}. The forecast is for its "
         f"first {counted(protocol.horizon.rounds, 'visit')}."
     ]
     if best.is_contextual and protocol.inputs and (attributes := protocol.inputs.attributes):
-        assumptions.append(f"It is told each visitor's {', '.join(attributes)} before it picks.")
+        assumptions.append(f"Each request gives it the visitor's {joined(list(attributes))}.")
     if log.data.eligibility:
         assumptions.append("Each request gives it the eligible items, through `among` or `exclude`, as in this log.")
     if policy.hides_consumed:
         assumptions.append("Each request excludes the items that the visitor has already chosen, as production does.")
-    turnover = ", and items go on coming and going" if policy.timeline.has_turnover else ""
-    assumptions.append(f"Visitors go on behaving as they did in this log{turnover}.")
+    turnover = ", and items keep arriving and expiring" if policy.timeline.has_turnover else ""
+    assumptions.append(f"Visitors keep behaving as they did in this log{turnover}.")
     if schedule.slate != log.traffic.slate:
         assumptions.append(
             f"The log's pages have {counted(log.traffic.slate, 'item')}, so the comparison is by impression."
@@ -233,15 +246,15 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
         )
     test = log.data.experiment
     if protocol.production.part is Part.CONTROL and test and test.control is not None:
-        assumptions.append(f"Today means the test's {test.labels[test.control]!r}.")
+        assumptions.append(f"The baseline is the test's control, {test.labels[test.control]!r}.")
     elif test and test.is_holdout:
-        assumptions.append("Today means the bandit that wrote this log. The forecast leaves out the held-out users.")
+        assumptions.append("The baseline is the bandit that wrote this log, without the held-out users.")
     elif protocol.production.part is Part.RECENT:
-        assumptions.append("Today means the log's last part, since things changed along the way.")
+        assumptions.append("The baseline is the last part of the log, since production or the rates changed.")
     if log.bots:
-        assumptions.append("The bots go on visiting. It learns from them, but only people's rewards count.")
+        assumptions.append("Bots keep visiting. The bandit learns from them, but only people's rewards count.")
     if log.model.counts.factors.has_fatigue:
-        assumptions.append("Visitors go on tiring of items that they have seen, under production too.")
+        assumptions.append("Visitors keep tiring of items that they have seen, under production too.")
     if isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN:
         assumptions.append(f"{UNCONFOUNDED.capitalize()}.")
     return assumptions

@@ -14,10 +14,12 @@ from ..models.analysis import LogAnalysis
 from ..schema.dataset import Dataset
 from ..schema.schema import Role
 from ..schema.visits import SEGMENT
+from .wording import joined
 
 UNCONFOUNDED = "production uses no information about a visitor beyond this log's columns"
 _MOST_NAMED = 6
 _NOTABLE_LEVEL = 0.15  # A change of all rates over time is reported from this size on, on the log scale.
+_NOTABLE_EFFICIENCY = 0.95  # The effective sample size is reported if it is below this share of the rows.
 _LOG_RANDOM_PAGES = "Log some pages whose items are picked at random, with the probability of each pick."
 
 
@@ -63,9 +65,9 @@ def describe_evidence(log: LogAnalysis, found: Identified | NotIdentified) -> st
         why_not = "production avoids showing a user the same item again"
     grounds = {
         Unconfoundedness.BY_DESIGN: "",
-        Unconfoundedness.CHECKED: f"Its returning users bear out that {UNCONFOUNDED}.",
+        Unconfoundedness.CHECKED: f"A check on returning users supports the assumption that {UNCONFOUNDED}.",
         Unconfoundedness.ASSUMED: f"As you asked, we assume that {UNCONFOUNDED}.",
-        Unconfoundedness.UNCHECKED: f"The estimates hold only if {UNCONFOUNDED}. The log cannot show that: {why_not}.",
+        Unconfoundedness.UNCHECKED: f"The log cannot rule out unobserved confounding, because {why_not}.",
     }[found.unconfoundedness]
     return f"{kind} {grounds}".strip()
 
@@ -77,35 +79,35 @@ def describe_obstacle(log: LogAnalysis, reason: Reason) -> tuple[str, str]:
         assert policy.history is not None
         ratio = max(policy.history.of_seen.ratio, policy.history.of_clicked.ratio)
         return (
-            "production personalised by something that the log lacks, since users got the same items again "
-            f"{ratio:.2f} times as often as the log's columns explain",
+            "production personalised by something that the log does not record, which confounds every estimate (users "
+            f"were shown the same items again {ratio:.2f} times as often as the log's columns explain)",
             f"{_LOG_RANDOM_PAGES} Or log what production knows about each visitor.",
         )
     if reason is Reason.DETERMINISTIC:
         return (
-            "production left nothing to chance, yet showed different visitors different items, by something that the "
-            "log lacks",
+            "production was deterministic, and chose different items for different visitors by something that the log "
+            "does not record",
             f"{_LOG_RANDOM_PAGES} If the propensities of 1 are only placeholders, --ignore that column.",
         )
     if reason is Reason.SCORES_FOR_PROPENSITIES:
         return (
-            "production foresaw who would respond, by something that the log lacks, and its propensities cannot be "
-            "real",
+            "the propensities cannot be real probabilities, and they predict the reward, so production used "
+            "information that the log does not record",
             "Log the true probability of each pick.",
         )
     if reason is Reason.FIXED_POSITIONS:
         return (
-            "its items kept to their own positions, so an item's appeal cannot be told from its position's",
+            "items always appeared in their own positions, so item quality cannot be separated from position bias",
             "Log some pages in which items change places.",
         )
     if reason is Reason.UNSHOWN_ITEMS or not policy.odds:
         return (
-            f"it never showed {log.support.unshown_items:,} of the {counted(log.data.item_count, 'item')}",
-            "Log some pages with those, or take them out of the item file.",
+            f"the log never showed {log.support.unshown_items:,} of the {counted(log.data.item_count, 'item')}",
+            "Log some pages with those items, or take them out of the item file.",
         )
     return (
-        f"production chose by {_context_names(policy)}, and over a third of the picks in question would show an item "
-        "to visitors of a kind who never saw it",
+        f"there is too little overlap, since production's choice depended on {_context_names(policy)}, and over a "
+        "third of the new picks would show an item to a kind of visitor who never saw it",
         f"{_LOG_RANDOM_PAGES} If such a column describes the item and not the visitor, --ignore it.",
     )
 
@@ -114,12 +116,15 @@ def describe_support(log: LogAnalysis) -> list[str]:
     """Return notes on the log's effective size, its unshown items and its positions."""
     support, policy = log.support, log.policy
     size = f"{support.effective_impressions:,.0f} of {counted(support.impressions, 'row')}"
-    unshown = f", and the log never showed {counted(support.unshown_items, 'item')}" if support.unshown_items else ""
-    notes = [f"Support: the effective sample size is {size}{unshown}."]
+    notes = []
+    if support.effective_impressions < _NOTABLE_EFFICIENCY * support.impressions:
+        notes.append(f"The effective sample size is {size}.")
+    if support.unshown_items:
+        notes.append(f"The log never showed {counted(support.unshown_items, 'item')} of the catalogue.")
     if policy.never_shown_by_rule.mean() > 0.05 and not policy.misses_most_items:
         notes.append(
-            "So many items were never logged that a uniform pick, and any policy that tries them, is hard to "
-            "judge. To compare policies on the logged items alone, take the others out of the item file."
+            "So many items were never logged that random picks, and any policy that tries those items, are "
+            "hard to evaluate. To compare policies on the logged items alone, take the others out of the item file."
         )
     return notes + describe_positions(log)
 
@@ -130,8 +135,8 @@ def describe_positions(log: LogAnalysis) -> list[str]:
     counts = log.model.counts
     worths = counts.position_means(counts.factors.mean) * log.model.mean_fatigue
     return [
-        f"Rates are stated at the log's average position; its {len(worths)} positions multiply them by "
-        f"{worths.min():.2f} to {worths.max():.2f}."
+        f"Rates are for the average position. Position bias multiplies them by {worths.min():.2f} to "
+        f"{worths.max():.2f} across the {len(worths)} positions."
     ]
 
 
@@ -140,7 +145,7 @@ def named(names: Sequence[str]) -> str:
     listed = [name if name == SEGMENT else repr(name[:40]) for name in names[:_MOST_NAMED]]
     if len(names) > _MOST_NAMED:
         listed.append(f"{len(names) - _MOST_NAMED} more")
-    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
+    return joined(listed)
 
 
 def _context_names(policy: LoggingPolicy) -> str:
@@ -159,7 +164,7 @@ def _logging_policy(log: LogAnalysis) -> str:
         when = "at different times" if log.data.clock else "in different parts of the file"
         sentences = [f"The logging policy adapted: it favoured different items {when}."]
     elif policy.is_uniform:
-        sentences = ["The logging policy was uniform: it showed the items about equally often."]
+        sentences = ["The logging policy was uniform."]
     else:
         steady = ", and did not change over time" if log.data.clock else ""
         sentences = [f"The logging policy was not uniform{steady}."]
@@ -170,10 +175,12 @@ def _logging_policy(log: LogAnalysis) -> str:
         tested = named(labels) if len(labels) <= 3 else f"any of the {len(labels)} context columns"
         sentences.append(f"Its choice did not depend on {tested}.")
     if policy.weights is not None:
-        sentences.append("Rows are weighted by their propensities, which removes whatever else it knew of a visitor.")
+        sentences.append("Rows are weighted by their inverse propensities, which removes any other confounding.")
     if others := [name for name, role in log.roles.items() if role in (Role.ITEM, Role.TIME, Role.OUTCOME)]:
-        sentences.append(f"Taken to describe the item, the time or the outcome, not the visitor: {named(others)}.")
-        sentences.append("If one is the visitor's, move it to --users or name it with --attribute.")
+        sentences.append(
+            f"Columns that seem to describe the item, the time or the outcome are not used as context: {named(others)}."
+        )
+        sentences.append("To use one as context, name it with --attribute.")
     return " ".join(sentences)
 
 
@@ -182,33 +189,34 @@ def _propensities(policy: LoggingPolicy) -> str:
     if check.status is Status.IMPLAUSIBLE:
         return (
             f"The propensities suggest a choice among about {counted(check.implied_items, 'item')} at a time, which "
-            "does not fit the items on offer, so they are not used."
+            "does not match the number of available items, so they are not used."
         )
     return {
         Status.ABSENT: "The log has no propensities.",
-        Status.ALL_ONE: "Every propensity is 1, so these are no propensities, and are not used.",
+        Status.ALL_ONE: "Every propensity is 1, so they are taken for placeholders, and are not used.",
         Status.CONDITIONAL: (
-            "Each propensity holds given the items above it, so it is not the item's probability of that position."
+            "Each propensity is conditional on the items above it on the page, so it is not the marginal "
+            "probability of that item in that position."
         ),
-        Status.REAL: "The propensities fit the number of items on offer.",
+        Status.REAL: "The propensities are plausible.",
     }[check.status]
 
 
 def _visitors(log: LogAnalysis) -> str:
     traffic = log.traffic
     if log.data.user is None:
-        text = "The log names no visitors, so each page is taken for a new one."
+        text = "The log has no user IDs, so each page counts as a new visitor."
     elif traffic.pages < 1.05 * traffic.visitors:
         text = "Visitors seldom return."
     else:
         text = (
             f"Visitors return: {traffic.visitors:,.0f} of them saw {traffic.impressions / traffic.visitors:,.1f} "
-            "impressions each, so the intervals take visitors as the units, and not rows."
+            "impressions each on average, so standard errors are clustered by visitor."
         )
     if bots := log.bots:
         text += (
-            f" Left out as bots: {counted(bots.ids, 'user ID')} with {counted(bots.impressions, 'impression')}, far "
-            "more active than the others and unlike them in what they reward."
+            f" Left out as bots: {counted(bots.ids, 'user ID')} with {counted(bots.impressions, 'impression')}, which "
+            "are far more active than other users and respond differently."
         )
     return text
 
@@ -216,15 +224,15 @@ def _visitors(log: LogAnalysis) -> str:
 def _items(policy: LoggingPolicy) -> str:
     offers = policy.timeline.offers
     if offers is None:
-        return "The log has no times, so items are taken to stay on offer, and rates to hold still."
+        return "The log has no timestamps, so item availability and reward rates are assumed to be constant."
     if offers.is_fixed:
-        return "Every item was on offer throughout."
+        return "Every item was available throughout."
     was_offered = offers.start < offers.end
     arrived, expired = np.sum(was_offered & (offers.start > 0)), np.sum(was_offered & (offers.end < offers.ticks))
     return (
-        f"Items come and go, {'by the item file' if offers.is_stated else 'as the log shows'}: {arrived:,} arrived and "
-        f"{expired:,} expired, with about {policy.timeline.time_on_offer.sum():,.0f} on offer at a time. Only those "
-        "can be picked."
+        f"Items come and go, {'according to the item file' if offers.is_stated else 'as the log shows'}: {arrived:,} "
+        f"arrived and {expired:,} expired, with about {policy.timeline.time_on_offer.sum():,.0f} available at a time. "
+        "Policies pick only available items."
     )
 
 
@@ -232,9 +240,9 @@ def _eligibility(policy: LoggingPolicy) -> str:
     sentences = []
     if eligibility := policy.data.eligibility:
         size = eligibility.sizes(np.asarray(float(policy.data.item_count))).mean()
-        sentences.append(f"A page could choose among {counted(size, 'item')} on average, and so can each policy.")
+        sentences.append(f"A page had {counted(size, 'eligible item')} on average, and each policy picks among those.")
     if policy.hides_consumed:
-        sentences.append("A user is never shown an item that they have clicked, and each policy keeps to that.")
+        sentences.append("A user is never shown an item that they have clicked, and each policy obeys that rule.")
     return " ".join(sentences)
 
 
@@ -274,11 +282,11 @@ def _rewards(log: LogAnalysis) -> list[str]:
     if len(periods) > 1:
         times = [clock.spell(edge / BINS) for edge in periods.edges[1:-1]]
         when = f"around {times[0]}" if len(times) == 1 else f"{len(times)} times, last around {times[-1]}"
-        sentences.append(f"Rates changed {when}: items changed against each other.")
+        sentences.append(f"The items' reward rates changed relative to each other {when}.")
     elif np.ptp(np.log(levels)) > 2 * _NOTABLE_LEVEL:
         sentences.append(
-            f"Rates rose and fell all together, between {levels.min():.2f} and {levels.max():.2f} times their mean."
+            f"All reward rates drifted together, between {levels.min():.2f} and {levels.max():.2f} times their mean."
         )
     else:
-        sentences.append("Nothing shows that rates changed over time.")
+        sentences.append("No drift in reward rates was found.")
     return sentences

@@ -14,6 +14,7 @@ from ..simulate.cells import Cell
 from ..simulate.protocol import Protocol
 from ..simulate.segments import Segmentation
 from .log import named
+from .wording import joined
 
 
 def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLists | None) -> list[str]:
@@ -22,24 +23,24 @@ def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLi
     features = candidates.features if candidates else None
     asking = list(dict.fromkeys(cell.policy_name for cell in cells if cell.asks or cell.is_contextual))
     if asking and protocol.inputs:
-        policy = asking[0] if len(asking) == 1 else "Each policy that asks"
+        policy = asking[0] if len(asking) == 1 else "Each contextual policy"
         notes.append(_inputs(protocol.inputs, policy, _of_each_request(protocol, cells, features)))
     if features and features.left_out:
-        notes.append(f"Left out of the candidates' fields, as known only after the pick: {named(features.left_out)}.")
+        notes.append(
+            f"These fields of the candidates are unused, being known only after the pick: {named(features.left_out)}."
+        )
     if features and not all(cell.is_contextual for cell in cells):
         notes.append(
-            "Only contextual uses the candidates' scores. The other policies keep to the candidates, in no order."
+            "Only contextual uses the candidates' scores. The other policies pick among the candidates, but ignore "
+            "their scores and order."
         )
     if isinstance(protocol, Log):
         if since := protocol.log.model.context_since:
             notes.append(
-                f"Visitors' tastes changed, so the model of them leaves out the first {since / BINS:.0%} of the rows."
+                f"Visitors' preferences changed, so the reward model omits the first {since / BINS:.0%} of the log."
             )
         plain = dict.fromkeys(cell.policy_name for cell in cells if cell.is_plain_python and protocol.is_warm)
-        notes += [
-            f"{name} is plain Python, which takes no counts and cannot be exported, so it starts cold."
-            for name in plain
-        ]
+        notes += [f"{name} is plain Python, so it starts cold and cannot be exported." for name in plain]
     return notes
 
 
@@ -47,8 +48,8 @@ def describe_sources(losses: pd.Series, history_use: HistoryUse) -> str:
     """Return sentences on the share of the reward that the model would lose without each source, or "" without any."""
     sentences = []
     if len(losses):
-        listed = ", ".join(f"{loss:z.0%} without {source}" for source, loss in losses.items())
-        sentences.append(f"What each source adds: by contextual's model, its first picks would lose {listed}.")
+        listed = joined([f"{loss:z.0%} without {source}" for source, loss in losses.items()])
+        sentences.append(f"By contextual's own model, the reward of its top pick would fall by {listed}.")
     if history_use is HistoryUse.USELESS:
         sentences.append(
             "The users' earlier clicks in this log were tried as their history, and add nothing clear. If you have "
@@ -69,11 +70,13 @@ def _segments(segmentation: Segmentation) -> list[str]:
     notes = []
     if segmentation.left_out:
         left_out = ", ".join(segmentation.left_out)
-        notes.append(f"Not used for segments, as IDs or as given by the item or the reward: {left_out}.")
+        notes.append(
+            f"These columns are not used for segments, being IDs or given by the item or the reward: {left_out}."
+        )
     pairs = zip(segmentation.segments, segmentation.shares, strict=True)
     listed = "; ".join(f"{segment.name} ({share:.0%})" for segment, share in pairs if share)
-    found = " found on all the data" if segmentation.is_searched else ""
-    return [*notes, f"Segments{found}, the first that fits deciding: {listed}."]
+    found = " (they were found on all the data)" if segmentation.is_searched else ""
+    return [*notes, f"Each visitor belongs to the first of these segments that matches{found}: {listed}."]
 
 
 def _inputs(inputs: Inputs, policy: str, further: list[str]) -> str:
@@ -87,13 +90,11 @@ def _inputs(inputs: Inputs, policy: str, further: list[str]) -> str:
     if inputs.feature_names:
         used.append(f"the item's {listed(inputs.feature_names)}")
     if inputs.not_known_beforehand:
-        left_out.append(
-            f"{listed(inputs.not_known_beforehand)}, as about the item or the time, or known only after the pick"
-        )
+        reason = "about the item or the time, or known only after the pick"
+        left_out.append(f"{listed(inputs.not_known_beforehand)} ({reason})")
     if inputs.uninformative:
-        left_out.append(f"{listed(inputs.uninformative)}, as an ID or all alike")
-    sentence = f"{policy} goes by {' and '.join(used) or 'no column'}."
+        left_out.append(f"{listed(inputs.uninformative)} (an ID or a constant)")
+    sentence = f"{policy} uses {' and '.join(used) or 'no context'}."
     if left_out:
-        sentence += f" It leaves out {'; and '.join(left_out)}."
-    advice = "To choose among the visitor's and the item's columns, use --attribute and --feature."
-    return f"{sentence} Each must be known before the pick. {advice}"
+        sentence += f" It leaves out {' and '.join(left_out)}."
+    return f"{sentence} To choose other columns that are known before the pick, use --attribute and --feature."

@@ -7,7 +7,7 @@ from clustering.clusters import column_text
 
 from .figures import heat_grid, horizon_ranks
 from .findings import Findings, versions
-from .tables import column_roles, readable
+from .tables import column_roles, legend, readable
 from .templates import fill
 
 _MAX_MOST_SHOWN = 10
@@ -40,11 +40,13 @@ def render_page(findings: Findings, figures: dict[str, str]) -> str:
         # The spreads are on a log scale, and the page shows them as factors.
         feature_effects = list(np.exp(findings.explanation.spreads[:_MAX_FEATURE_EFFECTS]).items())
 
+    table = readable(findings)
     return fill(
         "report.html",
         figures,
         findings=findings,
-        table=readable(findings),
+        table=table,
+        legend=legend(findings, table),
         columns=column_roles(dataset.schema),
         grid=grid,
         fills=backgrounds,
@@ -64,4 +66,5 @@ def _leaders(findings: Findings) -> list[tuple[int, str]]:
     stops = findings.protocol.horizon.stops
     leader_at_stop = horizon_ranks(findings).argmin(axis=0)
     listed_stops = np.unique(np.searchsorted(stops, stops[-1] // _HORIZON_DIVISORS))
-    return [(int(stops[index]), findings.cells[leader_at_stop[index]].label) for index in listed_stops]
+    name = findings.wording.name
+    return [(int(stops[index]), name(findings.cells[leader_at_stop[index]])) for index in listed_stops]

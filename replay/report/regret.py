@@ -9,7 +9,7 @@ from .findings import Findings
 _INK = "#1b1f24"
 _MIN_CURVE_POINTS = 3
 _MIN_BOX_REPLICATES = 5
-_MAX_LABEL_LENGTH = 32
+_MAX_LABEL_LENGTH = 40
 _MAX_SWEEP_LINES = 12
 _LOG_SCALE_RATIO = 20  # An axis becomes logarithmic when its values are positive and span about this ratio or more.
 _MAX_BOUND_STRETCH = 1.5  # The lower bound's line may stretch the y axis by this factor at most.
@@ -27,7 +27,7 @@ def log_regret(findings: Findings) -> Axes | None:
     axes = new_plot("Round", "Cumulative regret")
     for style, rank in zip(line_styles(), findings.featured, strict=False):
         curve = findings.curves[rank]
-        axes.plot(curve["round"], curve["regret"], **style, label=findings.cells[rank].label)
+        axes.plot(curve["round"], curve["regret"], **style, label=findings.wording.name(findings.cells[rank]))
         axes.fill_between(
             curve["round"], curve["regret_low"], curve["regret_high"], color=style["color"], alpha=0.15, linewidth=0
         )
@@ -65,7 +65,7 @@ def final_regret(findings: Findings) -> Axes | None:
     )
     for style, box in zip(line_styles(), boxes["boxes"], strict=False):
         box.set(facecolor=style["color"], alpha=0.6)
-    labels = [findings.cells[rank].label[:_MAX_LABEL_LENGTH] for rank in ranks]
+    labels = [findings.wording.name(findings.cells[rank])[:_MAX_LABEL_LENGTH] for rank in ranks]
     axes.set_yticks(range(1, len(ranks) + 1), labels)
     axes.invert_yaxis()
     if np.max(regrets) > _LOG_SCALE_RATIO * np.min(regrets) > 0:
@@ -84,7 +84,7 @@ def sweep(findings: Findings) -> Axes | None:
     for rank, cell in enumerate(findings.cells):
         if cell.sweep:
             places.append(cell.sweep)
-            line_name = cell.sweep.line + cell.label.removeprefix(cell.policy_name)
+            line_name = cell.sweep.line + findings.wording.name(cell).removeprefix(cell.policy_name)
             lines.setdefault(line_name, []).append((cell.sweep.value, rank))
     if not lines:
         return None
@@ -98,7 +98,8 @@ def sweep(findings: Findings) -> Axes | None:
     unswept_ranks = [rank for rank, cell in enumerate(findings.cells) if not cell.sweep]
     if unswept_ranks:
         best = unswept_ranks[0]
-        axes.axhline(findings.table["ctr"][best], color=GREY, linestyle="--", label=findings.cells[best].label)
+        label = findings.wording.name(findings.cells[best])
+        axes.axhline(findings.table["ctr"][best], color=GREY, linestyle="--", label=label)
     swept_values = [place.value for place in places]
     if max(swept_values) >= _LOG_SCALE_RATIO * min(swept_values) > 0:
         logarithmic(axes, "x")

@@ -10,6 +10,12 @@ from .templates import fill
 # Every page from `render_rules` contains this text, which tells a later command that the file is safe to replace.
 PAGE_MARK = "<title>tlbandit segments:"
 
+LEGEND = (
+    '"confidence" is the target\'s rate among the rule\'s rows, and "lift" is that rate over the overall one. '
+    '"sensitivity" is the share of the target\'s rows that the rule covers, "unusualness" is weighted relative '
+    'accuracy, and "significance" is a likelihood ratio.'
+)
+
 _COLUMN_FORMATS = {
     "rows": "{:,}",
     "confidence": "{:.3f}",

@@ -7,12 +7,15 @@ import pandas as pd
 
 from tlbandit.errors import listed
 
+from ..decide.statistics import Interval
 from ..schema.schema import SHARED_ROLES, Schema, Use
 from .findings import Findings
+from .wording import spell_lift
 
 _MAX_COLUMNS_LISTED = 12
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
 _PROTOCOL_FORMATS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
+_NOTABLE_UNSUPPORTED = 5e-4  # A smaller share would be printed as 0.0%.
 _MARKDOWN_SPECIAL = re.compile(r"([\\`*_<>|\[\]&$])")
 
 
@@ -21,7 +24,8 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
 
     If cells are statistically tied with the best one, all their ranks start with "=". A cell whose estimates are
     withheld comes last, and reads "withheld". `brief` leaves out the total reward, the regret and the spread between
-    replicates, except that true regret in a synthetic world is always shown.
+    replicates, except that true regret in a synthetic world is always shown. It also leaves out the share of
+    unsupported picks if that is nil for every cell.
     """
     table = findings.table
     rate_name = findings.protocol.units.rate
@@ -31,6 +35,8 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
     estimated_count = findings.estimated_count
     estimated_rows = _estimated_rows(findings, brief)
     if estimated_count == len(table):
+        if brief and "unsupported" in table and table["unsupported"].max() < _NOTABLE_UNSUPPORTED:
+            return estimated_rows.drop(columns="unsupported")
         return estimated_rows
     unsupported = table[estimated_count:]["unsupported"].map(_PROTOCOL_FORMATS["unsupported"].format)
     withheld_rows = names[estimated_count:].assign(**{rate_name: "withheld"}, unsupported=unsupported)
@@ -42,27 +48,27 @@ def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
     table = findings.table[: findings.estimated_count]
     verdict = findings.verdict
     units = findings.protocol.units
-    # The largest amount gets at least four significant digits. The largest CTR gets three, and at least four decimals.
-    magnitude = math.floor(math.log10(table["ctr"].max() or 1))
-    decimals = max(3 - magnitude, 0) if units.name else max(4, 2 - magnitude)
+    rate = findings.wording.rate
 
     def ranges(low_column: str, high_column: str) -> list[str]:
         """Return the text "low-high" for each row, from the two named columns."""
         bounds = zip(table[low_column], table[high_column], strict=True)
-        return [f"{low:.{decimals}f}-{high:.{decimals}f}" for low, high in bounds]
+        return [f"{rate(low)}-{rate(high)}" for low, high in bounds]
 
     tied = {cell.label for cell in [verdict.best, *verdict.tied]} if verdict.tied else set()
     ranked_cells = enumerate(findings.estimated.cells, 1)
     columns = {
         "rank": [f"={rank}" if cell.label in tied else str(rank) for rank, cell in ranked_cells],
         **{name: table[name] for name in _TEXT_COLUMNS if name in table},
-        units.rate: table["ctr"].map(lambda ctr: f"{ctr:.{decimals}f}"),
+        units.rate: table["ctr"].map(rate),
         "95% interval": ranges("ctr_low", "ctr_high"),
         "relative": table["relative_ctr"].map("{:.2f}".format).replace("nan", "-"),
     }
     if "lift" in table and table["lift"].notna().all():
-        lifts = table[["lift", "lift_low", "lift_high"]].to_numpy()
-        columns["lift over today"] = [f"{lift:+z.1%} ({low:+z.0%} to {high:+z.0%})" for lift, low, high in lifts]
+        lifts = [Interval(*row) for row in table[["lift", "lift_low", "lift_high"]].to_numpy()]
+        if findings.launch and findings.launch.lift:
+            lifts[0] = findings.launch.lift  # It has the same value, and the wider interval that the decision used.
+        columns["lift"] = [spell_lift(lift, label="") for lift in lifts]
     columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_FORMATS.items() if name in table}
     if findings.protocol.knows_the_truth:
         regrets = table[["regret", "regret_low", "regret_high"]].to_numpy()
@@ -74,6 +80,32 @@ def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
         columns["regret"] = table["regret"].map("{:z,.1f}".format)
         columns["80% of runs"] = ranges("ctr_p10", "ctr_p90")
     return pd.DataFrame(columns)
+
+
+def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
+    """Return a sentence on each column of the `readable` table whose name does not explain it."""
+    if findings.obstacle:
+        return []
+    rate = findings.protocol.units.rate
+    sentences = []
+    if table["rank"].str.startswith("=").any():
+        sentences.append('A rank with "=" is statistically tied with the leader.')
+    sentences.append(f'"relative" is the {rate} divided by that of random picks.')
+    if "lift" in table:
+        allowance = "; the leader's interval allows for its having been chosen as the best" if len(table) > 1 else ""
+        sentences.append(f'"lift" is the change in {rate} from production{allowance}.')
+    if "unsupported" in table:
+        sentences.append(
+            '"unsupported" is the share of picks that the log cannot evaluate, because production (almost) never '
+            "showed that item to such a visitor; the intervals allow for them."
+        )
+    if "regret" in table:
+        sentences.append(f'"regret" is the reward lost over a run, compared with {findings.protocol.best_name}.')
+    if "99% of runs below" in table:
+        sentences.append('"99% of runs below" is its 99th percentile.')
+    if "coverage" in table:
+        sentences.append('"coverage" is the share of the items that were ever recommended.')
+    return sentences
 
 
 def _regret_text(regret: float, low: float, high: float) -> str:

@@ -1,154 +1,264 @@
-"""A verdict in sentences."""
+"""A verdict in sentences.
 
-from collections.abc import Sequence
+A sentence here gives the leader's CTR as the results table does, and a gap between two policies as a difference in
+CTR. No gap is a percentage, so that the only lift that a reader meets is the lift over production.
+"""
+
+from dataclasses import dataclass, field
 
 from tlbandit.errors import counted
 
+from ..decide.simplicity import simpler_alternative
+from ..decide.statistics import Interval
 from ..decide.verdict import Comparison, Verdict
 from ..simulate.cells import Cell
 from ..simulate.protocol import Protocol
+from .wording import Wording
 
-_MOST_NAMED = 3
 _FEW_REPLICATES = 20
+_NOTABLE_SELECTION_BIAS = 5e-4  # Both biases are mentioned from these shares of the leader's CTR upwards.
+_NOTABLE_SHORTFALL = 0.02
+_LACKING = {"context": "context", "shared": "segments", "flat": "clusters"}  # What each role's baseline does without.
 
 
-def describe_verdict(protocol: Protocol, verdict: Verdict) -> list[str]:
-    """Return the sentences of a verdict whose estimates are not withheld, with the headline first."""
-    assert verdict.fresh is not None and verdict.confirmed is not None
-    best, ctr = verdict.best, verdict.confirmed
-    times_uniform = f", {ctr.value / protocol.baseline:.2f} times a uniform pick" if protocol.baseline else ""
-    earnings = (
-        f"On {counted(len(verdict.fresh.scores), *protocol.fresh)} it earns a {protocol.units.rate} of {ctr.value:.4g} "
-        f"(95% interval {ctr.low:.4g} to {ctr.high:.4g}){times_uniform}."
-    )
+@dataclass(frozen=True)
+class VerdictReport:
+    """The sentences of a verdict.
+
+    Attributes:
+        ranking: Which policy leads, and whether it does so clearly.
+        simpler: That a simpler policy is tied with the leader, or "" if none is.
+        reasons: What the leader earns, and how it compares with its baselines.
+        caveats: Why the leader's estimate may be too high or too low.
+    """
+
+    ranking: str
+    simpler: str = ""
+    reasons: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        """The ranking, followed by any tie with a simpler policy."""
+        return f"{self.ranking} {self.simpler}".strip()
+
+
+def describe_verdict(protocol: Protocol, verdict: Verdict, ctr: Interval, wording: Wording) -> VerdictReport:
+    """Return the sentences of a verdict whose estimates are not withheld. `ctr` is the leader's, from the table."""
+    reasons = [_earnings(protocol, verdict, ctr, wording), *_against_random(verdict, wording)]
     if verdict.rows_needed:
-        return [
-            f"{protocol.caveat} {_too_thin(protocol, verdict.rows_needed)}".strip(),
-            f"The leader, {best.label}, may be ahead by chance. {earnings}",
-            *_seeming_gains(verdict),
-        ]
+        if len(verdict.cells) > 1:
+            reasons.insert(0, "The order of the table may be due to chance.")
+        return VerdictReport(f"{protocol.caveat} {_too_thin(protocol, verdict.rows_needed)}".strip(), "", reasons)
 
-    headline = _headline(verdict)
-    if not verdict.beat_uniform:
-        gain = "clear gain" if verdict.seem_to_beat_uniform else "gain"
-        headline = f"No policy shows a {gain} over a uniform pick on this data. {headline}"
-    sentences = [f"{protocol.caveat} {headline}".strip(), earnings, *_seeming_gains(verdict)]
-    if verdict.beat_uniform and best not in verdict.beat_uniform:
-        clear = verdict.beat_uniform[0].label
-        sentences.append(f"Its gain over a uniform pick is uncertain, but that of {clear} is clear.")
-    if best is not verdict.cells[0]:
+    if verdict.best is not verdict.cells[0]:
         replicates = counted(verdict.replicates, "replicate")
-        sentences.append(f"{verdict.cells[0].label} led after {replicates}, but fell behind on further ones.")
-    has_few_replicates = not verdict.beat_uniform and verdict.replicates < _FEW_REPLICATES
-    if not protocol.fixed_replicates and (verdict.undecided or has_few_replicates):
-        names = ", ".join(cell.label for cell in verdict.undecided[:_MOST_NAMED]) or "a uniform pick"
-        sentences.append(f"More --replicates might tell it from {names}.")
-    sentences += _against_rivals(verdict)
-    if context := describe_context(protocol, verdict):
-        sentences.append(context)
-    if verdict.selection_bias is not None and ctr.value:
-        shortfall = protocol.bias(verdict.fresh).too_low / ctr.value
-        sentences += _biases(verdict.selection_bias / ctr.value, shortfall, len(verdict.cells))
-    return sentences
-
-
-def describe_context(protocol: Protocol, verdict: Verdict) -> str:
-    """Return the sentence on what the best contextual cell adds, or "" if the verdict has no such comparison."""
-    if (comparison := verdict.comparisons.get("context")) is None:
-        return ""
-    subject = "knowing the items' features"
-    if protocol.inputs and protocol.inputs.attributes:
-        subject = "personalising"
-    elif protocol.log and protocol.log.pairs.keys:
-        subject = "using the candidates' scores" if protocol.log.pairs.given_keys else "using the visitor's history"
-    meaning = f"{subject} pays" if comparison.gain.low > 0 else f"nothing shows that {subject} pays here"
-    return (
-        f"Against the best policy without context, {comparison.rival.label}, {comparison.cell.label} "
-        f"{_gain(comparison)}: {meaning}."
+        reasons.append(f"{wording.name(verdict.cells[0])} led after {replicates}, but fell behind on further ones.")
+    reasons += _against_baselines(protocol, verdict, wording)
+    return VerdictReport(
+        ranking=f"{protocol.caveat} {_ranking(verdict, wording)}".strip(),
+        simpler=describe_simpler(protocol, verdict, wording),
+        reasons=reasons,
+        caveats=_biases(protocol, verdict, ctr),
     )
+
+
+def describe_simpler(protocol: Protocol, verdict: Verdict, wording: Wording) -> str:
+    """Return a sentence that names a simpler policy which the leader does not clearly beat, or "" if there is none."""
+    simpler = simpler_alternative(verdict)
+    if simpler is None:
+        return ""
+    name = wording.name(simpler.cell)
+    if not _is_in_table(verdict, simpler.cell):
+        name += " (run only as a baseline)"
+    finding = "does clearly better" if simpler.is_better else "is statistically tied with the leader"
+    meaning = f", so nothing shows that {_feature(protocol, simpler.role)} pays here" if simpler.role else ""
+    return f"A simpler policy, {name}, {finding}{meaning}."
+
+
+def describe_context(protocol: Protocol, verdict: Verdict, wording: Wording) -> str:
+    """Return the sentence on what the best contextual policy adds, or "" if the verdict has no such comparison."""
+    if "context" not in verdict.comparisons:
+        return ""
+    gap = _gap_to_baseline(protocol, verdict, "context", wording)
+    if _is_in_headline(verdict, "context"):
+        return f"{gap}."
+    return f"{gap}: {_meaning(protocol, verdict.comparisons['context'], 'context')}."
+
+
+def describe_more_replicates(protocol: Protocol, verdict: Verdict, wording: Wording) -> str:
+    """Return a sentence on what more replicates might settle, or "" if they would settle nothing."""
+    if protocol.fixed_replicates or verdict.rows_needed or verdict.fresh is None:
+        return ""
+    if verdict.undecided:
+        return f"More --replicates might separate the leader from {wording.names(verdict.undecided)}."
+    if not verdict.beat_uniform and verdict.replicates < _FEW_REPLICATES:
+        return "More --replicates might show a gain over random picks."
+    return ""
+
+
+def _ranking(verdict: Verdict, wording: Wording) -> str:
+    """Return a sentence or two on which policy leads, which are tied with it, and whether any beats random picks."""
+    best = wording.name(verdict.best)
+    gain = "clear gain" if verdict.seem_to_beat_uniform else "gain"
+    if len(verdict.cells) == 1:
+        if verdict.beat_uniform:
+            return f"{best} clearly beats picking items at random."
+        return f"No policy shows a {gain} over picking items at random on this data. Only {best} was run."
+    if verdict.tied:
+        ranking = f"No sole winner: {best} leads, but is statistically tied with {wording.names(verdict.tied)}."
+    else:
+        others = [cell for cell in verdict.cells if cell is not verdict.best]
+        beaten = wording.name(others[0]) if len(others) == 1 else "every other policy in the table"
+        ranking = f"The winner is {best}: it is clearly ahead of {beaten}."
+    if verdict.beat_uniform:
+        return ranking
+    return f"No policy shows a {gain} over picking items at random on this data. {ranking}"
+
+
+def _earnings(protocol: Protocol, verdict: Verdict, ctr: Interval, wording: Wording) -> str:
+    """Return sentences on the leader's `ctr`, and on whether it held up on data that played no part in the ranking."""
+    assert verdict.fresh is not None and verdict.confirmed is not None
+    times_random = f", {ctr.value / protocol.baseline:.2f} times that of random picks" if protocol.baseline else ""
+    earnings = (
+        f"{wording.name(verdict.best)} has a {protocol.units.rate} of {wording.rate(ctr.value)} "
+        f"(95% interval {wording.rate(ctr.low)} to {wording.rate(ctr.high)}){times_random}."
+    )
+    fresh = counted(len(verdict.fresh.scores), *protocol.fresh)
+    if verdict.confirmed.value < ctr.low:
+        return f"{earnings} In a check on {fresh} it fell below that interval, so the table may overstate it."
+    if verdict.rows_needed:  # Fresh replicates share the data, so on a thin log they would be false comfort.
+        return earnings
+    return f"{earnings} A check on {fresh} bears that out."
 
 
 def _too_thin(protocol: Protocol, rows_needed: float) -> str:
+    """Return sentences on a log with too few rewards to rank policies, and on how many rows it would take."""
     assert protocol.log is not None
     support = protocol.log.support
     return (
         f"This log is too thin to rank policies: with {counted(support.reward_events, protocol.units.event)} over "
         f"{counted(support.offered_items, 'item')}, no policy shows a gain that can be trusted. It would take about "
-        f"{counted(float(f'{rows_needed:.2g}'), 'row')}, logged the same way, to tell an item that is half again as "
-        "good from the rest."
+        f"{counted(float(f'{rows_needed:.2g}'), 'row')}, logged the same way, to detect an item that is 1.5 times as "
+        "good as the rest."
     )
 
 
-def _seeming_gains(verdict: Verdict) -> list[str]:
-    if not verdict.seem_to_beat_uniform:
-        return []
-    return [
-        f"Taken alone, {_listed(verdict.seem_to_beat_uniform)} would seem to beat a uniform pick; but that pick's own "
-        f"figure is uncertain too, and among {counted(len(verdict.cells), 'cell')} chance can do as much."
+def _against_random(verdict: Verdict, wording: Wording) -> list[str]:
+    """Return a sentence on gains over random picks, if the table could give the wrong idea of them."""
+    if verdict.seem_to_beat_uniform:
+        allowance = "the uncertainty of that baseline"
+        if len(verdict.cells) > 1:
+            allowance += f" and for having compared {len(verdict.cells):,} policies"
+        return [
+            f"{wording.names(verdict.seem_to_beat_uniform)} may seem to beat random picks, but the gain is not "
+            f"significant after allowing for {allowance}."
+        ]
+    if verdict.beat_uniform and verdict.best not in verdict.beat_uniform:
+        clear = wording.name(verdict.beat_uniform[0])
+        return [f"The leader's gain over random picks is uncertain, but that of {clear} is clear."]
+    return []
+
+
+def _against_baselines(protocol: Protocol, verdict: Verdict, wording: Wording) -> list[str]:
+    """Return a sentence each on what clusters, segments and context add, unless the headline has said it."""
+    best = verdict.best
+    comparisons = verdict.comparisons
+    sentences = [
+        f"{_gap_to_baseline(protocol, verdict, role, wording)}: {_meaning(protocol, comparisons[role], role)}."
+        for role in _LACKING
+        if role in comparisons and not _is_in_headline(verdict, role)
     ]
-
-
-def _against_rivals(verdict: Verdict) -> list[str]:
-    best, sentences = verdict.best, []
-    if flat := verdict.comparisons.get("flat"):
-        sentences.append(f"Against the best flat policy, {flat.rival.heading}, it {_gain(flat)}.")
-    elif any(not cell.is_flat for cell in verdict.cells) and not (best.is_recommender or best.is_contextual):
-        sentences.append("It is flat itself: no clustering here did clearly better.")
-    if shuffled := verdict.comparisons.get("shuffled"):
-        meaning = (
-            "this grouping beats the average one of the same sizes"
-            if shuffled.gain.low > 0
-            else "nothing shows that this grouping is better than any other with the same sizes"
-        )
-        sentences.append(f"Against its shuffled control it {_gain(shuffled)}: {meaning}.")
+    if "shuffled" in comparisons:
+        sentences.append(_against_shuffled(protocol, comparisons["shuffled"], wording))
     elif best.method.shuffled:
-        sentences.append("It is a shuffled control: the clusters' sizes help here, not what they contain.")
-    if shared := verdict.comparisons.get("shared"):
-        meaning = "serving segments separately pays" if shared.gain.low > 0 else "nothing shows that segments pay"
-        sentences.append(f"Against the best shared bandit it {_gain(shared)}: {meaning}.")
-    elif any(cell.segments for cell in verdict.cells) and not best.segments:
-        sentences.append("It is one bandit for all visitors: no cell with segments did clearly better.")
+        sentences.append("The leader's clusters are random, so any gain comes from their sizes and not their contents.")
+    has_tried_clusters = any(not cell.is_flat for cell in verdict.cells)
+    if has_tried_clusters and best.is_flat and not (best.is_recommender or best.is_contextual):
+        sentences.append("No clustering did clearly better than none.")
+    if any(cell.segments for cell in verdict.cells) and not best.segments:
+        sentences.append("A separate bandit for each segment did not do clearly better than one for all visitors.")
     return sentences
 
 
-def _headline(verdict: Verdict) -> str:
-    best = verdict.best.label
-    if len(verdict.cells) == 1:
-        return f"The only cell is {best}."
-    if not verdict.tied:
-        return f"The winner is {best}: it is clearly ahead of every other cell."
-    return f"No sole winner: {best} leads the table, but cannot be told from {_listed(verdict.tied)}."
+def _is_in_headline(verdict: Verdict, role: str) -> bool:
+    """Return whether the baseline with this `role` is the simpler policy that the headline names."""
+    simpler = simpler_alternative(verdict)
+    return simpler is not None and simpler.role == role
 
 
-def _listed(cells: Sequence[Cell]) -> str:
-    names = ", ".join(cell.label for cell in cells[:_MOST_NAMED])
-    return names + (f" and {len(cells) - _MOST_NAMED} more" if len(cells) > _MOST_NAMED else "")
+def _gap_to_baseline(protocol: Protocol, verdict: Verdict, role: str, wording: Wording) -> str:
+    """Return a sentence, without its full stop, on the gap to the baseline with this `role`."""
+    comparison = verdict.comparisons[role]
+    subject = "The leader" if comparison.cell is verdict.best else wording.name(comparison.cell)
+    name = comparison.rival.heading if role == "flat" else wording.name(comparison.rival)
+    kind = "the best policy" if _is_in_table(verdict, comparison.rival) else "a baseline"
+    return f"{subject} {_gap(protocol, comparison.gain, f'{kind} without {_LACKING[role]}, {name}', wording)}"
 
 
-def _gain(comparison: Comparison) -> str:
-    """Return a verb and the gain's interval, as a share of the rival's CTR unless that is 0."""
-    gain, level = comparison.gain, comparison.rival_ctr
-    finding = "gains" if gain.low > 0 else "loses" if gain.high < 0 else "shows no clear difference,"
-    if not level:
-        return f"{finding} {gain.value:+z.4g} ({gain.low:+z.4g} to {gain.high:+z.4g})"
-    return f"{finding} {gain.value / level:+z.1%} ({gain.low / level:+z.1%} to {gain.high / level:+z.1%})"
+def _is_in_table(verdict: Verdict, cell: Cell) -> bool:
+    """Return whether the user's run has this cell, as opposed to its being simulated only as a baseline."""
+    return any(other.identity == cell.identity for other in verdict.cells)
 
 
-def _biases(selection: float, shortfall: float, cell_count: int) -> list[str]:
-    """Return sentences on the two biases of replay, which are given as shares of the leader's CTR."""
+def _meaning(protocol: Protocol, comparison: Comparison, role: str) -> str:
+    """Return a clause on whether what the baseline with this `role` does without is worth having."""
+    feature = _feature(protocol, role)
+    return f"{feature} pays" if comparison.gain.low > 0 else f"nothing shows that {feature} pays here"
+
+
+def _against_shuffled(protocol: Protocol, comparison: Comparison, wording: Wording) -> str:
+    """Return a sentence on whether the leader's clusters do better than random ones of the same sizes."""
+    gap = _gap(protocol, comparison.gain, "the same policy with random clusters of the same sizes", wording)
+    if comparison.gain.low > 0:
+        return f"The leader {gap}: the choice of clusters matters."
+    if comparison.gain.high < 0:
+        return f"The leader {gap}: this clustering is a poor one."
+    return f"The leader {gap}: nothing shows that this clustering is a good one."
+
+
+def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) -> str:
+    """Return a verb, the `baseline`, and the interval of the difference in CTR."""
+    verb = "is tied with"
+    if gain.low > 0:
+        verb = "beats"
+    elif gain.high < 0:
+        verb = "loses to"
+    low, high = (f"{end:+.{wording.decimals}f}" for end in (gain.low, gain.high))
+    return f"{verb} {baseline} (difference in {protocol.units.rate} {low} to {high})"
+
+
+def _feature(protocol: Protocol, role: str) -> str:
+    """Return what the baseline with this `role` does without, as the subject of "pays"."""
+    if role == "flat":
+        return "clustering"
+    if role == "shared":
+        return "serving segments separately"
+    if protocol.inputs and protocol.inputs.attributes:
+        return "personalising"
+    if protocol.log and protocol.log.pairs.keys:
+        pairs = protocol.log.pairs
+        if pairs.given_keys and pairs.history:
+            return "using scores and histories"
+        return "using the candidates' scores" if pairs.given_keys else "using the visitor's history"
+    return "knowing the items' features"
+
+
+def _biases(protocol: Protocol, verdict: Verdict, ctr: Interval) -> list[str]:
+    """Return sentences on the two biases that replaying a finite sample gives the leader's `ctr`, if they matter."""
+    if verdict.selection_bias is None or verdict.fresh is None or not ctr.value:
+        return []
+    rate = protocol.units.rate
     sentences = []
-    if cell_count > 1:
-        size = (
-            f"may still flatter the leader by up to about {selection:.1%}"
-            if selection >= 5e-4
-            else "adds under 0.1% of bias here"
-        )
+    selection = verdict.selection_bias / ctr.value
+    if selection >= _NOTABLE_SELECTION_BIAS:
         sentences.append(
-            f"Fresh replicates remove the luck of the simulation, but share the data; luck in the data {size}."
+            f"The leader was chosen and scored on the same data, which may overstate its {rate} by up to about "
+            f"{selection:.1%} of its value."
         )
-    if shortfall >= 0.02:
+    if protocol.bias(verdict.fresh).too_low / ctr.value >= _NOTABLE_SHORTFALL:
         sentences.append(
-            f"The data is thin for this many rounds, so the figure errs low, by up to about {shortfall:.0%}; "
-            "the upper end of the interval allows for that."
+            f"The data is sparse for a run of this length, so the leader's {rate} may be an underestimate. The upper "
+            "end of its interval allows for that."
         )
     return sentences
