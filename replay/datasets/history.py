@@ -53,6 +53,6 @@ def with_history(log: Dataset, history: Dataset, min_rating: float | None) -> Da
     if too_late.any():
         note += f" Left out, as not from before the log began: {counted(too_late.sum(), 'choice')}."
     elif times is None or log.visits.time is None:
-        note += " They are taken to be from before the log began; any of its own clicks among them would flatter it."
+        note += " They are assumed to predate the log. If they include its clicks, the estimates are too high."
     visits = replace(log.visits, earlier_choices=choices)
     return replace(log, visits=visits, notes=[*log.notes, note], files=[*log.files, *history.files])

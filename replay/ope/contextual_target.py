@@ -44,11 +44,11 @@ class ContextualTarget(Target):
         by_name = {plain(name.removeprefix("visitor.")): values for name, values in reversed(columns.items())}
         for name in self.attributes:
             if plain(name) not in by_name:
-                raise InputError(f"the target goes by each visitor's {name!r}, and {dataset.name} has no such column")
+                raise InputError(f"the target uses each visitor's {name!r}, and {dataset.name} has no such column")
         candidates = dataset.visits.candidates
         if self._requires_scores and not (candidates and candidates.features):
             raise InputError(
-                f"the target goes by each candidate's scores, and {dataset.name} has no `candidates` with any"
+                f"the target uses each candidate's scores, and {dataset.name} has no `candidates` with any"
             )
         self._context = {name: as_served(by_name[plain(name)]) for name in self.attributes}
         return extended

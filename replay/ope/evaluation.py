@@ -65,7 +65,7 @@ class Evaluation:
         scored = data.count * ((target.table.sum(axis=1) > 0)[target.kind] if target.is_whole else 1)
         self.scored_rows = int(scored.sum())
         if not self.scored_rows:
-            raise InputError("none of the target's items was on offer in the rows that could score it")
+            raise InputError("none of the target's items was available in the rows that could score it")
         self._sample = Sample(scored / self.scored_rows, data.count, data.unit)
         by_position = target.by_item(data.position, self._sample.share)
         self.picks: Floats = by_position.sum(axis=0)  # each item's share of the target's

@@ -129,7 +129,7 @@ class Saved(Target):
         by_name = {plain(name): values for name, values in dataset.visits.attributes.items()}
         for name in self.attributes:
             if plain(name) not in by_name:
-                raise InputError(f"the target's segments go by {name!r}, and {dataset.name} has no such column")
+                raise InputError(f"the target's segments use {name!r}, and {dataset.name} has no such column")
         if self.attributes:
             columns = {name: as_served(by_name[plain(name)]) for name in self.attributes}
             kind = group_rows(*(values.codes for values in columns.values()))

@@ -130,7 +130,7 @@ class _Sample:
         if self._describes_the_item(plain_name, level):
             return Use(Role.ITEM, "it follows the item")
         self._ask_if_a_step(name, values, level)
-        return Use(Role.CONTEXT, "nothing shows that it follows the pick")
+        return Use(Role.CONTEXT, "it seems to be known before the pick")
 
     def is_of_the_item(self, name: str) -> bool:
         """Return whether the column called `name` describes the item or its impression, as a product's size does."""

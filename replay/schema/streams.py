@@ -237,9 +237,9 @@ def join(table: Table, is_shown: Flags, given: Events, inquiry: Inquiry) -> tupl
             f"The first that did not is at {table.place(first_unmatched)}. Give all the files, or set "
             "--join-window or --column request=NAME"
         )
+    unmatched = f"; {rewards - matched:,} found no match" if matched < rewards else ""
     inquiry.notes.append(
-        f"Joined {matched:,} of {counted(rewards, 'reward')} to an impression by {joined_by}; "
-        f"{rewards - matched:,} found no match."
+        f"Joined {matched:,} of {counted(rewards, 'reward')} to an impression by {joined_by}{unmatched}."
     )
     earned, distinct_rewards = _rewards_by_impression(table, impression_row, amounts)
     if repeated_rewards := matched - distinct_rewards:

@@ -64,11 +64,11 @@ def test_the_lai_robbins_line_and_chosen_cells_as_pdf(tmp_path):
     lines = {
         line.get_label(): line for line in results.plot("log-regret", ["ucb1", 0], tmp_path / "a.pdf").axes[0].lines
     }
-    assert set(lines) == {"ucb1 (flat)", "thompson (flat)", "Lai-Robbins"}
+    assert set(lines) == {"ucb1", "thompson", "Lai-Robbins"}
     assert lines["Lai-Robbins"].get_ydata()[-1] == pytest.approx(
         0.1 / stats.entropy([0.8, 0.2], [0.9, 0.1]) * np.log(500)
     )
-    assert lines["ucb1 (flat)"].get_ydata()[-1] == results.curves.query("policy == 'ucb1'")["regret"].iloc[-1]
+    assert lines["ucb1"].get_ydata()[-1] == results.curves.query("policy == 'ucb1'")["regret"].iloc[-1]
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF") and b"Type3" not in (tmp_path / "a.pdf").read_bytes()
     for given, message in (
         (("regrets",), "did you mean 'regret'"),

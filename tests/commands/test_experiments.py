@@ -149,7 +149,7 @@ def test_an_interrupted_run_finishes_what_is_missing(shop, tmp_path, monkeypatch
     (finished,) = Path("out/cells").iterdir()
     written = finished.stat().st_mtime_ns
     Path("hold").unlink()
-    assert "1 of 2 cells were already finished" in subprocess.check_output([*command, "out"], text=True)
+    assert "already finished 1 of the table's rows" in subprocess.check_output([*command, "out"], text=True)
     assert finished.stat().st_mtime_ns == written
     if stop == signal.SIGKILL:
         subprocess.check_output([*command, "unbroken"])

@@ -77,7 +77,7 @@ def test_a_logs_first_screen_is_the_decision_in_plain_words(cli, width):
     options = ["--policy", "hierarchical", "--rounds", 500, *["--reward", HOSTILE[0]] * (width > 1_000)]
     out = cli("run", "events.csv", *options, "--out", "out")[1]
     parts = inspect_page("out/report.html", width)["first screen"]
-    parts = parts[: parts.index("How the log was made")] if "How the log was made" in parts else parts
+    parts = parts[: parts.index("The comparison in detail")] if "The comparison in detail" in parts else parts
     text = " ".join(parts)
     assert out.startswith(parts[1]) and parts[1] in ("Launch", "Unsure") and "IMG" in parts
     assert all(

@@ -20,7 +20,7 @@ def row_of(table, policy="contextual"):
 
 
 def sentence(table):
-    return next(note for note in table.attrs["notes"] if note.startswith("contextual goes by"))
+    return next(note for note in table.attrs["notes"] if note.startswith("contextual uses"))
 
 
 def test_from_a_personalised_production_the_default_run_launches_what_it_forecast(tmp_path):
@@ -152,7 +152,7 @@ def test_estimate_takes_a_contextual_target(knows):
         assert table["ctr_low"][name] < truth < table["ctr_high"][name] and table["ctr"][name] == pytest.approx(
             truth, rel=0.08
         )
-    with pytest.raises(InputError, match="goes by each visitor's 'age'"):
+    with pytest.raises(InputError, match="uses each visitor's 'age'"):
         replay.estimate(log.drop(columns="age"), bandit)
 
 
@@ -200,8 +200,8 @@ def test_where_tastes_changed_it_goes_by_the_rows_since(tmp_path):
     table = replay.run(log, out=tmp_path / "out", **QUICK)
     earned = shop.serve(replay.export(tmp_path / "out", "contextual"), 2_000)
     assert earned > 0.9 * shop.best() and row_of(table)["ctr"] == pytest.approx(earned, rel=0.1)
-    assert any("tastes changed" in note for note in table.attrs["notes"])
-    assert not any("tastes changed" in note for note in replay.run(log[21_000:], **QUICK).attrs["notes"])
+    assert any("preferences changed" in note for note in table.attrs["notes"])
+    assert not any("preferences changed" in note for note in replay.run(log[21_000:], **QUICK).attrs["notes"])
 
 
 def test_a_column_that_names_the_clicked_item_is_left_out():

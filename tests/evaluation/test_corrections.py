@@ -50,7 +50,7 @@ def test_on_thin_ratings_the_interval_reaches_up_to_what_is_earned_online():
     rows = pd.concat(run.table for run in runs)
     allowance = np.mean([run.protocol.bias(run.outcomes[0]).too_low for run in runs])
     assert 0 < truth - rows["ctr"].mean() < allowance and (rows["ctr_high"] > truth).all()
-    assert all("errs low" in run.verdict_sentences[-1] for run in runs)
+    assert all("may be an underestimate" in run.verdict_sentences[-1] for run in runs)
 
 
 def test_an_item_is_not_scored_by_the_one_user_who_brought_it_into_the_catalogue():
@@ -99,7 +99,5 @@ def test_the_stated_luck_is_how_far_the_leader_is_flattered(runs):
     assert np.mean(
         [selection_bias([Played(run.protocol, own) for own in run.outcomes]) for run in runs]
     ) == pytest.approx(flattered, rel=0.3)
-    stated = [
-        re.search(r"flatter the leader by up to about ([\d.]+)%", " ".join(run.verdict_sentences)) for run in runs
-    ]
+    stated = [re.search(r"overstate its CTR by up to about ([\d.]+)%", " ".join(run.verdict_sentences)) for run in runs]
     assert np.mean([float(match[1]) for match in stated]) == pytest.approx(100 * flattered / (0.2 + flattered), rel=0.3)

@@ -55,15 +55,19 @@ def findings_of(found):
         (lambda: logs.uniform(rng(), spread(0.05), 20, 500), set(), "was uniform"),
         (lambda: logs.popular_first(rng(), 200, 20_000), set(), "did not change over time"),
         (lambda: logs.adaptive(rng(), "thompson", rows=20_000), {"adapted"}, "adapted"),
-        (lambda: logs.adaptive(rng(), "hierarchical", 1_000, 20_000), {"adapted"}, "on offer throughout"),
+        (lambda: logs.adaptive(rng(), "hierarchical", 1_000, 20_000), {"adapted"}, "available throughout"),
         (lambda: logs.by_device(rng(), 0.6, rows=10_000), {"columns"}, "depended on 'device'"),
-        (lambda: logs.by_device(rng(), 0.9, recorded=True, rows=10_000), {"weighs"}, "weighted by their propensities"),
+        (
+            lambda: logs.by_device(rng(), 0.9, recorded=True, rows=10_000),
+            {"weighs"},
+            "weighted by their inverse propensities",
+        ),
         (lambda: logs.returning(rng(), 300, spread(0.05), rows=10_000), {"returning"}, "300 of them"),
         (lambda: logs.articles(rng(), False, rows=20_000), {"turnover"}, "as the log shows"),
-        (lambda: logs.articles(rng(), True, rows=20_000), {"turnover"}, "by the item file"),
+        (lambda: logs.articles(rng(), True, rows=20_000), {"turnover"}, "according to the item file"),
         (lambda: logs.articles(rng(), False, "thompson", rows=40_000), {"adapted", "turnover"}, "come and go"),
-        (lambda: logs.changing(rng(), rows=20_000), {"drift"}, "around 2026-02-12.*against each other"),
-        (lambda: logs.changing(rng(), 2.0, rows=20_000), set(), "all together, between 0.6. and 1.[34]."),
+        (lambda: logs.changing(rng(), rows=20_000), {"drift"}, "relative to each other around 2026-02-12"),
+        (lambda: logs.changing(rng(), 2.0, rows=20_000), set(), "drifted together, between 0.6. and 1.[34]."),
     ],
 )
 def test_each_way_of_logging_is_named_and_no_other(make, expected, words):
@@ -129,7 +133,7 @@ def test_scores_given_as_propensities_are_seen_through():
     chance = rng().uniform(0.02, 0.4, 20_000)  # which only the logger knew
     log = pd.DataFrame({"item": rng(1).integers(50, size=20_000), "click": rng(2).random(20_000) < chance})
     table = replay.estimate(log.assign(propensity=chance))
-    assert table["ctr"].isna().all() and "foresaw who would respond" in table["withheld"][0]
+    assert table["ctr"].isna().all() and "they predict the reward" in table["withheld"][0]
 
 
 def test_a_decision_log_says_when_items_left_and_what_the_bandit_went_by(tmp_path):

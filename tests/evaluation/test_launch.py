@@ -123,10 +123,10 @@ def test_when_production_wins_everything_says_so_first(cli, tmp_path):
     status, out, _ = cli(
         "run", "log.csv", "--policy", "hierarchical", "--rounds", 2_000, "--assume-unconfounded", "--out", "out"
     )
-    assert status == 0 and out.startswith("Keep what runs today") and "clicks a week" in out
+    assert status == 0 and out.startswith("Keep the production policy") and "clicks a week" in out
     assert json.loads((tmp_path / "out/run.json").read_text())["decision"] == "keep"
-    assert cli("export", "out", "--out", "b")[1].startswith("Keep what runs today")
-    with pytest.warns(UserWarning, match="Keep what runs today"):
+    assert cli("export", "out", "--out", "b")[1].startswith("Keep the production policy")
+    with pytest.warns(UserWarning, match="Keep the production policy"):
         replay.export("out")
     table = replay.run(personalised(), assume_unconfounded=True, **ONE)
     assert table.attrs["verdict"][0].startswith("Keep") and table["lift_high"][0] < 0

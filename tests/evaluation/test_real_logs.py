@@ -95,7 +95,7 @@ def test_a_deterministic_logger_that_knew_its_visitors_gets_no_figures(cli, tmp_
 
 def test_nor_does_one_that_went_by_something_the_log_lacks():
     log = logs.certain(rng(), rows=8_000).log.drop(columns="group")
-    assert replay.estimate(log)["withheld"].str.contains("nothing to chance").all()
+    assert replay.estimate(log)["withheld"].str.contains("was deterministic").all()
     with_users = log.drop(columns="time").assign(user=log["item"] * 50 + rng().integers(50, size=8_000))
     assert replay.estimate(with_users)["withheld"].str.contains("production personalised").all()
     in_turn = log.assign(item=np.arange(8_000) % 20)
@@ -210,7 +210,7 @@ def test_estimate_takes_a_segmented_bandit_and_chances_by_row(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             replay.estimate(log, target)
-    with pytest.raises(InputError, match="go by 'device'"):
+    with pytest.raises(InputError, match="use 'device'"):
         replay.estimate(log.drop(columns="Device"), tmp_path / "b")
 
 
@@ -244,4 +244,4 @@ def test_a_served_bandit_has_learnt_from_its_own_log(tmp_path):
         decision = bandit.decide()
         if turn % 7 == 0:
             bandit.click(decision.id, decision.item)
-    assert "own luck" in replay.estimate(tmp_path / "log.jsonl", bandit)["withheld"][0]
+    assert "would overstate its reward" in replay.estimate(tmp_path / "log.jsonl", bandit)["withheld"][0]

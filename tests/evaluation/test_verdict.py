@@ -1,5 +1,7 @@
 """The verdict on planted answers. scripts/calibration measures its error rates at full size."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,7 +33,10 @@ def test_a_meaningless_grouping_does_not_beat_its_control():
     items = pd.DataFrame({"item": range(200), "category": np.repeat(list("abcd"), 50)})
     data = interactions(np.tile(np.linspace(0.02, 0.4, 50), 4), 1_000)
     found = findings(data, items=items, policies="thompson", clusters="category")
-    assert found.verdict.gains["shuffled"].low < 0 and "nothing shows" in " ".join(found.verdict_sentences)
+    assert found.verdict.gains["shuffled"].low < 0
+    assert re.search(
+        "nothing shows that this clustering|this clustering is a poor one", " ".join(found.verdict_sentences)
+    )
 
 
 def test_equal_cells_seldom_give_a_sole_winner_and_intervals_cover():
@@ -90,4 +95,4 @@ def test_a_gain_of_a_cell_that_does_not_lead_is_not_denied():
     found = findings(log, policies=["first", Second], clusters="none", rounds=100)
     verdict, sentences = found.verdict, found.verdict_sentences
     assert verdict.best.policy_name == "first" and verdict.gains["random"].low < 0
-    assert "No policy" not in sentences[0] and "Second (flat) is clear" in " ".join(sentences)
+    assert "No policy" not in sentences[0] and "Second is clear" in " ".join(sentences)

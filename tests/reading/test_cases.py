@@ -78,6 +78,6 @@ def test_a_uniform_pick(cases, name):
     columns, expected = ESTIMATES[name]
     table = replay.estimate(cases / name, columns=columns)
     assert table["ctr"].tolist() == pytest.approx([expected] * 4, abs=0.006)
-    assert any("no propensities, and are not used" in note for note in table.attrs["notes"]) == (expected == 0.125)
+    assert any("placeholders, and are not used" in note for note in table.attrs["notes"]) == (expected == 0.125)
     row = replay.run(cases / name, columns=columns, policies="random", rounds=10, replicates=2).iloc[0]
     assert row["ctr"] / row["relative_ctr"] == pytest.approx(expected, abs=0.006)

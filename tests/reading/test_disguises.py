@@ -115,7 +115,8 @@ def test_a_file_of_clicks_may_name_only_their_impressions(tmp_path):
     log = plain_log().rename_axis("impression_id")
     log.drop(columns="click").to_csv(shown := tmp_path / "impressions.csv")
     log[log["click"] == 1][["time"]].to_csv(clicks := tmp_path / "clicks.csv")
-    assert counts(found := load([shown, clicks])) == counts(load(plain_log())) and said(found, "0 found no match")
+    assert counts(found := load([shown, clicks])) == counts(load(plain_log())) and said(found, "Joined")
+    assert not said(found, "found no match")
 
 
 @pytest.mark.parametrize("dates", [("0001-01-01", "9999-12-31"), ("01.01.1900", "31.12.9999")])

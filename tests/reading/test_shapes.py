@@ -168,7 +168,8 @@ def stream(shown="impression", clicked="click", seed=0):
 def test_a_stream_gives_its_log(reshape):
     rows, truth = stream()
     dataset = load(reshape(rows))
-    assert counts(dataset) == truth and said(dataset, "0 found no match") and len(dataset.events["propensity"]) == 400
+    assert counts(dataset) == truth and len(dataset.events["propensity"]) == 400
+    assert said(dataset, "Joined") and not said(dataset, "found no match")
 
 
 def test_the_window_decides_which_rewards_find_their_impression():
