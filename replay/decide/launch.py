@@ -8,9 +8,6 @@ all of these:
 3. The lift's interval is above 0, with no reward for the picks that the log cannot speak for.
 4. That holds at a level that allows for every policy that is tied for the lead.
 5. It holds both on the replicates that chose the leader and on fresh ones.
-
-The reported lift is the results table's, so that a policy has one lift. Its interval covers both sets of replicates,
-and the advised A/B test is sized by the fresh ones.
 """
 
 import math
@@ -97,13 +94,13 @@ def _decide_by_forecast(protocol: Log, verdict: Verdict, contenders: Sequence[Ou
 
     alpha = simultaneous_alpha(protocol, contenders)
     first, fresh = lift(protocol, contenders[0], alpha), lift(protocol, verdict.fresh, alpha)
-    gain = Interval(first.value, min(fresh.low, first.low), max(fresh.high, first.high))
+    gain = Interval(fresh.value, min(fresh.low, first.low), max(fresh.high, first.high))
     doubts = _doubts(protocol)
     today = protocol.production.mean
     if gain.high < 0 and not doubts:
         return Launch(Decision.KEEP, gain, today)
     decision = Decision.LAUNCH if gain.low > 0 and not doubts else Decision.UNSURE
-    tested_lift = fresh.value if decision is Decision.LAUNCH else max(fresh.value, SMALLEST_TESTED_LIFT)
+    tested_lift = gain.value if decision is Decision.LAUNCH else max(gain.value, SMALLEST_TESTED_LIFT)
     size = _test_size(log, today / data.units.scale, tested_lift, protocol.exposure(verdict.fresh))
     return Launch(decision, gain, today, doubts, tested_lift, *_effort(log.traffic, size))
 

@@ -155,7 +155,7 @@ def heat_grid(findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFr
 
     A value is the cell's CTR relative to a uniformly random pick, or NaN if there is none. Colours are hex strings.
     """
-    table = findings.table.assign(policy=[cell.heading for cell in findings.cells])
+    table = findings.shown_table.assign(policy=[cell.heading for cell in findings.cells])
     grid = table.pivot(index="policy", columns="clusters", values="relative_ctr")
     clustering_names = dict.fromkeys(["none", *(findings.settings.clusters or ())])
     grid = grid.reindex(table["policy"].unique(), columns=[name for name in clustering_names if name in grid])

@@ -121,6 +121,8 @@ class Findings:
             why, remedy = describe_obstacle(log, self.obstacle)
             return VerdictReport(f"This log cannot rank policies, so their estimates are withheld: {why}. {remedy}")
         ctr = Interval(*self.table.loc[0, ["ctr", "ctr_low", "ctr_high"]])
+        if self.shows_fresh_leader and self.verdict.confirmed:
+            ctr = self.verdict.confirmed
         report = describe_verdict(self.protocol, self.verdict, ctr, self.wording)
         if log and (withheld := self.cells[self.estimated_count :]):
             why = describe_obstacle(log, Reason.NO_OVERLAP)[0]
@@ -195,6 +197,22 @@ class Findings:
     def table(self) -> pd.DataFrame:
         """The rows of `results.csv`. No value depends on the other cells of the run."""
         return pd.DataFrame(map(self._row, range(len(self.cells))))
+
+    @property
+    def shows_fresh_leader(self) -> bool:
+        """Whether a launch decision gives the leader's lift, which is always from its fresh replicates."""
+        return bool(self.decision and self.decision.lift) and self.cells[0] is self.verdict.best
+
+    @cached_property
+    def shown_table(self) -> pd.DataFrame:
+        """The table for people to read: `table`, with the leader's row made to agree with any launch decision."""
+        if not self.shows_fresh_leader:
+            return self.table
+        assert self.decision and self.decision.lift and self.verdict.fresh
+        gain = self.decision.lift
+        leader = replace(self, cells=self.cells[:1], outcomes=[self.verdict.fresh], estimated_count=1).table
+        leader = leader.assign(lift=gain.value, lift_low=gain.low, lift_high=gain.high)
+        return pd.concat([leader, self.table[1:]])
 
     def _row(self, rank: int) -> dict[str, object]:
         protocol, horizon = self.protocol, self.protocol.horizon

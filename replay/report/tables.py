@@ -27,7 +27,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
     replicates, except that true regret in a synthetic world is always shown. It also leaves out the share of
     unsupported picks if that is nil for every cell.
     """
-    table = findings.table
+    table = findings.shown_table
     rate_name = findings.protocol.units.rate
     names = table[[name for name in _TEXT_COLUMNS if name in table]]
     if findings.obstacle:
@@ -45,7 +45,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
 
 def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
     """Return the formatted rows of the cells that have estimates. `brief` is as in `readable`."""
-    table = findings.table[: findings.estimated_count]
+    table = findings.shown_table[: findings.estimated_count]
     verdict = findings.verdict
     units = findings.protocol.units
     rate = findings.wording.rate
@@ -66,8 +66,6 @@ def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
     }
     if "lift" in table and table["lift"].notna().all():
         lifts = [Interval(*row) for row in table[["lift", "lift_low", "lift_high"]].to_numpy()]
-        if findings.launch and findings.launch.lift:
-            lifts[0] = findings.launch.lift  # It has the same value, and the wider interval that the decision used.
         columns["lift"] = [spell_lift(lift, label="") for lift in lifts]
     columns |= {name: table[name].map(form.format) for name, form in _PROTOCOL_FORMATS.items() if name in table}
     if findings.protocol.knows_the_truth:
@@ -92,8 +90,12 @@ def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
         sentences.append('A rank with "=" is statistically tied with the leader.')
     sentences.append(f'"relative" is the {rate} divided by that of random picks.')
     if "lift" in table:
-        allowance = "; the leader's interval allows for its having been chosen as the best" if len(table) > 1 else ""
-        sentences.append(f'"lift" is the change in {rate} from production{allowance}.')
+        sentences.append(f'"lift" is the change in {rate} from production.')
+    if findings.shows_fresh_leader:
+        sentences.append(
+            "Like the decision, the leader's row uses fresh replicates, to avoid selection bias; results.csv has the "
+            "replicates that ranked it."
+        )
     if "unsupported" in table:
         sentences.append(
             '"unsupported" is the share of picks that the log cannot evaluate, because production (almost) never '

@@ -44,7 +44,10 @@ class VerdictReport:
 
 
 def describe_verdict(protocol: Protocol, verdict: Verdict, ctr: Interval, wording: Wording) -> VerdictReport:
-    """Return the sentences of a verdict whose estimates are not withheld. `ctr` is the leader's, from the table."""
+    """Return the sentences of a verdict whose estimates are not withheld.
+
+    `ctr` is the leader's, as the table shows it: `verdict.confirmed` itself, or its CTR on the first replicates.
+    """
     reasons = [_earnings(protocol, verdict, ctr, wording), *_against_random(verdict, wording)]
     if verdict.rows_needed:
         if len(verdict.cells) > 1:
@@ -72,7 +75,7 @@ def describe_simpler(protocol: Protocol, verdict: Verdict, wording: Wording) -> 
     if not _is_in_table(verdict, simpler.cell):
         name += " (run only as a baseline)"
     finding = "does clearly better" if simpler.is_better else "is statistically tied with the leader"
-    meaning = f", so nothing shows that {_feature(protocol, simpler.role)} pays here" if simpler.role else ""
+    meaning = f", so {_no_evidence(protocol, simpler.role)}" if simpler.role else ""
     return f"A simpler policy, {name}, {finding}{meaning}."
 
 
@@ -125,6 +128,8 @@ def _earnings(protocol: Protocol, verdict: Verdict, ctr: Interval, wording: Word
         f"(95% interval {wording.rate(ctr.low)} to {wording.rate(ctr.high)}){times_random}."
     )
     fresh = counted(len(verdict.fresh.scores), *protocol.fresh)
+    if ctr is verdict.confirmed:
+        return earnings
     if verdict.confirmed.value < ctr.low:
         return f"{earnings} In a check on {fresh} it fell below that interval, so the table may overstate it."
     if verdict.rows_needed:  # Fresh replicates share the data, so on a thin log they would be false comfort.
@@ -203,8 +208,14 @@ def _is_in_table(verdict: Verdict, cell: Cell) -> bool:
 
 def _meaning(protocol: Protocol, comparison: Comparison, role: str) -> str:
     """Return a clause on whether what the baseline with this `role` does without is worth having."""
-    feature = _feature(protocol, role)
-    return f"{feature} pays" if comparison.gain.low > 0 else f"nothing shows that {feature} pays here"
+    return f"{_feature(protocol, role)} pays" if comparison.gain.low > 0 else _no_evidence(protocol, role)
+
+
+def _no_evidence(protocol: Protocol, role: str) -> str:
+    """Return the clause for a baseline with this `role` that was not clearly beaten."""
+    if role == "shared":
+        return "nothing shows that segments pay here"
+    return f"nothing shows that {_feature(protocol, role)} pays here"
 
 
 def _against_shuffled(protocol: Protocol, comparison: Comparison, wording: Wording) -> str:

@@ -68,13 +68,14 @@ def test_ratings_give_the_verdict_before_the_table_and_its_box_holds_no_notes(cl
 def test_the_leader_has_one_lift_and_one_ctr(cli):
     visitors_alike().to_csv("log.csv", index=False)
     out = cli("run", "log.csv", "--policy", "contextual", "--policy", "ucb1", *QUICK)[1]
-    row = pd.read_csv("out/results.csv").iloc[0]
-    lift = json.loads(Path("out/run.json").read_text())["launch"]["lift"]
-    assert lift["value"] == pytest.approx(row["lift"], rel=1e-6)
-    assert lift["low"] <= row["lift_low"] + 1e-6 and lift["high"] >= row["lift_high"] - 1e-6
+    record = json.loads(Path("out/run.json").read_text())
+    lift, ctr = record["launch"]["lift"], f"{record['verdict']['confirmed']['value']:.4f}"
     leaders_lift = {f"{value:+.1%}" for value in lift.values()}
+    leaders_row = next(line for line in out.splitlines() if re.match(r" +=?1 ", line))
+    assert all(number in leaders_row for number in (ctr, *leaders_lift))
     for text in (out, report_text()):
-        assert set(re.findall(r"CTR of (\d\.\d+) (?:\(|against)", text)) == {f"{row['ctr']:.4f}"}
+        assert set(re.findall(r"CTR of (\d\.\d+) (?:\(|against)", text)) == {ctr}
+        assert text.count(f"{lift['value']:+.1%} (") >= 2
     all_but_the_second_row = re.sub(r"\n +=?2 +\w+ +none .*", "", out)
     assert set(re.findall(r"[-+]\d+\.\d%", all_but_the_second_row)) == leaders_lift
 
