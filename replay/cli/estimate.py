@@ -46,12 +46,14 @@ def estimate(log: tuple[str, ...], target: str, policy: str | None, out: Path | 
     heading, *notes = table.attrs["notes"]
     origins = table.attrs["origins"]
     advice, *other_notes = notes[len(origins) :]
+    reason_count = len(set(table["withheld"]) - {""})  # The advice is followed by each reason to withhold an estimate.
     formatted = table[["ctr", "ctr_low", "ctr_high"]].map("{:.6f}".format).replace("nan", "withheld")
     formatted.columns = [table.attrs["rate"], "low", "high"]
     say([heading, ""])
     say([advice], style="bold")
+    say(other_notes[:reason_count])
     show(table[["estimator"]].join(formatted), numeric=formatted.columns)
     say([ESTIMATORS, ""])
-    say_list("Notes:", other_notes)
+    say_list("Notes:", other_notes[reason_count:])
     say_list("How the log was made:", origins)
     show_schema(schema)

@@ -141,6 +141,8 @@ def _print_table(findings: "Findings") -> None:
     from .terminal import say, say_list, show
 
     table = readable(findings, brief=True)
+    if not findings.wording.has_clusters:
+        table = table.drop(columns="clusters")
     show(table, numeric=table.columns.difference(["policy", "clusters", "segments"]))
     if sentences := legend(findings, table):
         say([" ".join(sentences), ""])

@@ -42,7 +42,10 @@ def describe_advice(evaluation: Evaluation) -> list[str]:
     for name, result in evaluation.results.items():
         if result.withheld:
             names_by_reason.setdefault(why_withheld(evaluation, result.withheld), []).append(name)
-    withheld = [f"The estimate by {joined(names)} is withheld: {reason}" for reason, names in names_by_reason.items()]
+    withheld = [
+        f"{joined(names)} {'is' if len(names) == 1 else 'are'} withheld: {reason}"
+        for reason, names in names_by_reason.items()
+    ]
     if not evaluation.preferred:
         return ["This log cannot say what the target would earn.", *withheld]
     result, units = evaluation.results[evaluation.preferred], evaluation.log.data.units

@@ -24,8 +24,8 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
 
     If cells are statistically tied with the best one, all their ranks start with "=". A cell whose estimates are
     withheld comes last, and reads "withheld". `brief` leaves out the total reward, the regret and the spread between
-    replicates, except that true regret in a synthetic world is always shown. It also leaves out the share of
-    unsupported picks if that is nil for every cell.
+    replicates, except that true regret in a synthetic world is always shown. The share of unsupported picks
+    is left out if it is nil for every cell.
     """
     table = findings.shown_table
     rate_name = findings.protocol.units.rate
@@ -35,7 +35,7 @@ def readable(findings: Findings, brief: bool = False) -> pd.DataFrame:
     estimated_count = findings.estimated_count
     estimated_rows = _estimated_rows(findings, brief)
     if estimated_count == len(table):
-        if brief and "unsupported" in table and table["unsupported"].max() < _NOTABLE_UNSUPPORTED:
+        if "unsupported" in table and table["unsupported"].max() < _NOTABLE_UNSUPPORTED:
             return estimated_rows.drop(columns="unsupported")
         return estimated_rows
     unsupported = table[estimated_count:]["unsupported"].map(_PROTOCOL_FORMATS["unsupported"].format)

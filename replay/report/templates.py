@@ -1,6 +1,8 @@
 """Fills the HTML templates. A page is self-contained: it has its figures embedded, and no scripts."""
 
 import base64
+import html
+import re
 from typing import Any
 
 import jinja2
@@ -12,6 +14,14 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+def _with_code(text: str) -> str:
+    """Return `text` as HTML, escaped, with each span between backticks set as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text, quote=False))
+
+
+_TEMPLATES.filters["with_code"] = _with_code
 
 
 def fill(template: str, figures: dict[str, str], **values: Any) -> str:

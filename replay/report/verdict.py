@@ -74,9 +74,9 @@ def describe_simpler(protocol: Protocol, verdict: Verdict, wording: Wording) -> 
     name = wording.name(simpler.cell)
     if not _is_in_table(verdict, simpler.cell):
         name += " (run only as a baseline)"
-    finding = "does clearly better" if simpler.is_better else "is statistically tied with the leader"
+    finding = "clearly beats" if simpler.is_better else "is statistically tied with"
     meaning = f", so {_no_evidence(protocol, simpler.role)}" if simpler.role else ""
-    return f"A simpler policy, {name}, {finding}{meaning}."
+    return f"A simpler policy, {name}, {finding} {wording.name(verdict.best)}{meaning}."
 
 
 def describe_context(protocol: Protocol, verdict: Verdict, wording: Wording) -> str:
@@ -222,10 +222,10 @@ def _against_shuffled(protocol: Protocol, comparison: Comparison, wording: Wordi
     """Return a sentence on whether the leader's clusters do better than random ones of the same sizes."""
     gap = _gap(protocol, comparison.gain, "the same policy with random clusters of the same sizes", wording)
     if comparison.gain.low > 0:
-        return f"The leader {gap}: the choice of clusters matters."
+        return f"The leader {gap}: the clusters' contents help."
     if comparison.gain.high < 0:
-        return f"The leader {gap}: this clustering is a poor one."
-    return f"The leader {gap}: nothing shows that this clustering is a good one."
+        return f"The leader {gap}: the clusters' contents do not help."
+    return f"The leader {gap}: nothing shows that the clusters' contents help."
 
 
 def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) -> str:
@@ -242,7 +242,7 @@ def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) ->
 def _feature(protocol: Protocol, role: str) -> str:
     """Return what the baseline with this `role` does without, as the subject of "pays"."""
     if role == "flat":
-        return "clustering"
+        return "having two levels"
     if role == "shared":
         return "serving segments separately"
     if protocol.inputs and protocol.inputs.attributes:

@@ -76,7 +76,7 @@ def test_the_leader_has_one_lift_and_one_ctr(cli):
     for text in (out, report_text()):
         assert set(re.findall(r"CTR of (\d\.\d+) (?:\(|against)", text)) == {ctr}
         assert text.count(f"{lift['value']:+.1%} (") >= 2
-    all_but_the_second_row = re.sub(r"\n +=?2 +\w+ +none .*", "", out)
+    all_but_the_second_row = re.sub(r"\n +=?2 +\w+ .*", "", out)
     assert set(re.findall(r"[-+]\d+\.\d%", all_but_the_second_row)) == leaders_lift
 
 

@@ -35,7 +35,7 @@ def test_a_meaningless_grouping_does_not_beat_its_control():
     found = findings(data, items=items, policies="thompson", clusters="category")
     assert found.verdict.gains["shuffled"].low < 0
     assert re.search(
-        "nothing shows that this clustering|this clustering is a poor one", " ".join(found.verdict_sentences)
+        "nothing shows that the clusters' contents|contents do not help", " ".join(found.verdict_sentences)
     )
 
 
