@@ -127,6 +127,7 @@ def run(
 
         For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the forecast `lift`,
         the lift that any A/B test `measured`, the sentences, and the `visitors` and `days` that the next step needs.
+        That `lift` is from fresh replicates, so it differs by Monte Carlo error from the leader's in the table.
         `.attrs["evidence"]` is "experiment", "randomised" or "observational".
 
     Example:

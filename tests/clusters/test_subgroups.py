@@ -121,7 +121,7 @@ def test_the_command_writes_rules_and_a_page_and_says_what_it_left_out(cli):
     table.loc[::50, ["age", "click"]] = None
     table.to_csv("visits.csv", sep=";", decimal=",", index=False)
     status, out, _ = cli("segments", "visits.csv", "--target", "CLICK", "--out", "rules.csv")
-    assert status == 0 and "ID-like: row, userId" in out and "120 rows without" in out
+    assert status == 0 and "like IDs were left out: row, userId" in out and "120 rows without" in out
     assert Path("rules.csv").read_text().startswith("rule,rows,confidence,sensitivity,unusualness,significance,")
     assert pd.read_csv("rules.csv")["rule"][0] == "'=device = <b>=x</b> AND source = search"
     page = inspect_page("rules.html", 360)
