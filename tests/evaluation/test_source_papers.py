@@ -34,7 +34,7 @@ def test_content_ranks_by_cosine_and_offers_what_no_one_chose(cli):
     CHOSEN.to_csv("chosen.csv", index=False)
     ITEMS.to_csv("items.csv", index=False)
     output = cli("recommend", "chosen.csv", "--items=items.csv", "--user=1", "--policy=content", "--top=1")[1]
-    assert output.split()[-5:] == ["1", "e", "e", "resembles", "a"]
+    assert ["1", "e", "e", "resembles", "a"] in [line.split() for line in output.splitlines()]
 
 
 def test_knn_predicts_a_rating_as_by_hand(cli):
