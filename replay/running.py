@@ -129,6 +129,7 @@ def run(
 
         For a log, `.attrs["decision"]` is "launch", "keep" or "unsure". `.attrs["launch"]` holds the forecast `lift`,
         the lift that any A/B test `measured`, the sentences, and the `visitors` and `days` that the next step needs.
+        That `lift` is from fresh replicates, so it differs by Monte Carlo error from the leader's in the table.
         `.attrs["evidence"]` is "experiment", "randomised" or "observational".
 
     Example:
@@ -149,7 +150,7 @@ def table_of(findings: Findings) -> pd.DataFrame:
     if launch := findings.launch:
         table.attrs.update(decision=launch.decision, launch=asdict(launch))
         if launch.decision == "keep":  # A script that prints only the headline must still advise against a launch.
-            headline = f"{launch.headline} {headline}"
+            headline = f"{launch.headline} {findings.verdict_headline}"
     table.attrs["verdict"] = [headline, *details]
     table.attrs["notes"] = [*findings.origins, *filter(None, [findings.leading_items]), *findings.notes]
     table.attrs["schema"] = findings.dataset.schema.roles
