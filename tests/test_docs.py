@@ -33,7 +33,9 @@ def test_examples(page, cli, shop, monkeypatch):
     population("log", True)["data"].to_csv("visits.csv", index=False)
     stream("shown", "purchase")[0].drop(columns="request_id").to_csv("events.csv", index=False)
     Path("shop.csv").write_text("Kunde;Artikel\n1;a\n2;a\n2;b\n")
-    Path("table.csv").write_text("width,kind\n" + "".join(f"{row % 30},{'abc'[row % 30 // 10]}\n" for row in range(300)))
+    Path("table.csv").write_text(
+        "width,kind\n" + "".join(f"{row % 30},{'abc'[row % 30 // 10]}\n" for row in range(300))
+    )
     decisions = []
     for language, text in EXAMPLES[page]:
         if named := re.match(r"# (\w+\.\w+)\n", text):

@@ -49,4 +49,4 @@ def _is_simpler(cell: Cell, leader: Cell) -> bool:
 
 def _complexity(cell: Cell) -> tuple[bool, bool, bool]:
     """Return whether the cell needs context, segments and clusters. Simpler cells give tuples that sort first."""
-    return cell.is_contextual, bool(cell.segments), not cell.is_flat
+    return cell.meets_visitors, bool(cell.segments), not cell.is_flat

@@ -40,7 +40,7 @@ def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLi
                 f"Visitors' preferences changed, so the reward model omits the first {since / BINS:.0%} of the log."
             )
         plain = dict.fromkeys(cell.policy_name for cell in cells if cell.is_plain_python and protocol.is_warm)
-        notes += [f"{name} is plain Python, so it starts cold and cannot be exported." for name in plain]
+        notes += [f"{name} starts without the log's counts, and cannot be exported." for name in plain]
     return notes
 
 

@@ -179,7 +179,7 @@ def _against_baselines(protocol: Protocol, verdict: Verdict, wording: Wording) -
     elif best.method.shuffled:
         sentences.append("The leader's clusters are random, so any gain comes from their sizes and not their contents.")
     has_tried_clusters = any(not cell.is_flat for cell in verdict.cells)
-    if has_tried_clusters and best.is_flat and not (best.is_recommender or best.is_contextual):
+    if has_tried_clusters and best.is_flat and not (best.is_recommender or best.meets_visitors):
         sentences.append("No clustering did clearly better than none.")
     if any(cell.segments for cell in verdict.cells) and not best.segments:
         sentences.append("A separate bandit for each segment did not do clearly better than one for all visitors.")

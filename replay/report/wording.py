@@ -30,7 +30,7 @@ class Wording:
         """Return the words on the cell's clustering that follow its policy's name, or "" if it needs none."""
         if not cell.is_flat:
             return f" with {cell.clusters_name} clusters"
-        if self.has_clusters and not (cell.is_recommender or cell.is_contextual):
+        if self.has_clusters and not (cell.is_recommender or cell.is_contextual or cell.is_linear_bandit):
             return " without clusters"
         return ""
 

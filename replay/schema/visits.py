@@ -268,7 +268,7 @@ def read_availability(items: Table, renamed: Mapping[str, str], log_has_time: bo
             continue
         if not log_has_time:
             raise InputError(
-                f"{items.source}: the column {items.headers[key]!r} says when items were on offer, but the log "
+                f"{items.source}: the column {items.headers[key]!r} says when items were available, but the log "
                 f"has no time. Name it with --column time=NAME, or add --ignore {items.headers[key]!r}"
             )
         bounds[role] = _read_bound(items, key, no_bound)

@@ -166,7 +166,9 @@ def make_cells(
     methods = {name: parse_clustering(name) for name in clusterings}
     cell_count = len(named) * len(methods)
     if cell_count > MAX_CELLS:
-        raise InputError(f"{cell_count:,} cells are more than the limit of {MAX_CELLS:,}")
+        raise InputError(
+            f"{cell_count:,} combinations of a policy and clusters are more than the limit of {MAX_CELLS:,}"
+        )
     cells = []
     for name, (policy, spelling, sweep) in named.items():
         if isinstance(policy, ModelChoice):

@@ -102,7 +102,7 @@ class Protocol(ABC):
     def check_slate(self, items: int) -> None:
         """Raise an `InputError` if a page is longer than `items`, the fewest that are ever on offer."""
         if (slate := self.horizon.schedule.slate) > items:
-            raise InputError(f"--slate {slate} needs that many items on offer, and there are only {items:,}")
+            raise InputError(f"--slate {slate} needs that many available items, and there are only {items:,}")
 
     def check(self, cell: Cell) -> None:
         """Raise an `InputError` if this protocol cannot evaluate the cell."""
