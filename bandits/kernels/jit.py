@@ -16,6 +16,8 @@ from numba import types
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
+from .compiler import HelperCompiler, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)  # NUMBA_BOUNDSCHECK=1, for tests
@@ -33,7 +35,7 @@ def options(function: Callable[..., Any]) -> dict[str, Any]:
     """Return numba's options for a function that kernels call. Only a user's own code gets bounds checks."""
     ours = function.__module__.startswith(("bandits.", "replay."))
     return (
-        (_OURS if ours else _THEIRS)
+        (_OURS | {"pipeline_class": HelperCompiler} if ours else _THEIRS)
         | getattr(function, "numba_options", {})
         | {"forceinline": ours and not hasattr(function, "is_outlined")}
     )
@@ -90,7 +92,7 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., Any], signature: Any, cache_name: str | None) -> None:
-        dispatcher = _dispatcher(function, cache_name, no_cfunc_wrapper=True)
+        dispatcher = _dispatcher(function, cache_name)
         dispatcher.compile(signature)
         (self._compiled,) = dispatcher.overloads.values()
         self.address: int = self._compiled.library.get_pointer_to_function(self._compiled.fndesc.llvm_func_name)
@@ -103,6 +105,13 @@ def source_digest(package: Path = Path(__file__).parents[1]) -> str:
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    """Return the folder that holds the compiled kernels of this version of the package."""
+    configured = numba.config.CACHE_DIR
+    base = Path(configured) if configured else platformdirs.user_cache_path("tlbandit") / "kernels"
+    return base / (source_digest() + ("-checked" if CHECKS_BOUNDS else ""))
 
 
 def cache_error() -> Exception | None:
@@ -144,13 +153,12 @@ def _dispatcher(function: Any, cache_name: str | None, **more: bool) -> Any:
     numba only watches a kernel's own file, and would serve stale code after a helper changed. So the cache's folder is
     named after the source of the whole package.
     """
-    dispatcher = numba.njit(**_OURS, **more)(function)
+    dispatcher = numba.njit(**_OURS, **more, no_cfunc_wrapper=True, pipeline_class=KernelCompiler)(function)
     if cache_name is None:
         return dispatcher
     with _cache_dir_lock:
         configured = numba.config.CACHE_DIR
-        base = Path(configured) if configured else platformdirs.user_cache_path("tlbandit") / "kernels"
-        folder = base / (source_digest() + ("-checked" if CHECKS_BOUNDS else "")) / cache_name
+        folder = cache_folder() / cache_name
         numba.config.CACHE_DIR = str(folder)
         try:
             # numba would fall back on a folder beside the source, which is not named after the whole package.

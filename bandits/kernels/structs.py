@@ -50,6 +50,10 @@ class Struct(types.Record):
             raise TypingError(f"{self.name} has no setting, state or method called {key!r}")
         return super().typeof(key)
 
+    def __repr__(self) -> str:
+        # numba describes a type whenever an overload does not match, and listing all the fields each time is slow.
+        return self.name
+
     def __reduce__(self) -> tuple:
         return _named, (self.name,)
 
