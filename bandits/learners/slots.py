@@ -1,5 +1,6 @@
 """Lays a catalogue's items out in an engine's slots, and keeps them so while items come, go and change clusters."""
 
+import math
 from collections.abc import Hashable
 from typing import Self
 
@@ -117,6 +118,17 @@ class SlotLayout:
         self._ends[bandit] = self._first_spare = new_start + new_size
         return True
 
+    def _spare_clusters(self, kept_clusters: int, items: int) -> int:
+        """Return the number of unused clusters to leave room for in a new layout of so many clusters and `items`.
+
+        A layout takes time in proportion to the items. So where clusters come and go, each layout also has room for
+        twice as many as were emptied in the last. Unused clusters slow a pick, so that room is at most sqrt(items).
+        """
+        if not self._catalogue.has_clusters:
+            return 0 if kept_clusters else 1
+        emptied_clusters = len(self._cluster_numbers) - kept_clusters
+        return kept_clusters // 2 + 4 + min(2 * emptied_clusters, math.isqrt(items))
+
     def _lay_out(self) -> None:
         """Drop the unused slots and clusters, and add spare ones in proportion, so that adding is cheap on average."""
         old = self.engine
@@ -124,7 +136,7 @@ class SlotLayout:
         live = np.flatnonzero(old.item_statuses == OPEN)
         live = live[np.argsort(old.cluster_of[live], kind="stable")]
         kept_clusters, item_counts = np.unique(old.cluster_of[live], return_counts=True)
-        spare_clusters = len(kept_clusters) // 2 + 4 if self._catalogue.has_clusters else int(not len(kept_clusters))
+        spare_clusters = self._spare_clusters(len(kept_clusters), len(live))
         item_counts = np.append(item_counts, np.zeros(spare_clusters, int))
         if len(old.levels) == 2:
             sizes = item_counts + item_counts // 4 + 4

@@ -321,3 +321,20 @@ def test_forks_draw_their_own_numbers_unless_seeded(name, seed, streams):
         child.start()
         child.join()
     assert len({results.get(), results.get()}) == streams
+
+
+@pytest.mark.parametrize("policy", ["hierarchical", "thompson"])
+def test_clusters_that_come_and_go_seldom_make_a_large_catalogue_be_laid_out_anew(policy):
+    items = range(10_000)
+    bandit = Bandit(parse_policy(policy), items, {item: item % 10 for item in items}, seed=0)
+    bandit.update(7, 1)
+    layouts = 0
+    for number in range(1_000):
+        engine = bandit._learner.layout.engine
+        bandit.add("new", f"cluster {number}")
+        assert bandit.select(among=["new"]) == "new"
+        bandit.remove("new")
+        assert bandit.select() in items
+        layouts += bandit._learner.layout.engine is not engine
+    assert layouts < 15
+    assert bandit.counts(7) == (1, 1.0)
