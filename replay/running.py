@@ -56,6 +56,7 @@ def run(
     known: int | None = None,
     rounds: int | None = None,
     replicates: int | None = None,
+    stop_early: bool | None = None,
     seed: int | None = None,
     jobs: int | None = None,
     dask: str | None = None,
@@ -113,6 +114,8 @@ def run(
         known: Under the protocol `personal`, how many of each user's items are revealed before the first round.
         rounds: The number of visitors in each replicate. For most protocols the default is 10,000.
         replicates: How many times each policy is simulated, each on a resample of the data. The default is 100.
+        stop_early: Whether a policy that is clearly behind after a quarter or half of the replicates stops there. By
+            default it does only if none of `policies`, `clusters` and `replicates` is given.
         seed: The random seed. The same seed gives the same results, and the default is 0.
         jobs: The number of cores to use. The default is all of them.
         dask: The address of a Dask scheduler to run on.

@@ -125,6 +125,7 @@ class Settings(BaseModel):
     known: Whole = Field(0, ge=0)
     rounds: Whole | None = Field(None, ge=1, le=10**9)
     replicates: Whole = Field(100, ge=1, le=100_000)
+    stop_early: bool | None = None
     seed: Whole = Field(0, ge=0, lt=2**32)
     jobs: Whole | None = Field(None, ge=-1, le=1_024)
     dask: str | None = None

@@ -86,6 +86,7 @@ from .options import (
     help="An item's column for contextual. Repeatable. [default: all]",
 )
 @click.option("--replicates", type=int, metavar="N", help="Resamples of the data. [default: 100]")
+@click.option("--stop-early", is_flag=True, default=None, help="Stop clear losers, as the standard comparison does.")
 @click.option(
     "--trace", type=int, multiple=True, metavar="N", help="Write replicate N's picks and rewards. Repeatable."
 )

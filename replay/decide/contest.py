@@ -36,7 +36,8 @@ class Contest:
     ) -> None:
         """Run the comparison, calling `play` for any further replicates.
 
-        The `cells` must be distinct, and ranked best first by their `outcomes` on the first `count` replicates.
+        The `cells` must be distinct, and ranked best first by their `outcomes` on the first `count` replicates. A cell
+        that screening stopped has fewer, and gets the rest only if it turns out to be needed.
         """
         self._protocol = protocol
         self.cells = list(cells)
@@ -71,6 +72,7 @@ class Contest:
         """Simulate the blocks that the `cells` lack, until each has 2 ** `doublings` times the initial replicates."""
         for cell in cells:
             self._blocks.setdefault(cell.identity, [])
+            self._complete_first_block(cell)
         for block in range(doublings + 1):
             lacking = {cell.identity: cell for cell in cells if len(self._blocks[cell.identity]) == block}
             if not lacking:
@@ -80,6 +82,15 @@ class Contest:
             outcomes = self._play(list(lacking.values()), range(start, end))
             for identity, outcome in zip(lacking, outcomes, strict=True):
                 self._blocks[identity].append(outcome)
+
+    def _complete_first_block(self, cell: Cell) -> None:
+        """Simulate the initial replicates that the cell lacks, if screening stopped it early."""
+        blocks = self._blocks[cell.identity]
+        if not blocks or len(blocks[0].scores) >= self._initial_replicates:
+            return
+        [rest] = self._play([cell], range(len(blocks[0].scores), self._initial_replicates))
+        blocks[0] = Outcome.join([blocks[0], rest])
+        self._played.pop((cell.identity, 1), None)
 
     def _update_standings(self) -> None:
         """Set `leader`, `rivals`, `undecided` and `tied` from the replicates so far, simulating any new baseline."""

@@ -9,10 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, counted
 
 from ..arrays import release_free_memory
 from ..decide.launch import decide
+from ..decide.screening import screen
 from ..decide.verdict import Verdict, judge
 from ..protocols.log import Log
 from ..report.findings import Findings, versions
@@ -139,19 +140,27 @@ def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
     replicate_count = protocol.fixed_replicates or plan.settings.replicates
 
     def simulate(cells: Sequence[Cell], replicates: range) -> list[Outcome]:
-        """Return each cell's outcome. Replicates that do not start at 0 are the extra ones that confirm a verdict."""
-        stage = "Confirming" if replicates.start else "Replaying"
+        """Return each cell's outcome. Replicates beyond the run's number are the extra ones that confirm a verdict."""
+        stage = "Confirming" if replicates.start >= replicate_count else "Replaying"
         return runner.outcomes(cells, replicates, stage)
 
-    outcomes = simulate(plan.cells, range(replicate_count))
-    resumed_count = runner.reused
+    def is_ranked(outcome: Outcome) -> bool:
+        """Return whether the outcome's estimates may be shown."""
+        return not (isinstance(protocol, Log) and protocol.withholds(outcome))
+
+    if plan.settings.stop_early and protocol.can_stop_early:
+        outcomes = screen(protocol, plan.cells, simulate, replicate_count, is_ranked)
+        protocol.notes += _stopping_notes(outcomes, replicate_count)
+    else:
+        outcomes = simulate(plan.cells, range(replicate_count))
+    resumed_count = runner.resumed
     estimated: list[_CellResult] = []
     withheld: list[_CellResult] = []
     for cell, outcome in zip(plan.cells, outcomes, strict=True):
-        if isinstance(protocol, Log) and protocol.withholds(outcome):
-            withheld.append(_CellResult(cell, outcome))
-        else:
+        if is_ranked(outcome):
             estimated.append(_CellResult(cell, outcome))
+        else:
+            withheld.append(_CellResult(cell, outcome))
 
     estimated.sort(key=lambda result: (-result.outcome.scores.mean(), result.cell.segments, result.cell.label))
     # Ranking the withheld cells would give their estimates away, so the policy that needs no tuning goes first.
@@ -186,6 +195,17 @@ def _evaluate(plan: Plan, runner: Runner, path: Path | None) -> Findings:
         resumed=resumed_count,
         picks=trace(plan, traced_cells),
     )
+
+
+def _stopping_notes(outcomes: Sequence[Outcome], replicate_count: int) -> list[str]:
+    """Return a note on how many of the `outcomes` were stopped before `replicate_count`, or none if none was."""
+    stopped = sum(len(outcome.scores) < replicate_count for outcome in outcomes)
+    if not stopped:
+        return []
+    return [
+        f"{counted(stopped, 'row')} of {len(outcomes)} fell clearly behind and got fewer replicates; "
+        f"--replicates {replicate_count} gives every row as many."
+    ]
 
 
 def _record_details(findings: Findings) -> dict[str, Any]:

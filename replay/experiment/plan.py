@@ -31,6 +31,9 @@ from .clusterings import fit_all, name_own
 _MAX_CONTEXTUAL_ITEMS = 10_000
 _MAX_CONTEXTUAL_IMPRESSIONS = 20_000_000  # This counts the simulated impressions of all replicates.
 
+# If the data cannot rank policies, the standard comparison has only the baseline and the policy that needs no tuning.
+_UNRANKED_POLICIES = ("random", "hierarchical")
+
 _MAX_DEFAULT_CLUSTERS = 100  # By default, the number of clusters is the square root of the item count, up to this.
 _MIN_ITEMS_FOR_KMEANS = 50  # A smaller catalogue is not clustered by its text unless the user asks.
 _GLOB_CHARACTER = r"[*?[]"
@@ -125,6 +128,8 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
     protocol = make_protocol(dataset, settings)
     jobs = cpu_count() if settings.jobs in (None, -1) else settings.jobs
     assert jobs is not None
+    if _is_standard_comparison(settings):
+        settings = _economise(settings, protocol)
     clustering_names = (
         settings.clusters
         or protocol.default_clusterings(dataset)
@@ -142,6 +147,27 @@ def make_plan(settings: Settings, whole_catalogue: bool = False) -> Plan:
         **protocol.conditions,
     }
     return Plan(settings.model_copy(update=decided_settings), dataset, protocol, cells, clusterings)
+
+
+def _is_standard_comparison(settings: Settings) -> bool:
+    """Return whether the user left it to the run to choose the policies, the clusterings and the replicates."""
+    return not (settings.policies or settings.clusters or "replicates" in settings.model_fields_set)
+
+
+def _economise(settings: Settings, protocol: Protocol) -> Settings:
+    """Return the settings of a standard comparison without the simulations that could not change its verdict.
+
+    Cells that are clearly behind stop early. If the data cannot rank policies at all, and the user asked for no
+    context, there is only one policy beside the baseline, and `protocol.notes` gets a note.
+    """
+    changes: dict[str, Any] = {}
+    if settings.stop_early is None and protocol.can_stop_early:
+        changes["stop_early"] = True
+    if not protocol.can_rank and not _asks_for_contextual(settings):
+        changes["policies"] = list(_UNRANKED_POLICIES)
+        changes["clusters"] = ["none"]
+        protocol.notes.append("There are too few rewards to rank policies, so only two ran; --policy runs any other.")
+    return settings.model_copy(update=changes)
 
 
 def _load_history(settings: Settings) -> Dataset:
@@ -206,6 +232,11 @@ def _names_context_columns(settings: Settings) -> bool:
     return settings.attributes is not None or settings.features is not None
 
 
+def _asks_for_contextual(settings: Settings) -> bool:
+    """Return whether the user gave a setting that only the policy `contextual` uses."""
+    return _names_context_columns(settings) or settings.history is not None
+
+
 def _default_contextual(protocol: Protocol, settings: Settings) -> list[str]:
     """Return `["contextual"]` if that policy should join the default comparison, and otherwise an empty list.
 
@@ -218,7 +249,7 @@ def _default_contextual(protocol: Protocol, settings: Settings) -> list[str]:
         return []
     if settings.clusters and all(parse_clustering(name).shuffled for name in settings.clusters):
         return []
-    if _names_context_columns(settings) or settings.history is not None:
+    if _asks_for_contextual(settings):
         return ["contextual"]
     impressions = protocol.horizon.impressions * settings.replicates
     if len(inputs.ids) > _MAX_CONTEXTUAL_ITEMS or impressions > _MAX_CONTEXTUAL_IMPRESSIONS:

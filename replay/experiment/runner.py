@@ -28,7 +28,7 @@ class Runner:
         progress: The callback to tell whenever a block of replicates finishes.
 
     Attributes:
-        reused: The number of outcomes so far that were loaded from the folder rather than simulated.
+        resumed: The number of cells so far whose first replicates were loaded from the folder rather than simulated.
     """
 
     def __init__(self, study: Study, context: str, workers: Workers, folder: Folder | None, progress: Progress) -> None:
@@ -37,7 +37,7 @@ class Runner:
         self._workers = workers
         self._folder = folder
         self._progress = progress
-        self.reused = 0
+        self.resumed = 0
 
     def outcomes(self, cells: Sequence[Cell], replicates: range, stage: str) -> list[Outcome]:
         """Return each cell's outcome over the replicates numbered `replicates`, in the order of `cells`.
@@ -47,7 +47,8 @@ class Runner:
         """
         keys = [self._key(cell, replicates) for cell in cells]
         finished = self._load_stored(keys)
-        self.reused += len(finished)
+        if replicates.start == 0:
+            self.resumed += len(finished)
         missing = {key: cell for key, cell in zip(keys, cells, strict=True) if key not in finished}
 
         task_keys, tasks = self._tasks(missing, replicates)

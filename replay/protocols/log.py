@@ -11,6 +11,7 @@ from tlbandit.errors import InputError
 
 from ..identify.identification import Identified, NotIdentified, Reason, has_fixed_positions
 from ..identify.logging_policy import MOST_UNSUPPORTED
+from ..identify.support import FEWEST_CLICKS
 from ..models.analysis import DRAWS, LogAnalysis
 from ..models.production import Production
 from ..schema.dataset import LOG, Dataset
@@ -64,6 +65,7 @@ class Log(Protocol):
         self.log: LogAnalysis = replace(log, tries_history=self.is_warm)
         windows = self.log.in_windows(dataset, settings.windows)
         self.identification = self._identify()
+        self.can_rank = self.log.data.reward_events >= FEWEST_CLICKS
         self._set_slate(settings.slate, windows)
         self.conditions = {"slate": self.horizon.schedule.slate, "start": "warm" if self.is_warm else "cold"}
 

@@ -99,6 +99,11 @@ class Online(Protocol):
             "and each round is scored by the true rate of the item shown, so regret is true regret. "
         ) + interval_scope
 
+    @property
+    def can_stop_early(self) -> bool:
+        """Whether all replicates share one world. If not, regret is measured against the mean over all the worlds."""
+        return not self._world.redraw
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the state to pickle, without the cached worlds."""
         return super().__getstate__() | {"_truths": {}}

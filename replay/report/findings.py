@@ -208,8 +208,7 @@ class Findings:
     @cached_property
     def regrets(self) -> list[Floats]:
         """For each cell, the cumulative regret with shape (replicates, stops)."""
-        best = self.protocol.best_curves(len(self.outcomes[0].scores))
-        return [best - outcome.curves for outcome in self.outcomes]
+        return [self.protocol.best_curves(len(outcome.scores)) - outcome.curves for outcome in self.outcomes]
 
     @cached_property
     def replicates(self) -> pd.DataFrame:

@@ -68,7 +68,7 @@ def final_regret(findings: Findings) -> Axes | None:
     labels = [findings.cells[rank].label[:_MAX_LABEL_LENGTH] for rank in ranks]
     axes.set_yticks(range(1, len(ranks) + 1), labels)
     axes.invert_yaxis()
-    if np.max(regrets) > _LOG_SCALE_RATIO * np.min(regrets) > 0:
+    if max(map(np.max, regrets)) > _LOG_SCALE_RATIO * min(map(np.min, regrets)) > 0:
         logarithmic(axes, "x")
     return axes
 

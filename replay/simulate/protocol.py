@@ -26,6 +26,7 @@ from .trials import Trial
 # Groups of the settings that only some protocols take.
 SCHEDULE = ("slate", "batch", "delay", "trace")
 CONTEXT = ("attributes", "features")
+DEFAULT_POLICIES = ("random", "epsilon-greedy:0.1", "ucb1", "bayes-ucb", "thompson", "hierarchical")
 _making_trial = threading.Lock()
 
 
@@ -60,6 +61,7 @@ class Protocol(ABC):
     segmentation: Segmentation | None = None
     knows_the_truth = False  # so that regret is true regret
     least_regret = 0.0  # Lai and Robbins's constant, where it applies
+    can_rank = True  # the data is not so scant that every ranking of policies would be withheld
     has_runs = True  # its replicates are runs of a bandit, and not users
 
     # Its words in a report.
@@ -84,6 +86,11 @@ class Protocol(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_trials": {}}
 
+    @property
+    def can_stop_early(self) -> bool:
+        """Whether a cell's first replicates alone estimate the same quantities as all of them do."""
+        return not self.fixed_replicates
+
     @classmethod
     def reads_time(cls, cells: Sequence[Cell]) -> bool:
         """Return whether the rows' times are worth parsing for these cells."""
@@ -91,7 +98,7 @@ class Protocol(ABC):
 
     @classmethod
     def default_policies(cls, dataset: Dataset) -> list[str]:
-        return ["random", "epsilon-greedy:0.1", "ucb1", "bayes-ucb", "thompson", "hierarchical"]
+        return list(DEFAULT_POLICIES)
 
     @classmethod
     def default_clusterings(cls, dataset: Dataset) -> list[str] | None:
