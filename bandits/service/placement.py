@@ -13,6 +13,7 @@ from pathlib import Path
 from tlbandit.errors import InputError
 
 from ..bandit import Bandit
+from ..learners.kinds import precompile
 from ..policies.registry import import_policy
 from ..storage.log_folder import live_log
 from .settings import ServiceSettings
@@ -50,8 +51,7 @@ class Placement:
         bandit = Bandit.load(self._file, resume=False)  # Each worker must draw its own random numbers.
         if others := [item for item in bandit.items if isinstance(item, bool) or not isinstance(item, str | Integral)]:
             raise InputError(f"{self._file} has the item {others[0]!r}, but over HTTP an ID is text or a whole number")
-        if not bandit._learner.takes_late_rewards:
-            raise InputError(f"{self._file} has a plain-Python policy, which cannot take a reward after its impression")
+        require_late_rewards(bandit, self._file)
         if settings.hold_out is not None:
             bandit.hold_out(settings.hold_out, settings.salt)
         warm_up(bandit)
@@ -124,6 +124,12 @@ def _version_of(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def require_late_rewards(bandit: Bandit, file: Path) -> None:
+    """Raise an `InputError` if the bandit from this `file` cannot be served, because rewards come in later requests."""
+    if not bandit._learner.takes_late_rewards:
+        raise InputError(f"{file} has a plain-Python policy, which cannot take a reward after its impression")
+
+
 def warm_up(bandit: Bandit) -> None:
     """Compile every kernel that serving this bandit needs, by making each kind of call on a copy of it."""
     twin = copy.deepcopy(bandit).hold_out(0)
@@ -140,6 +146,9 @@ def warm_up(bandit: Bandit) -> None:
         decisions = twin.decide_many(1 + visit % 5, visitor={"warm-up": visit % 2}, history=history, **request)
         if visit % 3 == 0:
             twin.click(decisions[0].id, decisions[0].item, 1)
+    precompile(twin._learner)
+    if twin._learner.uses_context:
+        twin.beliefs()  # The status page lists them, and only a contextual learner has kernels for that.
     if cluster:
         twin.move(items[0], "warm-up too")
     twin.remove(items[0])

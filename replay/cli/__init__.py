@@ -12,6 +12,7 @@ from .abtest import abtest
 from .cluster import cluster
 from .estimate import estimate
 from .export import export
+from .precompile import precompile
 from .recommend import recommend
 from .run import run
 from .segments import segments
@@ -20,7 +21,7 @@ _ALLOCATIONS_PER_COLLECTION = 1_000_000
 
 
 @click.group(
-    commands=[run, abtest, cluster, estimate, export, recommend, segments, *SERVING_COMMANDS],
+    commands=[run, abtest, cluster, estimate, export, recommend, segments, precompile, *SERVING_COMMANDS],
     context_settings=CONTEXT_SETTINGS,
 )
 @click.version_option(package_name="tlbandit")

@@ -1,4 +1,4 @@
-"""The commands `serve`, `rebuild` and `erase`, which are all that the serving install has."""
+"""The commands `serve`, `rebuild`, `erase` and `precompile`, which are all that the serving install has."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ _log_dir_option = click.option(
     metavar="DIR",
     help="It has a folder of decision logs for each bandit.",
 )
-_policy_option = click.option(
+policy_option = click.option(
     "--policy", "policies", multiple=True, metavar="module.Class", help="A policy of your own that a file needs."
 )
 
@@ -42,7 +42,7 @@ _policy_option = click.option(
 @_log_dir_option
 @click.option("--hold-out", type=float, metavar="SHARE", help="Give this share of the users your own order.")
 @click.option("--salt", default="", metavar="TEXT", help="Another one holds out other users.")
-@_policy_option
+@policy_option
 def serve(
     files: tuple[str, ...],
     host: str,
@@ -91,7 +91,7 @@ def serve(
 @click.option("--out", type=Path, metavar="FILE", help="Where to write it. [default: FILE, whose old version is kept]")
 @_store_option
 @_log_dir_option
-@_policy_option
+@policy_option
 def rebuild(
     file: str,
     periods: tuple[tuple[str, str], ...],
@@ -149,10 +149,49 @@ def erase(users: tuple[str, ...], log_dir: Path) -> None:
         click.echo(f"{folder}: erased {counted(erase_users(folder, users), 'line')}.")
 
 
+@click.command(cls=Command, short_help="Compile ahead, so that a service starts at once.")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@policy_option
+def precompile(files: tuple[str, ...], policies: tuple[str, ...]) -> None:
+    """Compile what serving each saved bandit needs.
+
+    The code is cached for this version, install folder and kind of processor. NUMBA_CACHE_DIR says where.
+    """
+    precompile_files(files, policies)
+    report_cache()
+
+
+def precompile_files(files: tuple[str, ...], policies: tuple[str, ...]) -> None:
+    """Compile the kernels that serve the bandits in `files`, which may need the user's own `policies`."""
+    from bandits import Bandit
+    from bandits.policies.registry import import_policy
+    from bandits.service.placement import require_late_rewards, warm_up
+
+    for policy in policies:
+        import_policy(policy)
+    for file in files:
+        bandit = Bandit.load(file)
+        require_late_rewards(bandit, Path(file))
+        warm_up(bandit)
+        click.echo(f"Compiled what serving {file} needs.")
+    if policies:
+        click.echo("The methods of your own policies are not cached, so each process still compiles those.")
+
+
+def report_cache() -> None:
+    """Say where the compiled code was cached, or raise an `InputError` if it could not be written."""
+    from bandits.kernels.jit import cache_error, cache_folder
+
+    if error := cache_error():
+        raise InputError(f"the compiled code cannot be cached ({error}); set NUMBA_CACHE_DIR to a writable folder")
+    click.echo(f"The compiled code is in {cache_folder()}")
+
+
+# The full install has these too, and a `precompile` of its own that does more.
 SERVING_COMMANDS = [serve, rebuild, erase]
 
 
-@click.group(commands=SERVING_COMMANDS, context_settings=CONTEXT_SETTINGS)
+@click.group(commands=[*SERVING_COMMANDS, precompile], context_settings=CONTEXT_SETTINGS)
 @click.version_option(package_name="tlbandit-serving")
 def tlbandit() -> None:
     """Serve a policy that tlbandit exported."""
