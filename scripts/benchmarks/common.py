@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -40,11 +41,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def measure(command: Sequence[object], **environment: str) -> tuple[float, float]:
     """A command's seconds, and the peak megabytes of its largest process."""
     start = time.perf_counter()
+    usage = _usage_of(command, environment)
+    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def cpu_seconds(command: Sequence[object], **environment: str) -> float:
+    """Run a command, and return the processor time that it and its children took in user and system mode."""
+    usage = _usage_of(command, environment)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _usage_of(command: Sequence[object], environment: dict[str, str]) -> resource.struct_rusage:
+    """Run a command with these further variables in its `environment`, and return the resources that it used."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | environment)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return usage
 
 
 @contextmanager
