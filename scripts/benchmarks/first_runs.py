@@ -13,21 +13,18 @@ from .common import ROOT, checkout_of, cpu_seconds, print_table, real_data
 
 _PYTHON = [sys.executable, "-P"]  # With -P, the working folder cannot hide the checkout that PYTHONPATH names.
 _FIRST_PICK = "from bandits import Bandit, Contextual; Bandit(Contextual(), range(100)).select(visitor={'age': 30})"
-_IMPORTS = "import replay.experiment.pipeline, replay.report.files, replay.cli, clustering.topics, nltk"
+_PACKAGES = ("bandits", "clustering", "replay", "tlbandit")
 
 
 class Checkout:
-    """One version of the code, with caches of its own for its kernels and its bytecode."""
+    """One version of the code, with a cache of its own for its kernels."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         self._scratch = Path(tempfile.mkdtemp(dir=scratch))
-        self._environment = {
-            "PYTHONPATH": str(root),
-            "PYTHONPYCACHEPREFIX": str(scratch / "bytecode"),
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
+        self._environment = {"PYTHONPATH": str(root), "PYTHONDONTWRITEBYTECODE": ""}
         self.forget_kernels()
-        self.python("-c", _IMPORTS)  # An installed package has its bytecode already.
+        # An installed package has its bytecode already.
+        self.python("-m", "compileall", "-q", *(root / package for package in _PACKAGES))
 
     def forget_kernels(self) -> None:
         """Move to an empty cache of compiled kernels."""
