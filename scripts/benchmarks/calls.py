@@ -182,7 +182,6 @@ def time_calls(policy: AnyPolicy, item_count: int, folder: Path) -> dict[str, fl
         "`load`": lambda: Bandit.load(file),
         "`log_to`": lambda: bandit.log_to(folder / "decisions.jsonl"),
         "`share` and `close`": share_and_close,
-        # These come last, because the thousands of items that they remove would slow the calls that copy a bandit.
         "`add`, `select` and `remove`": lambda: add_and_remove(has_own_cluster=False),
         "The same, in a new cluster": lambda: add_and_remove(has_own_cluster=True),
         "`move`": lambda: bandit.move(0, next(new_clusters)),
