@@ -19,7 +19,7 @@ from ..decide.statistics import Interval, expected_ctr, lift, mean_interval
 from ..decide.verdict import Verdict
 from ..identify.identification import NotIdentified, Reason
 from ..protocols.log import Log
-from ..schema.dataset import Dataset
+from ..schema.dataset import LABELS, WORLD, Dataset
 from ..settings import Settings
 from ..simulate.cells import Cell
 from ..simulate.outcome import Outcome
@@ -152,7 +152,9 @@ class Findings:
             return self.launch.next_step
         if self.protocol.log:
             return "for a launch decision, run this again without --protocol."
-        if self.protocol.knows_the_truth or not self.settings.data:
+        if self.protocol.reads == LABELS:
+            return "this table is a benchmark, so try the policies on your own click log, with `tlbandit run FILE`."
+        if self.protocol.reads == WORLD or self.settings.data is None:
             return "this data is synthetic, so try the policies on your own ratings or log, with `tlbandit run FILE`."
         if not self.verdict.beat_uniform:
             return "try more --rounds, other policies or more data before you choose one."
