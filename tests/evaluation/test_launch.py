@@ -44,7 +44,7 @@ def test_a_slates_ctr_is_by_impression_with_lower_positions_worth_less(data):
     ("data", "settings", "message"),
     [
         (World(items=3), {"slate": 4}, "only 3"),
-        (logs.articles(rng(), False, rows=5_000).log, {"slate": 40}, "needs that many items on offer"),
+        (logs.articles(rng(), False, rows=5_000).log, {"slate": 40}, "needs that many available items"),
         (World(items=3), {"start": "warm"}, "--start does not apply"),
         (click_log([0.1, 0.2], 99), {"start": "hot"}, "'warm' or 'cold'"),
         (click_log([0.1, 0.2], 99).assign(time=range(99)), {"start": "warm", "windows": 2}, "leave out --start"),
@@ -66,7 +66,7 @@ def test_warm_is_the_default_and_cold_asks_what_learning_from_nothing_earns():
     settings = ONE | {"policies": ["hierarchical", Cycle], "replicates": 10}
     warm, cold = replay.run(log, **settings), replay.run(log, start="cold", **settings)
     assert warm["ctr"][0] == pytest.approx(0.097, abs=0.005) and cold["ctr"][0] < 0.085
-    assert "Cycle is plain Python" in warm.attrs["notes"][-1]
+    assert "Cycle starts without the log's counts" in warm.attrs["notes"][-1]
     for table in (warm, cold):
         assert np.allclose(table["lift"], table["ctr"] / log["click"].mean() - 1, atol=1e-5)
 
