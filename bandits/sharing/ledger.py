@@ -40,6 +40,7 @@ class Ledger:
     Attributes:
         on_new_keys: This is called, under the bandit's lock, when the store brings new keys for decision IDs.
         has_more_to_send: Whether `on_new_keys` may have credited clicks since the last entry was made.
+        fell_behind: This event is set when so much feedback is unsent that the next sync should come early.
     """
 
     def __init__(self, account: Account, keys: KeyRing | None, bandit_lock: Any) -> None:
@@ -52,6 +53,7 @@ class Ledger:
         self.merger = Merger(account)
         self.on_new_keys: Callable[[], None] = lambda: None
         self.has_more_to_send = False
+        self.fell_behind = threading.Event()
         self._clock = StoreClock()
         self._in_other_stores = list(account.in_stores)
         self._provisional_name = secrets.token_hex(8)
@@ -76,6 +78,7 @@ class Ledger:
         """Become another worker in a child process, leaving the unsent feedback for the parent to send."""
         self._book(self.outbox)
         self._become_new_worker()
+        self.fell_behind = threading.Event()
         if not is_sound:  # The parent was in the middle of an exchange.
             self._due |= self.merger.holdings.keys()
             self.follower = Follower(self._account.learner.uses_context)
@@ -92,9 +95,15 @@ class Ledger:
 
     def record_page(self, page: Page, positions: Sequence[int]) -> None:
         self.outbox.record_page(page, positions)
+        self._signal_if_behind()
 
     def record_update(self, events: Sequence[Event]) -> None:
         self.outbox.record_update(events)
+        self._signal_if_behind()
+
+    def _signal_if_behind(self) -> None:
+        if not self.fell_behind.is_set() and self.is_behind:
+            self.fell_behind.set()
 
     def claim(self, token: str, click: Event, before: float, is_verified: bool, decided_at: float) -> bool:
         """Queue a click for the store, and return whether an impression is known to exist for it.

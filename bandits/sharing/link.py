@@ -18,7 +18,7 @@ from .store import Store
 
 _logger = logging.getLogger("tlbandit")
 _MOST_EXCHANGES = 20  # for one entry; a store that must be read anew or repaired takes a few
-_CHECKS_PER_INTERVAL = 20  # of whether the worker is so far behind that it should sync early
+_MOST_SYNCS_PER_INTERVAL = 20  # This limits how often a worker that has fallen behind syncs early.
 
 
 def open_store(where: str | os.PathLike[str], name: str) -> Store:
@@ -88,13 +88,19 @@ class Link:
             threading.Thread(target=self._keep_syncing, name="tlbandit-sync", daemon=True).start()
 
     def _keep_syncing(self) -> None:
-        """Sync at every interval until the link is closed, and sooner when many impressions are unsent."""
+        """Sync at every interval until the link is closed, and sooner when many impressions are unsent.
+
+        The thread sleeps between syncs and does not poll. A fork that runs none of Python's hooks leaves the child's
+        interpreter lock unusable if another thread is waking at that moment, so an idle worker must seldom wake.
+        """
         assert self._every is not None
-        due_at = time.monotonic() + self._every
-        while not self._closed.wait(self._every / _CHECKS_PER_INTERVAL):
-            if time.monotonic() >= due_at or (self._error is None and self.ledger.is_behind):
-                self._try_sync(Exception)
-                due_at = time.monotonic() + self._every
+        while not self._closed.is_set():
+            last_sync = time.monotonic()
+            if self.ledger.fell_behind.wait(self._every):
+                shortest_gap = self._every if self._error else self._every / _MOST_SYNCS_PER_INTERVAL
+                self._closed.wait(last_sync + shortest_gap - time.monotonic())
+            self._try_sync(Exception)
+            self.ledger.fell_behind.clear()
 
     def _try_sync(self, tolerated: type[Exception]) -> None:
         """Sync, and log an error of the `tolerated` kind instead of raising it, unless the last sync had the same."""
@@ -128,6 +134,7 @@ class Link:
         with self.exchanging, self.ledger.lock, self._bandit_lock:
             if not self._closed.is_set():
                 self._closed.set()
+                self.ledger.fell_behind.set()  # This wakes the background thread, so that it ends.
                 self.ledger.leave()
                 detach()
         atexit.unregister(self._try_sync)
