@@ -200,6 +200,8 @@ def _next_step(protocol: Log, verdict: Verdict, launch: Launch) -> str:
             "if you know that production uses nothing else, run this again with --assume-unconfounded. If not, run "
             f"an A/B test. {test}"
         )
+    if Doubt.FEW_REWARDS in launch.doubts:
+        return f"collect a longer log, or run an A/B test. {test} The true lift may be much smaller and take longer."
     return f"run an A/B test. {test}"
 
 

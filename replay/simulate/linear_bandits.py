@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bandits import parse_policy
+from bandits.features.values import as_word
 from bandits.kernels.jit import entry_point
 from bandits.personal import attributes as scaling
 from bandits.policies.registry import import_policy
 from tlbandit.arrays import Floats, Ints
 from tlbandit.errors import InputError
+from tlbandit.numbers import parse_number
 
 from ..io.table import Ids
 from ..schema.features import taken
@@ -110,13 +112,24 @@ def design_matrix(attributes: Mapping[str, Ids], visitors: Ints) -> Floats:
     """Return these visitors' contexts: a 1, each number as a standard score, and a 0 or 1 for each common name."""
     blocks = [np.ones((len(visitors), 1))]
     for name, values in taken(attributes, visitors).items():
+        cells = _without_stray_words(values)
         try:
-            scheme = scaling.learn_scheme(pd.DataFrame({name: values.names[values.codes]}))
+            scheme = scaling.learn_scheme(pd.DataFrame({name: cells[values.codes]}))
         except InputError:  # These visitors do not differ in it, or each has a name of their own.
             continue
-        block = np.array([scaling.encode(scheme, {name: value}) for value in values.names], float)[values.codes]
+        block = np.array([scaling.encode(scheme, {name: value}) for value in cells], float)[values.codes]
         blocks.append(block > 0 if "levels" in scheme[name] else (block - block.mean()) / (block.std() or 1))
     return np.hstack(blocks)
+
+
+def _without_stray_words(values: Ids) -> np.ndarray:
+    """Return a column's distinct values. If most of its rows hold numbers, words such as "n/a" count as missing."""
+    words = np.array([as_word(value) for value in values.names], object)
+    is_number = np.isfinite([parse_number(word) for word in words])
+    is_word = ~is_number & (words != "")
+    if is_number[values.codes].sum() > is_word[values.codes].sum():
+        words[is_word] = ""
+    return words
 
 
 @entry_point()

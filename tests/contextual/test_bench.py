@@ -151,3 +151,13 @@ def test_top_n_has_no_regret(tmp_path):
     result = replay.run(ratings, protocol="top-n", policies="popular", out=tmp_path)
     columns = [*result, *pd.read_csv(tmp_path / "curves.csv"), *pd.read_csv(tmp_path / "replicates.csv")]
     assert not [name for name in columns if "regret" in name]
+
+
+@pytest.mark.parametrize("cell", ["n/a", "#DIV/0!", "inf"])
+def test_a_stray_word_among_numbers_is_a_missing_number(cell):
+    def accuracy(first_cell):
+        frame = table(400).astype({"x": str})
+        frame.loc[0, "x"] = first_cell
+        return replay.run(frame, label="species", policies="linucb", replicates=2, jobs=1)["ctr"][0]
+
+    assert accuracy(cell) == accuracy("") > 0.7
