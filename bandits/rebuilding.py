@@ -224,7 +224,10 @@ class _Replay:
         return True
 
     def learn(self, logged: _Feedback) -> None:
-        """Teach the account a line. Impressions wait in a batch, until it is full or a reward comes."""
+        """Update the bandit with one logged impression or reward.
+
+        Impressions are buffered, and applied together when the buffer is full or before the next reward.
+        """
         item = logged.item
         sealed = logged.sealed
         if logged.line.is_decision:

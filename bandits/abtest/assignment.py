@@ -76,7 +76,7 @@ class Crossovers:
 
     @classmethod
     def of(cls, user: Ints, variant: Ints, time: Floats | None) -> Self:
-        """Count them from each row's `user`, which is -1 if unknown, its `variant` and its `time`.
+        """Count the users seen in several variants. Each array has one entry a row, and an unknown `user` is -1.
 
         A ramp moves users one way between two variants. So a move is explained if clearly more moves went that way than
         the other, by a sign test.
@@ -167,7 +167,8 @@ class Assignment:
             keys.append(data.position)
         cohort = np.zeros(len(data), np.int8)
         if split.changes and split.unit is Unit.USER and owner is not None:
-            cohort = _entry_phases(owner, periods)  # A variant that began small has fewer of the long-time users.
+            # Under a ramp the variants differ in how long their users have been in the test, so stratify by entry time.
+            cohort = _entry_phases(owner, periods)
         return cls(unit, periods, cohort, group_rows(*keys, cohort), split, crossovers)
 
 

@@ -18,7 +18,7 @@ from .sequential import Lifts, PairCounts, growth_to_detect, lifts_of, p_values_
 from .tallies import Observations, Tallies
 
 ALPHA = 0.05
-# The length of a test is advised for at least this lift.
+# This is the minimum detectable effect for which a test's length is recommended, when the estimated lift is smaller.
 SMALLEST_TESTED_LIFT = 0.05
 _MOST_LOOKS = 60
 

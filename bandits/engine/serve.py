@@ -123,7 +123,9 @@ def _likely_propensities(engine: Engine, slots: np.ndarray, shown: np.ndarray, k
 
 @entry_point()
 def prepare(address: int, to_pick: bool) -> None:
-    """Count the last pick as pending and apply any decay that is due, as must be done before the layout changes.
+    """Bring the policy's counts up to date. Call this before adding, removing or moving items.
+
+    The last pick is recorded as awaiting its reward, and any half-life decay that is due is applied.
 
     With `to_pick`, also run a pooling policy's refit if it is due, as must be done before items are excluded.
     """

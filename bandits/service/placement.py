@@ -127,7 +127,7 @@ def _version_of(path: Path) -> tuple[int, int, int] | None:
 
 
 def require_late_rewards(bandit: Bandit, file: Path) -> None:
-    """Raise an `InputError` if the bandit from this `file` cannot be served, because rewards come in later requests."""
+    """Raise an `InputError` if the bandit's policy cannot learn from delayed rewards, as an HTTP service needs."""
     if not bandit._learner.takes_late_rewards:
         raise InputError(f"{file} has a plain-Python policy, which cannot take a reward after its impression")
 

@@ -204,10 +204,10 @@ class Ledger:
         return self._sending is not None
 
     def compose(self) -> Message:
-        """Return the next message for the store, which asks for new records and may carry an entry to append.
+        """Return this worker's next sync request, which reads the store's new records and may also write to the store.
 
-        That entry restores data that the store lost, or repeats an unconfirmed entry, or takes over the unsent
-        feedback. There is none before the first reply, or if there is nothing to tell.
+        The write restores data that the store lost, retries an unacknowledged write, or carries the feedback that has
+        not been sent yet. Nothing is written before the store's first reply, or if nothing has changed.
         """
         with self.lock:
             follower = self.follower

@@ -249,9 +249,10 @@ class Merger:
         return [f"{token}={reward!r}" for token in tokens if (reward := self._learnt_clicks.get(token))]
 
     def _as_event(self, detail: Detail) -> Event:
-        """Return one impression or click from the store as an event, and remember a click's reward as learnt.
+        """Convert an impression or click from the shared store into an `Event` for the local model.
 
-        Any of that reward that the model has learnt already is left out of the event's `fresh` part.
+        A click's reward is recorded, so that the model is never trained on it twice. The event's `fresh` field holds
+        only the part of the reward that the model has not been trained on yet.
         """
         fresh = None
         if detail.token:

@@ -151,7 +151,10 @@ def _histories(lists: ItemLists, page: Ints | None, catalogue: pd.Index) -> tupl
 
 
 def _earlier_choices(dataset: Dataset, catalogue: pd.Index) -> Sequences | None:
-    """Return what a history file says that each of the log's users chose, and after them each of its other users."""
+    """Return each user's items from the `--history` file, or None if there is no such file.
+
+    The log's users come first, in the log's order. Users who appear only in the history file follow them.
+    """
     choices = dataset.visits.earlier_choices
     if choices is None:
         return None

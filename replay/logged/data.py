@@ -72,7 +72,8 @@ class LoggedData:
     sampling: Sampling = NO_SAMPLING
     # Only a decision log, which a `Bandit` wrote, has these.
     decision_ids: Column | None = None
-    logged_histories: tuple[Sequences, Ints] | None = None  # the distinct ones, and the number of each row's
+    # These are the distinct user histories in the requests, and for each row the index of its history among them.
+    logged_histories: tuple[Sequences, Ints] | None = None
     offered: Floats | None = None  # the number of items on offer, or NaN where the request narrowed the choice
 
     def __len__(self) -> int:

@@ -40,7 +40,7 @@ class LogAnalysis:
     seed: tuple[int, ...]
     shown_scores: tuple[str, ...] = ()  # for reports: the columns that may be production's score of the item shown
     whole_test: LoggedData | None = None  # all the rows, if the log holds an A/B test
-    tries_history: bool = False  # whether its reward model may use what each user had chosen before
+    tries_history: bool = False  # whether the reward model may use each user's earlier items as features
     target_shares: Floats | None = None  # as `RewardModel.fit` takes them
 
     @classmethod

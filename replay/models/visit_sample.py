@@ -1,4 +1,4 @@
-"""Chooses the logged visits for which the reward model works out what every item would earn."""
+"""Samples the logged visits on which the reward model predicts the expected reward of every item."""
 
 from dataclasses import dataclass
 from typing import Self

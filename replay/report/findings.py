@@ -142,12 +142,12 @@ class Findings:
 
     @property
     def more_replicates(self) -> str:
-        """A sentence on what more replicates might settle, or "" if they would settle nothing."""
+        """Advice to run more replicates if Monte Carlo error may be hiding a difference, and otherwise ""."""
         return describe_more_replicates(self.protocol, self.verdict, self.wording)
 
     @property
     def next_step(self) -> str:
-        """What to do with the result, as text that follows "Next: "."""
+        """The action that the report recommends to the user. It starts in lower case, to follow the label "Next:"."""
         if self.launch:
             return self.launch.next_step
         if self.protocol.log:

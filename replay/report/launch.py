@@ -170,7 +170,7 @@ def _worth(protocol: Log, today: float, lift: Interval, wording: Wording) -> str
 
 
 def _next_step(protocol: Log, verdict: Verdict, launch: Launch) -> str:
-    """Return what to do about the decision, as text that follows "Next: "."""
+    """Return the action to recommend for a launch decision. It starts in lower case, to follow the label "Next:"."""
     if launch.decision is Decision.KEEP:
         if "context" in verdict.comparisons and protocol.inputs and protocol.inputs.attributes:
             return "leave production as it is."

@@ -90,7 +90,7 @@ def describe_context(protocol: Protocol, verdict: Verdict, wording: Wording) -> 
 
 
 def describe_more_replicates(protocol: Protocol, verdict: Verdict, wording: Wording) -> str:
-    """Return a sentence on what more replicates might settle, or "" if they would settle nothing."""
+    """Return advice to run more replicates if Monte Carlo error may be hiding a difference, and otherwise ""."""
     if protocol.fixed_replicates or verdict.rows_needed or verdict.fresh is None:
         return ""
     if verdict.undecided:
@@ -187,7 +187,10 @@ def _against_baselines(protocol: Protocol, verdict: Verdict, wording: Wording) -
 
 
 def _is_in_headline(verdict: Verdict, role: str) -> bool:
-    """Return whether the baseline with this `role` is the simpler policy that the headline names."""
+    """Return whether the verdict's first sentence already says that a baseline is tied with the leader.
+
+    `role` is the baseline's key in `verdict.comparisons`, such as "flat" for the best policy without clusters.
+    """
     simpler = simpler_alternative(verdict)
     return simpler is not None and simpler.role == role
 
@@ -240,7 +243,10 @@ def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) ->
 
 
 def _feature(protocol: Protocol, role: str) -> str:
-    """Return what the baseline with this `role` does without, as the subject of "pays"."""
+    """Return a phrase, such as "personalising", for what the leader does and a baseline does not.
+
+    `role` is the baseline's key in `verdict.comparisons`.
+    """
     if role == "flat":
         return "having two levels"
     if role == "shared":

@@ -80,7 +80,8 @@ def _columns_of_a_log(sample: Table, needs: Needs) -> set[str | None]:
     """
     keys = _columns_with_known_use(sample, needs)
     if needs.test.is_required and len(sample) >= SAMPLE_ROWS and "impressions" not in sample:
-        return keys  # A test's variants were assigned at random, so it has no use for confounders or context.
+        # An A/B test is randomised, so its analysis needs no confounder or context columns.
+        return keys
     p_values = _dependence_p_values(sample, [key for key in sample.others if key not in keys])
     strongest_first = sorted(p_values, key=p_values.__getitem__)
     confounders = [key for key in strongest_first if p_values[key] < _CONFOUNDER_P_VALUE]

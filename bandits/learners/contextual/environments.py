@@ -112,8 +112,8 @@ class LabelledRows(Unrestricted):
     order: Address  # the rows' numbers, in the order in which they come
     label: Address  # by row
     rows: int
-    turn: int  # how many rows have come
-    visitor: int  # the row at hand
+    turn: int  # the number of rounds played so far
+    visitor: int  # the index of the table row that is this round's context
 
     def arrive(self) -> int:
         self.visitor = int64s(self.order, self.rows)[self.turn % self.rows]

@@ -39,7 +39,7 @@ class Factors:
     means: Address  # with the next, of shape (slots, factors)
     variances: Address
     # Scratch space
-    sums: Address  # shape (3, factors): the mean and the variance of z, and a gradient
+    sums: Address  # shape (3, factors): the mean and the variance of the history's embedding z, and a gradient
 
     def means_of(self, slot: int) -> Any:
         return float32s(self.means + 4 * FACTORS * slot, FACTORS)

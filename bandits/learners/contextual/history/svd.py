@@ -56,8 +56,8 @@ class Directions:
     filters: Address  # by column: F, or 0 for a random column
     totals: Address  # by column: the sum over the items of d * V
     fingerprints: Address  # of recent histories, so that a visitor who keeps coming counts once between refits
-    fitted: float  # how many histories V stands for, as they have faded
-    sketched: float  # how many are in the sketch
+    fitted: float  # the decayed count of the histories that the eigenvectors V were fitted to
+    sketched: float  # the count of the histories in the Nyström sketch, from which the next V is fitted
     refits: int
     # Scratch space
     coordinates: Address  # by column
