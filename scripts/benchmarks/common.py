@@ -1,12 +1,13 @@
 """What the benchmarks share."""
 
+import argparse
 import os
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -67,3 +68,15 @@ def checkout_of(commit: str) -> Iterator[Path]:
         archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         yield Path(folder)
+
+
+def run_seeded_parts(description: str | None, parts: Sequence[Callable[[range], None]], seed_count: int) -> None:
+    """Run the `parts` of a benchmark that the command line names, by default all of them on `seed_count` seeds."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, default=seed_count)
+    parser.add_argument("--first-seed", type=int, default=1_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--only", nargs="*", choices=by_name, default=by_name)
+    options = parser.parse_args()
+    for name in options.only:
+        by_name[name](range(options.first_seed, options.first_seed + options.seeds))

@@ -1,6 +1,5 @@
 """`contextual` beside Vowpal Wabbit, LinUCB and linear Thompson sampling; and what it costs to serve."""
 
-import argparse
 import gc
 import mmap
 import tempfile
@@ -15,7 +14,7 @@ import replay
 from bandits import Bandit, Contextual, Hierarchical
 
 from . import contextual_rivals as rivals
-from .common import print_table, real_data
+from .common import print_table, real_data, run_seeded_parts
 from .contextual_tasks import TASKS, Task, shop
 
 
@@ -194,14 +193,7 @@ def fleet(seeds: range) -> None:
 
 
 def main() -> None:
-    parts = {own.__name__: own for own in (rewards, movielens, speed, costs, memory, fleet)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=1_000, help="the constants were fixed on lower ones")
-    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    options = parser.parse_args()
-    for name in options.only:
-        parts[name](range(options.first_seed, options.first_seed + options.seeds))
+    run_seeded_parts(__doc__, [rewards, movielens, speed, costs, memory, fleet], seed_count=20)
 
 
 if __name__ == "__main__":

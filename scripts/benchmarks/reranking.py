@@ -1,6 +1,5 @@
 """`contextual` on top of a recommender: what candidates' scores and histories earn and cost, beside Vowpal Wabbit."""
 
-import argparse
 import time
 from collections.abc import Callable, Iterator
 
@@ -9,7 +8,7 @@ from joblib import Parallel, delayed
 
 from bandits import Bandit, Contextual
 
-from .common import print_table
+from .common import print_table, run_seeded_parts
 from .contextual import resident_bytes
 from .contextual_rivals import VW_DEFAULTS, import_vowpal_wabbit, lines_of
 from .contextual_tasks import standardised
@@ -193,14 +192,7 @@ def speed(seeds: range) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (scores, histories, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=1_000, help="the constants were fixed on lower ones")
-    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
-    options = parser.parse_args()
-    for name in options.only:
-        parts[name](range(options.first_seed, options.first_seed + options.seeds))
+    run_seeded_parts(__doc__, [scores, histories, speed], seed_count=10)
 
 
 if __name__ == "__main__":
