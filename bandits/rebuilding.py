@@ -116,17 +116,23 @@ def rebuild(
 
 
 def _as_period(start: Moment, end: Moment) -> tuple[float, float]:
-    """Return a period's start and end in Unix seconds."""
-    seconds = []
+    """Return a period's start and end in Unix seconds.
+
+    A log rounds its times down to the millisecond. The start is rounded in the same way, because a decision made just
+    after it would otherwise appear to be from before the period.
+    """
+    moments = []
     for moment in (start, end):
         try:
             parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
         except ValueError:
             raise InputError(f"{moment!r} is not a time in ISO 8601, such as 2026-03-02T14:30") from None
-        seconds.append((parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp())
-    if seconds[0] >= seconds[1]:
+        moments.append(parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC))
+    first, last = moments
+    if first >= last:
         raise InputError(f"the period from {start} must end after that, and not at {end}")
-    return seconds[0], seconds[1]
+    rounded_first = first.replace(microsecond=first.microsecond // 1000 * 1000)
+    return rounded_first.timestamp(), last.timestamp()
 
 
 class _InStore(NamedTuple):

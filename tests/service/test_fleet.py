@@ -104,6 +104,7 @@ def test_one_command_takes_a_running_fleet_back_from_a_tracking_fault(cli, tmp_p
     with Server(tmp_path, "policy.bandit", workers=2) as server:
         for _ in range(6):
             serve(100, {"a": 0.4})
+        time.sleep(0.01)  # A log's times are in milliseconds, so good and bad lines must not share one.
         start = datetime.now(UTC)
         for _ in range(800):
             server.reward(server.decide(among=["f"])[0])

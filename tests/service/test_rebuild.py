@@ -129,6 +129,19 @@ def test_a_rebuild_that_would_do_nothing_or_harm_is_refused(settings, words):
         rebuild("first.bandit", **{"log": "logs", "store": "counts.sqlite"} | settings)
 
 
+def test_a_period_includes_the_decisions_in_the_millisecond_that_it_starts_in(monkeypatch):
+    BANDITS["counting"]().save("first.bandit")
+    second = int(time.time()) - 10
+    with Site("counts.sqlite").worker("first.bandit") as bandit:
+        for fraction in (0.1225, 0.1238, 0.1245, 0.1255):
+            with monkeypatch.context() as patch:
+                patch.setattr(time, "time", lambda moment=second + fraction: moment)
+                bandit.decide()
+    start, end = (datetime.fromtimestamp(second + fraction, UTC) for fraction in (0.1234, 0.125))
+    _, replayed = rebuild("first.bandit", "logs", "counts.sqlite", without_periods=[(start, end)])
+    assert (replayed.impressions, replayed.left_out_impressions) == (2, 2)
+
+
 def test_erasing_takes_a_users_lines_from_every_log_and_touches_nothing_else():
     bandit = Bandit(Thompson(), ITEMS).log_to("logs/decisions.jsonl")
     visitors = [{"user": 7.0}, {"user": 77}, {"userId": "7"}, {"user": None}]
