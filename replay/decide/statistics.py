@@ -87,13 +87,18 @@ def difference(one: Played, other: Played, comparisons: int = 1) -> tuple[Interv
 
 
 def lift(protocol: Protocol, outcome: Outcome, alpha: float = ALPHA) -> Interval:
-    """Return the outcome's CTR over production's, less 1. The two are paired by posterior draw."""
+    """Return the outcome's CTR over production's, less 1. The two are paired by posterior draw.
+
+    No policy earns more than the largest reward. The interval therefore ends, at the latest, at that reward over the
+    lower end of production's own interval.
+    """
     production = protocol.production_mean
     if not production:
         return Interval(math.nan, math.nan, math.nan)
     ratio, bias = float(outcome.scores.mean()) / production, protocol.bias(outcome)
     low, high = _log_interval(_ratios_by_draw(protocol, outcome), alpha)
-    most = max(protocol.units.scale / production, ratio)
+    least_production, _ = _log_interval(_draw_means(outcome.measures["production"], protocol.draw_count), alpha)
+    most = max(protocol.units.scale / (least_production or production), ratio)
     low = np.clip(low - bias.too_high / production, 0, ratio)
     high = np.clip(high + bias.too_low / production, ratio, most)
     return Interval(ratio - 1, float(low) - 1, float(high) - 1)

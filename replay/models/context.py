@@ -34,8 +34,6 @@ from .visit_sample import VisitSample
 
 # This is the prior standard deviation of b1, whose mean is 1, and of the spline's slopes, whose mean is 0.
 STACKING_SD = 0.5
-# The slopes' learnt deviation has this floor, since few rows at low odds cannot show that items fare alike there.
-LEAST_SLOPE_SD = 0.2
 SPLINE_KNOTS = np.array([-3.0, -1.5, 0.0, 1.5])
 TREES_Z = 2.0  # The trees stay in the stack if b2 is this many standard errors above 0.
 MOST_STACKED_ROWS = 120_000
@@ -137,7 +135,7 @@ class ContextModel:
             terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
             entries = (held_out.log_odds, (np.arange(len(rows)), self._item_group[item]))
             by_item = sparse.csr_array(entries, (len(rows), min(data.item_count, MOST_CATEGORIES + 1)), float)
-            terms["slope"] = Term(by_item, STACKING_SD, learns_sd=True, least_sd=LEAST_SLOPE_SD)
+            terms["slope"] = Term(by_item, STACKING_SD, learns_sd=True)
         cluster = np.arange(len(rows)) if data.unit is None else group_rows(data.unit[rows])
         without_trees = fit_poisson(terms, sample.reward, exposure, item, cluster)
 

@@ -12,7 +12,8 @@ better than one without a fold, by a factor that the linear posterior gives. Wit
     misfit = held-out value * factor / (the greedy picks' value in the posterior draws) - 1
 
 This is a noisy measurement, and the true misfit has a normal prior around 0. So the model prevails where the log has
-few such rows, and the log where it has many.
+few such rows, and the log where it has many. Confounding that the fitted odds miss misleads the model and the
+measurement alike, so it is a separate factor.
 """
 
 import numpy as np
@@ -28,9 +29,9 @@ MISFIT_SD = 0.1
 
 
 def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> Floats:
-    """Return for each posterior draw the factor, 1 + misfit, on the modelled rewards of a contextual policy.
+    """Return for each posterior draw the factor on the modelled rewards of a contextual policy.
 
-    `slate` is the number of items on a page.
+    It is 1 + misfit, times the residual confounding of the greedy picks. `slate` is the number of items on a page.
     """
     context = model.context
     if context is None or not model.data.reward_events:
@@ -46,14 +47,21 @@ def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> F
 
     mean_rates = rates.mean(axis=0)
     visit, item = np.nonzero(cross_fitted_greedy)
-    cross_fitted_value = np.minimum(mean_rates[-1, item] * context.predict(context.rows[visit], item), 1).mean()
-    ratio, error = _observed_over_expected(model, context, context.greedy_rows(slate), mean_rates)
+    pick_multipliers = context.predict(context.rows[visit], item)
+    cross_fitted_value = np.minimum(mean_rates[-1, item] * pick_multipliers, 1).mean()
+    logged_rows = context.greedy_rows(slate)
+    ratio, error = _observed_over_expected(model, context, logged_rows, mean_rates)
     gain_from_all_rows = context.linear_value(greedy) / context.linear_value(cross_fitted_greedy)
     misfit = cross_fitted_value * ratio * gain_from_all_rows / modelled_value - 1
 
     trust = prior_sd**2 / (prior_sd**2 + error**2 + 1e-12)
     posterior_sd = prior_sd * np.sqrt(1 - trust)
-    return (1 + trust * misfit) * np.exp(posterior_sd * normal_quantiles(model.draw_count, rng))
+    misfit_factors = (1 + trust * misfit) * np.exp(posterior_sd * normal_quantiles(model.draw_count, rng))
+
+    if not (model.policy.odds and len(logged_rows)):
+        return misfit_factors
+    adjustment = model.logged_multipliers[logged_rows].mean() / pick_multipliers.mean()
+    return misfit_factors * model.residual_confounding(np.array([adjustment]))[:, 0]
 
 
 def _observed_over_expected(

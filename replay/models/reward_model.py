@@ -185,15 +185,18 @@ class RewardModel:
     def _draws(self) -> list[Draw]:
         counts, rng = self.counts, np.random.default_rng([*self._seed, 3])
         level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
-        exposure_ratios, confounding = self._exposure_ratios(), self._residual_confounding()
+        exposure_ratios = self._exposure_ratios()
+        confounding = self.residual_confounding(self._item_adjustments())
         # Each item's draws are stratified, as in a Latin hypercube, so that their mean has little Monte Carlo error.
         strata = rng.permuted(np.tile(np.arange(self.draw_count, dtype=np.int16), (self.data.item_count, 1)), axis=1)
         levels = np.exp(level_error * normal_quantiles(self.draw_count, rng))
         draws = []
         for number, factors in enumerate(counts.factors.sample(self.draw_count, rng)):
             quantiles = (strata[:, number] + rng.random(len(strata))) / self.draw_count
-            rates = self.items.sample(number, counts.exposure_under(factors) * exposure_ratios[number], quantiles, rng)
-            rates *= levels[number]
+            rates = self.items.sample(number, counts.exposure_under(factors), quantiles, rng)
+            # The counts tell an item's rate on the visits that it was shown to. The step from there to all visits is
+            # taken after shrinkage, because a narrow prior on the items would otherwise erase its uncertainty.
+            rates *= levels[number] / exposure_ratios[number]
             unsupported = None
             if self.policy.odds and self._context and self._context.unsupported.any():
                 table = self._context.sample_table(number) * self._context.eligible
@@ -222,18 +225,26 @@ class RewardModel:
         totals = [np.bincount(logged.item, weight * drawn, data.item_count) for drawn in draws]
         return divide(np.array(totals), cross_fitted, 1.0)
 
-    def _residual_confounding(self) -> Floats:
-        """Return every draw's `residual_confounding`, with shape (draws, items).
-
-        An item's raw rate is divided by its logged rows' mean context multiplier. A model makes that adjustment, so
-        unless propensities back it up, its logarithm is taken to be off by a normal share of itself.
-        """
+    def _item_adjustments(self) -> Floats:
+        """Return by item how much the context is taken to have raised its logged rate, as a factor."""
         data = self.data
+        if not self.policy.odds:
+            return np.ones(data.item_count)
+        return divide(data.total_by_item(self.logged_multipliers), data.shown, 1.0)
+
+    def residual_confounding(self, adjustments: Floats) -> Floats:
+        """Return every draw's factor on some estimates for the confounding left in them, shape (draws, estimates).
+
+            factor = A ^ e,    e ~ N(0, ADJUSTMENT_SD^2)
+
+        Each of the `adjustments` A is the mean context multiplier of the logged rows behind an estimate, over that of
+        the picks that it is for. What a model misses of the confounding is taken to be in proportion to what it finds
+        (Altonji, Elder and Taber, 2005). The factor is 1 without confounding, or if propensities correct for it.
+        """
         if not self.policy.odds or self.policy.weights is not None:
-            return np.broadcast_to(1.0, (self.draw_count, data.item_count))
-        adjustment = divide(data.total_by_item(self.logged_multipliers), data.shown, 1.0)
+            return np.broadcast_to(1.0, (self.draw_count, len(adjustments)))
         shares = ADJUSTMENT_SD * normal_quantiles(self.draw_count, np.random.default_rng([*self._seed, 6]))
-        return adjustment ** shares[:, None]
+        return adjustments ** shares[:, None]
 
     # The logged policy's own picks
 

@@ -7,8 +7,9 @@ from scipy.optimize import minimize
 from scipy.stats import nbinom
 
 import replay
+from benchmarks import made_logs
 from replay.models import gamma
-from replay.models.factors import MOST_EXPOSURES, Factors
+from replay.models.factors import ADJUSTMENT_SD, MOST_EXPOSURES, Factors
 from replay.models.greedy_check import greedy_ratios
 from replay.models.poisson import Term, fit_poisson
 from replay.models.visit_sample import VisitSample
@@ -90,6 +91,35 @@ def test_the_log_corrects_the_model_on_the_picks_that_it_ranks_first(monkeypatch
     halved = [type(draw)(draw.rates / 2, *list(vars(draw).values())[1:]) for draw in model._draws]
     monkeypatch.setitem(vars(model), "_draws", halved)
     assert 0.95 < ratios.mean() < 1.3 and greedy_ratios(model, 1, rng()).mean() > 1.5
+
+
+def test_a_lift_is_not_capped_as_if_production_were_known_exactly():
+    """Production earns 1/8, but this log's rate is higher by chance. The bandit could earn nearly 1."""
+    log = sharp_tastes()
+    log = log.drop(log.index[~log["click"]][:600])
+    row = replay.run(log, policies="contextual", clusters="none", rounds=2_000, replicates=50, jobs=1).iloc[0]
+    assert row["ctr_high"] == 1 and row["lift_high"] + 1 > 1.03 / log["click"].mean()
+
+
+def test_the_best_items_rate_stays_uncertain_when_it_was_shown_only_to_visitors_whom_it_suits(tmp_path):
+    """The items look alike once the context is adjusted for, although a few are nearly twice as good for everyone."""
+    made = made_logs.served_by_taste(np.random.default_rng([101, 1]), tmp_path)
+    model = analyse(made.log, made.items).model
+    rates = np.array([model.sample(number).rates[-1] for number in range(model.draw_count)])
+    best_over_median = rates.max(axis=1) / np.median(rates, axis=1)
+    assert made.rates.max() / np.median(made.rates) > 1.7 and np.median(best_over_median) > 1.2
+
+
+def test_a_contextual_forecast_allows_for_the_confounding_that_the_model_may_have_missed():
+    """Production shows item 0 mostly to the visitors who click most, but it is the best item for everyone."""
+    own, rows = rng(), 20_000
+    is_keen = own.random(rows) < 0.2
+    item = np.where(own.random(rows) < np.where(is_keen, 0.9, 0.05), 0, own.integers(1, 4, rows))
+    click = own.random(rows) < np.where(is_keen, 0.2, 0.02) * np.where(item == 0, 2, 1)
+    model = analyse(pd.DataFrame({"item": item, "tier": np.where(is_keen, "keen", "idle"), "click": click})).model
+    planted_adjustment = np.where(is_keen, 0.2, 0.02)[item == 0].mean() / np.where(is_keen, 0.2, 0.02).mean()
+    spread = np.log(greedy_ratios(model, 1, rng())).std()
+    assert spread == pytest.approx(ADJUSTMENT_SD * np.log(planted_adjustment), rel=0.2)
 
 
 def test_the_doubly_robust_estimate_uses_the_context():
