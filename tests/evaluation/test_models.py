@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from benchmarks import made_logs
 from scipy.optimize import minimize
 from scipy.stats import nbinom
 
 import replay
-from benchmarks import made_logs
 from replay.models import gamma
 from replay.models.factors import ADJUSTMENT_SD, MOST_EXPOSURES, Factors
 from replay.models.greedy_check import greedy_ratios
