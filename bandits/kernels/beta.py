@@ -138,9 +138,9 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
     if odds < 4.0:
         return 0.0, quantile(a, b, 1.0 / later_odds) + _MARGIN
     depth = approximate_quantile(a, b, normal_quantile(odds))
-    rate = -math.expm1(-depth)
+    rate = 1.0 - math.exp(-depth) if depth > 0.01 else -math.expm1(-depth)
     log_density = (a - 1.0) * math.log(rate) - b * depth - log_beta(a, b)
-    ratio = _tail_over_density(a, b, rate, 1e-6) if a + b < _MOST_COUNTS else 0.0
+    ratio = _tail_over_density(a, b, rate, 1e-5) if a + b < _MOST_COUNTS else 0.0
     if ratio == 0.0:
         ratio = tail(a, b, depth) * math.exp(-log_density)
     excess = math.log(ratio * odds) + log_density  # This is ln(the tail here / the wanted tail).
@@ -148,8 +148,8 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
     ceiling = depth + ratio * (
         excess + (later_odds - odds) / odds if later_odds < 1.01 * odds else excess + math.log(later_odds / odds)
     )
-    margin = _MARGIN * depth + 1e-4 * ratio + 1e-3 * abs(ceiling - depth) + 1e-3 * abs(floor - depth)
-    past_mode = b * min(floor, depth) >= a - 1.0 or b * math.expm1(min(floor, depth)) >= a - 1.0
+    margin = _MARGIN * depth + 1e-3 * ratio + 1e-3 * abs(ceiling - depth) + 1e-3 * abs(floor - depth)
+    past_mode = b * (1.0 + min(floor - depth, 0.0)) >= (a + b - 1.0) * (1.0 - rate)
     return floor - margin if past_mode else 0.0, ceiling + margin
 
 

@@ -17,7 +17,7 @@ from bandits.learners.contextual.history.model import HISTORY_KEYS, HistoryModel
 from bandits.learners.contextual.learner import ContextualLearner
 from tlbandit.arrays import Floats, Ints, group_rows
 
-from ..logged.data import FOLDS, LoggedData
+from ..logged.data import LoggedData
 from ..logged.histories import Histories
 from .poisson import Term, fit_poisson
 
@@ -45,19 +45,20 @@ class HistoryFeatures:
         self._data = data
         self.histories = histories
         self.keys = [*_HISTORY_FEATURES, *([POPULARITY] if data.earlier_choices else [])]
+        self._models: dict[int, HistoryModel] = {}  # The key is the fold that a model has not seen.
 
     def __getstate__(self) -> dict:
-        return {name: value for name, value in vars(self).items() if name != "_models"}  # They hold addresses.
+        return vars(self) | {"_models": {}}  # The models hold addresses, and are fitted again where they are needed.
 
-    @cached_property
-    def _models(self) -> list[HistoryModel]:
-        data = self._data
-        catalogue = Catalogue.of(list(range(data.item_count)), None, {})
-        models = [HistoryModel(catalogue, data.item_count, 0.0, False) for _ in range(FOLDS)]
-        for fold, model in enumerate(models):
+    def _model_without(self, fold: int) -> HistoryModel:
+        """Return the model of the histories without the clicks of this `fold`. It is fitted on first use."""
+        if fold not in self._models:
+            data = self._data
+            model = HistoryModel(Catalogue.of(list(range(data.item_count)), None, {}), data.item_count, 0.0, False)
             if histories := self.histories.to_learn_from(data, fold):
                 model.start_from(histories, data.earlier_choices.as_lists() if data.earlier_choices else [])
-        return models
+            self._models[fold] = model
+        return self._models[fold]
 
     def values(self, rows: Ints, items: Ints) -> dict[int, Floats]:
         """Return each of its features for these pairs, by key."""
@@ -75,9 +76,9 @@ class HistoryFeatures:
                 history = array("q", histories.of_row(row).tolist())
                 targets = array("q", [address + described.itemsize * start for address in addresses])
                 candidates = array("q", slots[start:end].tobytes())
-                self._models[fold[row]].describe(history, candidates, end - start, targets.buffer_info()[0])
+                self._model_without(fold[row]).describe(history, candidates, end - start, targets.buffer_info()[0])
             table[:, pairs] = described
-        values = dict(zip(HISTORY_KEYS, table, strict=True)) | {POPULARITY: self._models[0].popularity[items]}
+        values = dict(zip(HISTORY_KEYS, table, strict=True)) | {POPULARITY: self._model_without(0).popularity[items]}
         return {key: values[key] for key in self.keys}
 
     def start(self, learner: ContextualLearner) -> None:
@@ -116,7 +117,9 @@ class PairFeatures:
         history = HistoryFeatures(data, histories)
         if data.logged_histories or data.earlier_choices:
             return history, HistoryUse.USED
-        rows = data.shuffled[histories.length[data.shuffled] > 0][:_MOST_TESTED_ROWS]
+        rows = data.shuffled[histories.length[data.shuffled] > 0]
+        # Each fold needs a model of its own, so a long log is tested on as few folds as have enough rows.
+        rows = rows[np.argsort(data.fold[rows], kind="stable")[:_MOST_TESTED_ROWS]]
         if np.count_nonzero(data.reward[rows]) < _FEWEST_REWARDS:
             return None, HistoryUse.ABSENT
         return (history, HistoryUse.USED) if self._history_helps(history, rows) else (None, HistoryUse.USELESS)

@@ -25,6 +25,7 @@ _UNIFORM_RATE = 0.2
 _OFFSET = 64.0  # This makes every eligible bound positive, and positive floats are in the order of their bits.
 _LOG_PER_BIT = math.log(2) / 2**23
 _BITS_OF_1 = 127 * 2**23
+_BLOCK = 64
 
 
 def rank(core: Core, context: int, candidates: int, count: int) -> None:
@@ -49,7 +50,7 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
         bonus = future * np.sqrt(optimism * variance / (future + np.float32(10.0)))
         scores[place] = max(np.float32(1.0), scores[place] + bonus + np.float32(_OFFSET))
     is_open = float32s(core.is_open, core.slots)
-    for place in range(0 if candidates else count):
+    for place in range(0 if candidates or core.on_offer == count else count):
         scores[place] *= is_open[place]
 
 
@@ -158,8 +159,6 @@ def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> No
     for spare in range(terms, terms + 3):
         addresses[spare] = addresses[0]
         factors[spare] = 0.0
-    for place in range(count):
-        sums[place] = 0.0
     for at in range(0, terms, 4):
         a, b = float32s(addresses[at], capacity), float32s(addresses[at + 1], capacity)
         c, d = float32s(addresses[at + 2], capacity), float32s(addresses[at + 3], capacity)
@@ -167,10 +166,12 @@ def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> No
         if rows:
             for place in range(count):
                 row = int32s(rows, count)[place]
-                sums[place] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
+                so_far = sums[place] if at else np.float32(0.0)
+                sums[place] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
         else:
             for row in range(count):
-                sums[row] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
+                so_far = sums[row] if at else np.float32(0.0)
+                sums[row] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
 
 
 @outlined
@@ -245,16 +246,35 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
                 place += 1
                 left -= scores[place] > 0
         else:
-            left = rng.below(total)
-            while left >= 0:
-                place += 1
-                left -= chances[place]
+            place = _place_of_weight(core, count, rng.below(total))
         page[position] = place
         propensity = (1.0 - uniform_share) * chances[place] / total + uniform_share / (eligible - position)
         float64s(core.propensities, core.slots)[position] = propensity
         scores[place] = -scores[place]  # This makes it ineligible for the rest of the page.
     for position in range(length):
         scores[page[position]] = -scores[page[position]]
+
+
+@helper
+def _place_of_weight(core: Core, count: int, weight: int) -> int:
+    """Return the first place at which the running sum of `core.chances` exceeds `weight`.
+
+    Whole blocks are passed over first, because a block's sum takes only a few vector instructions.
+    """
+    chances = int32s(core.chances, count)
+    place = 0
+    while place + _BLOCK < count:
+        block_weight = 0
+        for offset in range(_BLOCK):
+            block_weight += chances[place + offset]
+        if block_weight > weight:
+            break
+        weight -= block_weight
+        place += _BLOCK
+    while weight >= chances[place]:
+        weight -= chances[place]
+        place += 1
+    return place
 
 
 @helper

@@ -181,11 +181,11 @@ def _apply_to_item(core: Core, row: int, matrix: int) -> int:
     features = core.features_of(core.slot_of(row))
     count = int(features[0])
     for feature in range(width):
-        coefficients[feature] = weighted[feature] = 0.0
-    for entry in range(count):
-        column = int(features[1 + 2 * entry])
-        for feature in range(width):
-            coefficients[feature] += features[2 + 2 * entry] * entries[feature * core.item_width + column]
+        coefficient = 0.0
+        for entry in range(count):
+            coefficient += features[2 + 2 * entry] * entries[feature * core.item_width + int(features[1 + 2 * entry])]
+        coefficients[feature] = coefficient
+        weighted[feature] = 0.0
     if not _has_data(core, row):
         return width * count
     margin = core.margin_of(row)
@@ -384,11 +384,19 @@ def _intercept_variance(core: Core, slot: int) -> float:
     """Return the variance that the weights give to an item's first coefficient, z' intercept_covariance z."""
     covariance = float64s(core.intercept_covariance, pair(core.item_width, 0))
     features = core.features_of(slot)
+    count = int(features[0])
+    # The pairs are many, so each feature's column, row start and value are converted only once.
+    columns, row_starts = int64s(core.vectors, count), int64s(core.vectors + 8 * count, count)
+    values = core.vector(2)
     variance = 0.0
-    for one in range(int(features[0])):
-        for other in range(one + 1):
-            product = features[2 + 2 * one] * features[2 + 2 * other] * (1.0 if one == other else 2.0)
-            variance += product * covariance[pair(int(features[1 + 2 * one]), int(features[1 + 2 * other]))]
+    for one in range(count):
+        columns[one] = column = int(features[1 + 2 * one])
+        row_starts[one] = row_start = pair(column, 0)
+        values[one] = features[2 + 2 * one]
+        across = 0.5 * values[one] * covariance[row_start + column]
+        for other in range(one):
+            across += values[other] * covariance[max(row_start + columns[other], row_starts[other] + column)]
+        variance += 2.0 * values[one] * across
     return max(variance, 0.0)
 
 
@@ -398,13 +406,13 @@ def _find_shared_variances(core: Core, slot: int) -> None:
     variances = core.vector(3)
     weight_variances = core.like_weights(core.weight_variances)
     features = core.features_of(slot)
-    for feature in range(core.width):
-        variances[feature] = 0.0
-    for entry in range(int(features[0])):
-        column = int(features[1 + 2 * entry])
-        for feature in range(core.width):
-            variances[feature] += features[2 + 2 * entry] ** 2 * weight_variances[feature * core.item_width + column]
     variances[0] = float32s(core.intercept_variances, core.slots)[slot]
+    for feature in range(1, core.width):
+        variance = 0.0
+        for entry in range(int(features[0])):
+            column = int(features[1 + 2 * entry])
+            variance += features[2 + 2 * entry] ** 2 * weight_variances[feature * core.item_width + column]
+        variances[feature] = variance
 
 
 @helper
