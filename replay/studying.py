@@ -72,7 +72,7 @@ class Results:
         name = self._findings.wording.name
         rows = [row for row, cell in enumerate(cells) if selector in (row, cell.label, name(cell), cell.policy_name)]
         if not rows:
-            raise InputError(f"this run has no cell {selector!r}: {suggest(str(selector), self.cells, 'cells')}")
+            raise InputError(f"this run's table has no row {selector!r}: {suggest(str(selector), self.cells, 'rows')}")
         return rows
 
 

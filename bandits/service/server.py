@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -89,7 +90,10 @@ def _free_port(host: str, port: int) -> int:
 def start_worker() -> FastAPI:
     """Return the application of this worker process, which stops by itself if its supervisor is killed."""
     logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
-    logging.getLogger("tlbandit").setLevel(logging.INFO)
+    logger = logging.getLogger("tlbandit")
+    logger.setLevel(logging.INFO)
+    # Python would print a warning with the file and line that caused it, which mean nothing to whoever runs a service.
+    warnings.showwarning = lambda message, *_: logger.warning("%s", message)
     stop = partial(os.kill, os.getpid(), signal.SIGTERM)
     when_parent_ends(stop)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:

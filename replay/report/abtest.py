@@ -7,6 +7,8 @@ from bandits.abtest.assignment import Unit
 from bandits.abtest.measurement import Measurement, Ruling
 from bandits.abtest.sentences import shortened, spell_lift, spell_probability
 
+from .wording import rate_decimals
+
 
 def results_table(found: Measurement) -> pd.DataFrame:
     """Return a row for each variant, with the control first."""
@@ -37,7 +39,8 @@ def readable_results(found: Measurement) -> pd.DataFrame:
     shown = pd.DataFrame({"variant": [shortened(label) for label in table["variant"]]})
     size = "users" if "users" in table else "impressions"
     shown[size] = table[size].map("{:,}".format)
-    shown[found.units.rate] = table["ctr"].map("{:#.3g}".format if table["ctr"].max() < 100 else "{:,.0f}".format)
+    decimals = rate_decimals(table["ctr"].max(), is_amount=bool(found.units.name))
+    shown[found.units.rate] = [f"{rate:,.{decimals}f}" for rate in table["ctr"]]
     if found.ruling is Ruling.INVALID:
         return shown
     role = "leader" if found.test.control is None else "control"

@@ -158,8 +158,10 @@ def _worth(protocol: Log, today: float, lift: Interval, wording: Wording) -> str
         total = today * traffic.impressions / traffic.visitors * _QUOTED_VISITORS
         period = f"for every {_QUOTED_VISITORS:,} visitors"
 
+    decimals = 0 if total >= 100 else 1 if total >= 10 else 2  # This gives production's total three digits.
+
     def amount(share: float, sign: str = "+") -> str:
-        return f"{float(f'{share * total:.3g}'):{sign}z,.{0 if total >= 100 else 2}f}"
+        return f"{float(f'{share * total:.3g}'):{sign}z,.{decimals}f}"
 
     what = f"in {units.total}" if units.name else units.total
     return (
@@ -253,6 +255,7 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
         assumptions.append("The baseline is the bandit that wrote this log, without the held-out users.")
     elif protocol.production.part is Part.RECENT:
         assumptions.append("The baseline is the last part of the log, since production or the rates changed.")
+    assumptions += _corrections_to_production(protocol)
     if log.bots:
         assumptions.append("Bots keep visiting. The bandit learns from them, but only people's rewards count.")
     if log.model.counts.factors.has_fatigue:
@@ -260,3 +263,19 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
     if isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN:
         assumptions.append(f"{UNCONFOUNDED.capitalize()}.")
     return assumptions
+
+
+def _corrections_to_production(protocol: Log) -> list[str]:
+    """Return a sentence on why production's rate is not the log's raw one, or none if nothing was corrected."""
+    log, units = protocol.log, protocol.units
+    applies_by_correction = {
+        "uses only the baseline's rows": protocol.production.part is not Part.WHOLE,
+        "leaves out bots": log.bots is not None,
+        f"includes the {units.event}s that are still to arrive": log.model.late_rewards is not None,
+        "allows for further fatigue": log.model.counts.factors.has_fatigue,
+        "allows for the items that visitors will use up": log.policy.hides_consumed,
+    }
+    corrections = [correction for correction, applies in applies_by_correction.items() if applies]
+    if not corrections:
+        return []
+    return [f"Production's {units.rate} differs from the log's overall rate, because it {joined(corrections)}."]

@@ -172,7 +172,7 @@ def _logging_policy(log: LogAnalysis) -> str:
         sentences.append(f"Its choice depended on {_context_names(policy)}, which the estimates adjust for.")
     elif context:
         labels = [column.label for column in context]
-        tested = named(labels) if len(labels) <= 3 else f"any of the {len(labels)} context columns"
+        tested = named(labels) if len(labels) <= 3 else "any context column"
         sentences.append(f"Its choice did not depend on {tested}.")
     if policy.weights is not None:
         sentences.append("Rows are weighted by their inverse propensities, which removes any other confounding.")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import bdtrc, entr
 
 from tlbandit import names
 from tlbandit.arrays import Flags, Ints, divide, first_rows, group_rows
@@ -70,7 +70,7 @@ def with_roles(dataset: Dataset, inquiry: Inquiry, test_settings: TestSettings) 
         elif name in roles:
             uses[name] = inquiry.uses.get(name, Use(roles[name], ""))
         elif test_settings.is_required:
-            uses[name] = Use(Role.UNUSED, "")
+            uses[name] = Use(Role.UNUSED, "an A/B test does not need it")
         else:
             uses[name] = sample().use_of(name)
         if name not in (SEGMENT, AMONG):
@@ -270,11 +270,17 @@ class _Sample:
 
 
 def is_set_by_reward(level: Ints, is_rewarded: Flags) -> bool:
-    """Return whether a column has a default value on unrewarded rows that rewarded rows seldom or never have."""
+    """Return whether a column has a default value on unrewarded rows that rewarded rows seldom or never have.
+
+    A sparse attribute also has its default nearly everywhere. So the rows with other values must have significantly
+    more rewards than as many random rows would.
+    """
     sizes = np.bincount(level[~is_rewarded], minlength=1)
     default_share = sizes.max() / max(sizes.sum(), 1)
     has_default = level[is_rewarded] == sizes.argmax()
-    only_rewards_change_it = default_share >= 0.999 and not has_default.all()
+    changed_rows = np.count_nonzero(level != sizes.argmax())
+    p_value = bdtrc(np.count_nonzero(~has_default) - 1, changed_rows, is_rewarded.mean())
+    only_rewards_change_it = default_share >= 0.999 and p_value < _SIGNIFICANCE
     every_reward_changes_it = default_share > 0.7 and len(has_default) >= 20 and not has_default.any()
     return bool(only_rewards_change_it or every_reward_changes_it)
 

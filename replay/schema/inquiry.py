@@ -91,7 +91,7 @@ class Inquiry:
 
     def schema(self) -> Schema:
         """Return the schema, in which every column that has no role by now is unused."""
-        unused = Use(Role.UNUSED, "")
+        unused = Use(Role.UNUSED, "this run does not seem to need it")
         columns = {name: self.uses.get(name, unused) for name in self.headers if name.strip() and name not in OWN_LOG}
         columns |= {name: use for name, use in self.uses.items() if name not in columns}
         return Schema(columns, self.impression_events, self.reward_events)

@@ -72,7 +72,7 @@ def test_the_lai_robbins_line_and_chosen_cells_as_pdf(tmp_path):
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF") and b"Type3" not in (tmp_path / "a.pdf").read_bytes()
     for given, message in (
         (("regrets",), "did you mean 'regret'"),
-        (("regret", ["moss"]), "no cell 'moss'"),
+        (("regret", ["moss"]), "no row 'moss'"),
         (("sweep",), "nothing for"),
     ):
         with pytest.raises(InputError, match=message):

@@ -33,6 +33,14 @@ def test_a_step_that_every_reward_takes_is_an_outcome_whatever_its_name(name, sp
     assert load(log).schema.roles == {"item": "item", name: "outcome", "device": "context", "click": "click"}
 
 
+@pytest.mark.parametrize(("rewarded_rows", "role"), [(1, "context"), (12, "outcome")])
+def test_a_sparse_column_is_an_outcome_only_if_chance_cannot_explain_its_rewards(rewarded_rows, role):
+    rng, rows = np.random.default_rng(0), 20_000
+    log = pd.DataFrame({"item": rng.integers(5, size=rows), "click": rng.random(rows) < 0.03, "affinity": 0})
+    log.loc[[*log.index[log["click"]][:rewarded_rows], *log.index[~log["click"]][:12]], "affinity"] = 1
+    assert load(log).schema.roles["affinity"] == role
+
+
 def test_a_step_is_found_in_a_tally_of_equal_rows():
     assert load(funnel().value_counts().reset_index()).schema.roles["opened"] == "outcome"
 

@@ -71,6 +71,12 @@ def test_changes_to_the_catalogue(server):
     assert server.decide("clustered", among=["x/é"])[0]["item"] == "x/é"
 
 
+def test_scores_that_a_policy_cannot_use_are_reported_as_a_line_of_the_servers_log(server):
+    server.decide("clustered", among={"c": 0.9})
+    assert re.search(r"WARNING worker \d+: hierarchical cannot use the candidates' scores", server.output)
+    assert "UserWarning" not in server.output
+
+
 def test_a_holdout_and_segments(server):
     pages = [server.decide("held", among=list("cab"), visitor={"user": user, "device": "phone"}) for user in range(30)]
     assert {page[0]["item"] for page in pages if page[0]["variant"] == "control"} == {"c"}
