@@ -218,7 +218,10 @@ class _Sample:
             return False
         table = crossed(self._item, level)
         rows = len(level)
-        if table.sum() - table.max(axis=1).sum() > (1 - _NEARLY_ALL) * (rows - len(table)):
+        wrong_given_item = rows - table.max(axis=1).sum()
+        # A rare flag is easy to guess without the item, so knowing the item must also remove most wrong guesses.
+        wrong_without_item = rows - table.sum(axis=0).max()
+        if wrong_given_item > min((1 - _NEARLY_ALL) * (rows - len(table)), wrong_without_item / 2):
             # The item does not determine it. A score may be the visitor's, so it is only left out where propensities
             # would correct for that.
             is_score = self._has_propensities and names.SCORE.fullmatch(plain_name)

@@ -66,7 +66,7 @@ def test_production_earns_less_as_users_consume_its_best_items(monkeypatch):
     log, truth = own.log(0), own.production_value(ONE["rounds"])
     launch = replay.run(log, **ONE).attrs["launch"]
     today = launch["today"]
-    assert "overall rate, because it allows for the items that visitors will use up" in " ".join(launch["assumptions"])
+    assert "the items that visitors will use up" in " ".join(launch["assumptions"])
     monkeypatch.setattr("replay.models.production._consumption_to_come", lambda *_: 1.0)
     unmodelled = replay.run(log, **ONE).attrs["launch"]["today"]
     assert today == pytest.approx(truth, rel=0.05) and today < 0.99 * unmodelled

@@ -41,6 +41,20 @@ def test_a_sparse_column_is_an_outcome_only_if_chance_cannot_explain_its_rewards
     assert load(log).schema.roles["affinity"] == role
 
 
+def test_a_rare_flag_of_the_visit_is_adjusted_for_and_a_rare_flag_of_the_item_is_not():
+    """All items are equally good. One visit in 70 is keen, and production shows most of those item 0."""
+    rng, rows = np.random.default_rng(0), 100_000
+    is_keen = rng.random(rows) < 1 / 70
+    item = np.where(is_keen & (rng.random(rows) < 0.8), 0, rng.choice(11, rows, p=[0.099] * 10 + [0.01]))
+    click = rng.random(rows) < np.where(is_keen, 0.16, 0.02)
+    log = pd.DataFrame({"item": item, "x1": 1 * is_keen, "x2": 1 * (item == 10), "click": click})
+    roles = load(log).schema.roles
+    assert (roles["x1"], roles["x2"]) == ("context", "item-attribute")
+    settings = {"policies": "hierarchical", "clusters": "none", "assume_unconfounded": True, "replicates": 50}
+    assert replay.run(log, **settings).attrs["decision"] == "unsure"
+    assert replay.run(log.drop(columns="x1"), **settings).attrs["decision"] == "launch"
+
+
 def test_a_step_is_found_in_a_tally_of_equal_rows():
     assert load(funnel().value_counts().reset_index()).schema.roles["opened"] == "outcome"
 
