@@ -1,4 +1,4 @@
-"""One learner with the bookkeeping that every kind of learner needs. A bandit has one account for each segment."""
+"""Defines `Account`, which wraps a learner with its bookkeeping. A bandit has one account for each segment."""
 
 import hashlib
 from collections import defaultdict
@@ -26,14 +26,21 @@ _BY_ITEM = ("unclaimed", "last_position", "excess", "largest")
 
 @dataclass(frozen=True)
 class StoredCounts:
-    """The part of an account's counts that a store has too. It is saved, so that joining adds none of them twice."""
+    """Records which of an account's counts a shared store also holds.
+
+    The record is saved with the bandit, so that connecting to that store again does not add those counts twice.
+    """
 
     store: str  # one of the store's names
-    counts: dict[str, list]  # by item key: times shown, reward, the item's life in the store or None, and excess
+    # By item key: [times shown, reward, life, excess]. `life` is the store's time when the item was last removed before
+    # being added again, or 0 if it never was, or None if that is unknown. `excess` is the reward above the learning
+    # cap.
+    counts: dict[str, list]
     time: float = 0.0  # the store's time, if the account has followed all its changes to the catalogue up to then
     is_upper_bound: bool = False  # whether the store may have only some of these counts, or none
-    learnt_clicks: Sequence[str] = ()  # the claims that a contextual model has learnt from ahead of these counts
-    rebuild: str = ""  # a mark of the rebuild that left some of these counts unlearnt, if there was one
+    # These are the clicks, in the form of `read_claim`, that a contextual model has learnt but that `counts` lacks.
+    learnt_clicks: Sequence[str] = ()
+    rebuild: str = ""  # the random ID of any rebuild that left some of these counts out of the learning
 
     def copy(self) -> Self:
         return replace(self, counts=dict(self.counts))
@@ -49,7 +56,7 @@ class AccountState:
 
 
 class Observer(Protocol):
-    """Is told of each impression that an account has counted, to pass it on to other workers."""
+    """Receives each impression that an account has counted, to pass it on to other workers."""
 
     def record_page(self, page: Page, positions: Sequence[int]) -> None:
         """Take note of the impressions of a page that `decide` picked."""
@@ -62,18 +69,18 @@ class Observer(Protocol):
 
 
 class Account:
-    """Passes requests and feedback to a learner, keeps track of positions, and bounds what one amount can teach.
+    """Passes requests and feedback to a learner, tracks positions, and caps the rewards that the learner receives.
 
     Attributes:
-        store_suffix: What follows the bandit's name in a store for this account's counts.
-        tag: A short hash of that, by which a decision ID finds its way back to this account.
+        store_suffix: The suffix of the bandit's name under which a store keeps this account's counts.
+        tag: A short hash of `store_suffix`. Decision IDs carry it, so that their rewards reach this account.
         unclaimed: How many of an item's impressions came by `update(item, 0)` and have had no click yet.
         pending: The positions of the picks of `select_page` whose updates are still to come.
-        last_position: The position of the item's latest such impression, which a click on it is taken to have.
+        last_position: The page position of each item's latest `update`. A click with the caller's own ID gets it.
         excess: The part of an item's total reward that is counted but was too large to be learnt from.
         largest: The largest amount that was learnt from one of the item's impressions, if it is above the scale.
-        in_stores: The parts of the counts that stores have too, apart from a store that it is shared through now.
-        observer: While the account is shared, this is told of its impressions.
+        in_stores: The parts of the counts that stores also hold, apart from the store that is in use now.
+        observer: The object that receives the account's impressions while the account is shared.
     """
 
     def __init__(self, learner: Learner, store_suffix: str = "") -> None:
@@ -119,7 +126,7 @@ class Account:
             self.pending.settle(item)
             self.last_position[item] = position
         if self.reward_scale:
-            self._note_amount(item, reward, 0.0)
+            self._record_amount(item, reward, 0.0)
         if self.observer:
             self.observer.record_update(self.impression_events(item, position, reward, learnt, visitor))
         elif not reward:
@@ -137,7 +144,7 @@ class Account:
     def impression_events(
         self, item: Hashable, position: int, reward: float, learnt: float, visitor: Visitor | None
     ) -> list[Event]:
-        """Return the events that tell other workers of one impression, of whose `reward` only `learnt` is learnt."""
+        """Return the events that report one impression to other workers. `learnt` is its `reward` after capping."""
         item = self.catalogue.as_listed(item)
         events = [Event(item, position, 1.0, float(learnt), self.learner.context_of(item, visitor))]
         if learnt < reward:
@@ -150,7 +157,7 @@ class Account:
         if learnt:
             self.learner.learn([click if learnt == click.reward else click._replace(reward=learnt)])
         if self.reward_scale:
-            self._note_amount(click.item, click.reward, before)
+            self._record_amount(click.item, click.reward, before)
 
     def learnable(self, item: Hashable, reward: float, before: float) -> float:
         """Return how much the learner may learn when one impression's reward rises from `before` to `reward`."""
@@ -158,8 +165,8 @@ class Account:
             return reward - before
         return bound_amount(reward, before, self.reward_scale, self.largest.get(item, 0.0))[0]
 
-    def _note_amount(self, item: Hashable, amount: float, before: float) -> None:
-        """Update the item's largest amount and its excess, after the learner has had the learnable part of a rise."""
+    def _record_amount(self, item: Hashable, amount: float, before: float) -> None:
+        """Update the item's `largest` and `excess` after one impression's reward rose from `before` to `amount`."""
         assert self.reward_scale
         learnt, largest = bound_amount(amount, before, self.reward_scale, self.largest.get(item, 0.0))
         self.raise_largest(item, largest)
@@ -167,7 +174,7 @@ class Account:
             self.excess[item] = self.excess.get(item, 0.0) + (amount - before - learnt)
 
     def raise_largest(self, item: Hashable, amount: float) -> None:
-        """Note that this amount was learnt from one of the item's impressions, here or at another worker."""
+        """Raise the item's `largest` to an `amount` that this or another worker learnt from one impression."""
         if self.reward_scale and amount > self.largest.get(item, self.reward_scale):
             self.largest[item] = amount
 
@@ -200,7 +207,7 @@ class Account:
         for name in _BY_ITEM:
             getattr(self, name).pop(item, None)
 
-    # What it knows
+    # Counts and beliefs
 
     def counts(self, item: Hashable) -> tuple[float, float]:
         """Return the item's times shown and its total reward, exactly as they were reported."""
@@ -236,16 +243,16 @@ class Account:
         self.catalogue = self.learner.catalogue
 
     def require_late_rewards(self) -> None:
-        """Raise `TypeError` unless the learner can take a reward apart from its impression, and sums of counts."""
+        """Raise `TypeError` unless the learner accepts delayed rewards and aggregated counts."""
         if not self.learner.takes_late_rewards:
             raise TypeError(
                 "a plain-Python policy takes each impression and its reward together, by update or update_many"
             )
 
-    # Its state
+    # Saving and restoring
 
     def state(self, unclaimed: Mapping[Hashable, float] | None = None) -> AccountState:
-        """Return a copy of everything that the account knows. While it is shared, its ledger gives `unclaimed`."""
+        """Return a copy of the account's state. While the account is shared, its ledger supplies `unclaimed`."""
         tables = {name: self._table(getattr(self, name)) for name in _BY_ITEM}
         if unclaimed is not None:
             tables["unclaimed"] = self._table(unclaimed)
@@ -259,7 +266,7 @@ class Account:
 
     @classmethod
     def from_state(cls, state: AccountState, store_suffix: str = "") -> Self:
-        """Return the account whose `state` this is."""
+        """Return an account that is restored from this `state`."""
         account = cls(restore_learner(state.learner), store_suffix)
         account.in_stores = [counts.copy() for counts in state.in_stores]
         for name, table in state.tables.items():

@@ -1,4 +1,4 @@
-"""A policy at work on someone's own items."""
+"""Defines `Bandit` and `SegmentedBandit`, which serve a policy over the caller's items."""
 
 import threading
 import warnings
@@ -49,7 +49,7 @@ from .storage.decisions import DecisionLog, now, spelt_time
 
 Items = Iterable[Hashable]
 Candidates = Items | Mapping[Any, Any]
-OMITTED: Items = frozenset()  # This default tells an `exclude` that was left out from one that is None.
+OMITTED: Items = frozenset()  # This default distinguishes an omitted `exclude` from `exclude=None`.
 DRAWS = 1_000_000  # `probabilities` samples this many picks.
 _decision_from_fields = partial(tuple.__new__, Decision)  # This is `Decision._make`, at a third of the cost.
 
@@ -58,17 +58,17 @@ class Bandit:
     """Picks items, and holds what its policy has learnt about them.
 
     It is safe to call from many threads, and a call that raises has changed nothing. Every pick and update takes a
-    `visitor`: a dict of attributes, which goes into the decision log and to a bandit that tells visitors apart.
+    `visitor`: a dict of attributes, which goes into the decision log and to a contextual or segmented bandit.
 
     Args:
         policy: A policy such as `Thompson()`, a `TwoLevel`, or a plain-Python class.
         items: The IDs of the items.
         clusters: Each item's cluster, for a bandit of two levels.
-        seed: Without one, every copy, fork and load draws its own random numbers.
-        reward_scale: For rewards that are amounts from 0 up, such as revenue: the size of a large one, best their mean
-            square over their mean. Without it, rewards are from 0 to 1.
+        seed: The random seed. Without one, every copy, fork and load draws its own random numbers.
+        reward_scale: For rewards that are amounts from 0 up, such as revenue: the size of a large reward, ideally
+            mean(reward ** 2) / mean(reward). Without a scale, rewards are from 0 to 1.
         features: For `Contextual`, a dict for each item, such as `{"genre": "sci-fi", "year": 1979}`; or a table.
-        histories: For `Contextual`, a list of items for each person, of what they chose before the bandit started.
+        histories: For `Contextual`, a list for each user of the items that they chose before the bandit started.
 
     Example:
         >>> from bandits import Thompson
@@ -106,7 +106,7 @@ class Bandit:
         """Set the bandit up without a log or a store. It has an account for each segment, or else a single one."""
         self._segments = segments
         self._accounts = accounts
-        self._account = accounts[-1]  # This one answers for everyone whom no other segment holds.
+        self._account = accounts[-1]  # The last account serves every visitor who matches no earlier segment.
         self._segment_numbers = {account: number for number, account in enumerate(accounts) if segments}
         self._is_seeded = is_seeded
         self._keys = keys
@@ -123,7 +123,7 @@ class Bandit:
 
     @property
     def _guard(self) -> Any:
-        """The bandit's lock, after catching up with any fork that ran none of Python's hooks."""
+        """The bandit's lock. Getting it first recovers from any fork that bypassed Python's fork hooks."""
         forks.notice()
         return self._lock
 
@@ -133,7 +133,7 @@ class Bandit:
         return self._account.learner
 
     def _account_for(self, visitor: Visitor | None) -> Account:
-        """Return the account of the first segment that holds the visitor."""
+        """Return the account of the first segment that the visitor matches."""
         for segment, account in zip(self._segments, self._accounts[:-1], strict=False):
             if segment.holds(visitor or {}):
                 return account
@@ -252,7 +252,7 @@ class Bandit:
         request = as_request(k, among, None if exclude is OMITTED else exclude, visitor, history)
         on_offer = self._account.catalogue.slots
         if request.history and (latest := request.history[-1]) not in on_offer and str(latest) in on_offer:
-            # Unknown items are passed over, so a history of the wrong type would otherwise go unnoticed.
+            # Unknown items are ignored, so a history with IDs of the wrong type would otherwise go unnoticed.
             raise KeyError(f"the history's item {latest!r} is not in this bandit{spelling_hint(latest, on_offer)}")
         if self._requires:
             request = enforce(self._requires, self._score_fields, request, exclude is not OMITTED, on_offer)
@@ -266,7 +266,7 @@ class Bandit:
         return request
 
     def hold_out(self, share: float, salt: str = "") -> Self:
-        """Give this `share` of the users the caller's own order from now on, to measure the bandit against it.
+        """Serve the caller's own ranking to this `share` of the users from now on, as an A/B test's control group.
 
         Each request then needs `among`, and the user's ID as `visitor["user"]`. A user keeps their variant at every
         worker and across redeploys. Held-out decisions and their clicks are logged, but the bandit does not count them
@@ -274,7 +274,7 @@ class Bandit:
 
         Args:
             share: From 0 to below 1. Lowering it only moves users from the control to the bandit.
-            salt: Any text. Another one draws other users, as a new test should.
+            salt: Text that is hashed with the user IDs. Change it for a new test, to hold out different users.
 
         Example:
             >>> from bandits import Thompson
@@ -332,9 +332,10 @@ class Bandit:
         A decision earns the highest reward that is reported for it, so a purchase may follow a click, and a repeat
         returns False. The default reward is 1, or 0 if rewards are amounts.
 
-        The `decision_id` is the `Decision`'s, and an altered or made-up one raises `InputError`. After
-        `update(item, 0)` it is any text of your own, given with the same `visitor`. A shared bandit returns False for
-        an ID that it cannot judge yet, and counts the reward if a later sync shows that it is genuine.
+        The `decision_id` is `Decision.id`, and an altered or made-up one raises `InputError`. For an impression that
+        was counted by `update(item, 0)`, pass any text of your own as the ID, and the same `visitor`. A shared bandit
+        returns False for an ID whose key it does not have yet, and counts the reward if a later sync shows that the ID
+        is genuine.
         """
         scale = self._account.reward_scale
         reward = float(not scale) if reward is None else as_reward(reward, scale)
@@ -381,9 +382,9 @@ class Bandit:
         Under `Contextual` a new item starts from its features. Under most other policies, every tenth pick goes to a
         new item until each has been tried. An item whose features are replaced keeps its counts and its cluster.
         """
-        described = None if features is None else as_features(features, item)
+        checked_features = None if features is None else as_features(features, item)
         with self._guard:
-            self._sharing.add(self._accounts, item, cluster, described)
+            self._sharing.add(self._accounts, item, cluster, checked_features)
 
     def remove(self, item: Hashable) -> None:
         """Take the `item` off offer, and forget its counts. Feedback that is still to come for it is no error."""
@@ -413,9 +414,10 @@ class Bandit:
 
     @property
     def requires(self) -> frozenset[str]:
-        """What each request must bring: any of "candidates", "scores" and "no repeats". It may be set.
+        """What each request must supply: any of "candidates", "scores" and "no repeats". The property can be set.
 
-        An export requires whatever its evaluation relied on. With "no repeats", a request's history is excluded.
+        An exported bandit requires whatever its evaluation relied on. With "no repeats", the items in a request's
+        history are excluded.
         """
         return self._requires
 
@@ -430,10 +432,10 @@ class Bandit:
         items = counted(len(self._account.catalogue.slots), "item")
         return f"<{type(self).__name__} {label(self.policy)} over {items}>"
 
-    # What it knows
+    # Counts and beliefs
 
     def counts(self, item: Hashable) -> tuple[int, float]:
-        """Return the `item`'s times shown and total reward, as reported and over all visitors. These never fade."""
+        """Return the `item`'s times shown and total reward as reported, over all visitors and without any decay."""
         with self._guard:
             accounts = [account for account in self._accounts if item in account.catalogue.slots] or self._accounts
             shown, reward = zip(*(account.counts(item) for account in accounts), strict=True)
@@ -461,14 +463,14 @@ class Bandit:
 
     def with_policy(self, policy: AnyPolicy) -> "Bandit":
         """Return a new bandit that runs the `policy` and knows what this one does. It has no log and no store."""
-        heir = object.__new__(type(self))
-        heir.__setstate__(self.__getstate__())
-        for account in heir._accounts:
+        successor = object.__new__(type(self))
+        successor.__setstate__(self.__getstate__())
+        for account in successor._accounts:
             account.switch_policy(policy, self._is_seeded)
-        return heir
+        return successor
 
     def for_visitor(self, visitor: Visitor | None = None) -> "Bandit":
-        """Return the bandit that answers this `visitor`: with segments, that segment's, with the same log and store."""
+        """Return a view of the bandit that serves this `visitor`'s segment. The view shares the log and the store."""
         account = self._account_for(as_visitor(visitor))
         view = Bandit.__new__(Bandit)
         vars(view).update(vars(self), _segments=[], _accounts=[account], _account=account, _whole=self)
@@ -500,7 +502,7 @@ class Bandit:
 
     @property
     def sync_status(self) -> SyncStatus | None:
-        """How the bandit stands with its store, or None if it is not shared."""
+        """The status of the bandit's synchronisation with its store, or None if it is not shared."""
         forks.notice()
         return self._sharing.status
 
@@ -510,7 +512,10 @@ class Bandit:
         return Health(self.sync_status, self._log.error, self._log.lost_lines, cache_error())
 
     def close(self) -> None:
-        """Sync a last time and leave the store, as the end of a `with` does. If that raises, it stays shared."""
+        """Sync a last time and disconnect from the store, as the end of a `with` block does.
+
+        If the sync raises an error, the bandit stays shared.
+        """
         with self._guard:
             self._log.flush()
         self._sharing.close()
@@ -530,9 +535,9 @@ class Bandit:
         """Return the bandit that was saved or exported. If it has segments, it is a `SegmentedBandit`.
 
         Args:
-            path: The file. If its policy is one's own, import that module first.
+            path: The file. If it holds a policy of your own, import that policy's module first.
             seed: Starts a new stream of random numbers.
-            resume: Go on with the saved stream. The default is to do so only if the bandit was made with a seed.
+            resume: Whether to continue the saved random stream. By default, only a bandit made with a seed does.
         """
         if seed is not None and resume:
             raise InputError("give a seed for a new random stream, or resume the saved one, not both")
@@ -554,18 +559,19 @@ class Bandit:
             account.learner.reseed(None if seed is None else seed + number)
 
     def _has_counted(self, in_stores: Sequence[StoredCounts], claims: Iterable[str]) -> None:
-        """Tell an export which parts of its warm start stores have too, and which clicks came last in its log.
+        """Record which of an exported bandit's warm-start counts stores also hold, and its log's latest clicks.
 
-        Every account is told of every store, since a store's name for itself says which account it serves.
+        This prevents counting either twice. Every account gets all of `in_stores`, since each name in it identifies the
+        store of one account only.
         """
         for account in self._accounts:
             account.in_stores = [counts.copy() for counts in in_stores]
         self._clicks.memory = ClickMemory(claims)
 
     def _was_evaluated_on(self, score_fields: Sequence[str], left_out: Iterable[Hashable]) -> None:
-        """Tell an export which fields its log's candidates had, and which of the log's items it does not offer.
+        """Record the candidate fields of an exported bandit's log, and the log's items that it does not offer.
 
-        A request that lists those items has them passed over, as the evaluation did.
+        If a request lists those items, they are ignored, as they were in the evaluation.
         """
         self._score_fields = list(score_fields)
         removed = dict.fromkeys(left_out)
@@ -606,7 +612,7 @@ class Bandit:
         return [*(link.exchanging for link in list(self._links.values())), *self._sharing.ledger_locks(), self._lock]
 
     def _after_fork(self, is_sound: bool) -> None:
-        """Become a worker of its own in a child process. `is_sound` is False if the fork interrupted a locked step."""
+        """Make the bandit a separate worker in a child process. `is_sound` is False if a lock was held at the fork."""
         if not self._is_seeded:
             self._reseed(None)
         self._log.after_fork()
@@ -615,7 +621,7 @@ class Bandit:
 
 
 class SegmentedBandit(Bandit):
-    """A `Bandit` that learns apart for each segment of visitors. A visitor's first matching segment answers.
+    """A `Bandit` that learns separately for each segment of visitors. The first matching segment serves a visitor.
 
     Args:
         segments: The last must have no conditions, and takes everyone else.

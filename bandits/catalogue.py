@@ -21,7 +21,7 @@ _NO_SLOTS = array("q")
 
 @dataclass
 class CatalogueState:
-    """A copy of a catalogue's content. The first three lists are by slot."""
+    """A copy of a catalogue's content. `items`, `clusters` and `features` are indexed by slot."""
 
     items: list
     clusters: list | None
@@ -36,7 +36,7 @@ class Catalogue:
     Attributes:
         slots: The slot of each item on offer, in the order of listing.
         items: The item in each slot, or None if the slot is vacant or its item was removed.
-        clusters: The cluster of each slot's item, or None. It outlasts the item's removal, as its features do.
+        clusters: The cluster of each slot's item, or None. A slot keeps its cluster and features after a removal.
         removed: The most recently removed items, as the keys of a dict.
     """
 
@@ -61,8 +61,8 @@ class Catalogue:
         order: Any = range(len(items))
         catalogue = cls(CatalogueState(items, _clusters_of(items, clusters), [""] * len(items), order, []))
         if len(catalogue.slots) < len(items):
-            twice = next(item for item, count in Counter(items).items() if count > 1)
-            raise InputError(f"item {twice!r} is listed twice")
+            duplicate = next(item for item, count in Counter(items).items() if count > 1)
+            raise InputError(f"item {duplicate!r} is listed twice")
         for slot, item in enumerate(items if len(features) else ()):
             if item in features:
                 catalogue._features[slot] = _as_json(as_features(features[item], item))
@@ -137,7 +137,7 @@ class Catalogue:
         raise InputError("no item is eligible: each is excluded, or is not among the candidates that this bandit has")
 
     def _slots_of(self, items: list) -> list[int]:
-        """Return the items' slots, passing over recently removed items, which a caller's lists may well still hold."""
+        """Return the items' slots, skipping recently removed items, which a caller's lists may still contain."""
         try:
             return list(map(self.slots.__getitem__, items))
         except KeyError:
@@ -146,7 +146,7 @@ class Catalogue:
     # Changes
 
     def check(self, item: Hashable, cluster: Hashable) -> None:
-        """Raise an error unless this item could stand in this cluster."""
+        """Raise an error unless both IDs are valid, and a cluster is given exactly if the catalogue has clusters."""
         _check_id(item, "an item")
         if (cluster is None) == self.has_clusters:
             raise InputError(f"item {item!r} needs a cluster" if self.has_clusters else "this bandit has no clusters")
@@ -155,7 +155,7 @@ class Catalogue:
         hash((item, cluster))
 
     def put(self, slot: int, item: Hashable, cluster: Hashable, features: Features) -> None:
-        """Fill a slot, which may be the one after the last. With None as the item, the slot is only described."""
+        """Fill a slot, which may be the one after the last. If `item` is None, store only the cluster and features."""
         self.items[slot : slot + 1] = [item]
         self.clusters[slot : slot + 1] = [cluster]
         if slot == len(self._features):
@@ -185,7 +185,7 @@ class Catalogue:
             self.slots[item] = new
 
     def rearrange(self, sources: Iterable[int]) -> None:
-        """Give each new slot the content of the old slot that `sources` lists for it. A negative one is vacant."""
+        """Move the content of the old slot `sources[i]` to slot i. A negative source leaves slot i vacant."""
         sources = list(sources)
         self.items = [self.items[source] if source >= 0 else None for source in sources]
         self.clusters = [self.clusters[source] if source >= 0 else None for source in sources]

@@ -1,7 +1,7 @@
-"""An item's counts at each position, both in full and as they have faded under a half-life.
+"""Keeps an item's counts at each position, both in full and after exponential decay with a half-life.
 
-A cell is the list [times shown, reward, faded times shown, faded reward, clock]. The clock counts impressions, and
-says up to when the faded counts have faded. The first four numbers are called its *amounts*.
+A cell is the list [times shown, reward, decayed times shown, decayed reward, clock]. The clock measures time in
+impressions, and says when the decay was last applied. The first four numbers are called the cell's *amounts*.
 """
 
 from collections import Counter
@@ -14,24 +14,24 @@ _BATCHES_PER_HALF_LIFE = 50
 
 
 def add(cells: Cells, position: int, amounts: Sequence[float], clock: float, half_life: float) -> None:
-    """Add four amounts, as they stand at `clock`, to the cell of this position. A half-life of 0 fades nothing."""
+    """Decay this position's cell up to `clock`, and add four amounts to it. A half-life of 0 means no decay."""
     cell = cells.get(position)
     if cell is None:
         cells[position] = [*amounts, clock]
         return
-    kept = 0.5 ** ((clock - cell[4]) / half_life) if half_life else 1.0
+    decay = 0.5 ** ((clock - cell[4]) / half_life) if half_life else 1.0
     shown, reward, faded_shown, faded_reward = amounts
-    cell[:] = cell[0] + shown, cell[1] + reward, cell[2] * kept + faded_shown, cell[3] * kept + faded_reward, clock
+    cell[:] = cell[0] + shown, cell[1] + reward, cell[2] * decay + faded_shown, cell[3] * decay + faded_reward, clock
 
 
 def read(cell: list[float], clock: float, half_life: float) -> list[float]:
-    """Return a cell's four amounts as they stand at `clock`."""
-    kept = 0.5 ** ((clock - cell[4]) / half_life) if half_life else 1.0
-    return [cell[0], cell[1], cell[2] * kept, cell[3] * kept]
+    """Return a cell's four amounts, with the decay applied up to `clock`."""
+    decay = 0.5 ** ((clock - cell[4]) / half_life) if half_life else 1.0
+    return [cell[0], cell[1], cell[2] * decay, cell[3] * decay]
 
 
 def total(cells: Cells) -> tuple[float, float]:
-    """Return the times shown and the reward, summed over the positions and without fading."""
+    """Return the times shown and the reward, summed over the positions and without decay."""
     shown = reward = 0.0
     for cell in cells.values():
         shown += cell[0]
@@ -40,9 +40,9 @@ def total(cells: Cells) -> tuple[float, float]:
 
 
 class Batch:
-    """The latest impressions without a reward, which are much faster to add to their cells together than one by one.
+    """Buffers unrewarded impressions, which are much faster to add to their cells together than one by one.
 
-    They are taken to be of one age, so under a short half-life a batch holds only a few.
+    All impressions in a batch decay as if they had the same age, so a short half-life makes batches small.
     """
 
     def __init__(self, half_life: float) -> None:

@@ -1,4 +1,4 @@
-"""What a contextual learner has learnt beyond its counts, as a store or a results folder keeps it."""
+"""Serialises a contextual learner's model, apart from its counts, for a store or a results folder."""
 
 import io
 import json
@@ -13,8 +13,8 @@ import numpy as np
 class Checkpoint:
     """A contextual learner's model in a form that a learner with another catalogue can adopt."""
 
-    impressions: float  # that it was learnt from
-    keys: list[str]  # of the items that it knows
+    impressions: float  # the number of impressions that the model has learnt from
+    keys: list[str]  # the keys of the items that the model knows
     values: dict[str, Any]
     arrays: dict[str, np.ndarray]
 

@@ -81,7 +81,7 @@ def as_histories(histories: Any) -> Iterator[list]:
 
 
 def spelling_hint(item: Hashable, known: Container) -> str:
-    """Return the end of an error message about an unknown item whose text is `known`, or else no text."""
+    """Return a hint for an error message if `str(item)` is among the `known` items, and otherwise ""."""
     return f", but the text {str(item)!r} is" if str(item) in known else ""
 
 
@@ -105,7 +105,7 @@ def as_request(k: Any, among: Any, exclude: Any, visitor: Any, history: Any = No
 
 
 def _as_candidates(among: Any) -> tuple[list, Columns | None]:
-    """Return the items in a list, in a dict of each item's features or in a list of records, and those features."""
+    """Return the candidates and any features of theirs, from a list of items, a dict by item or a list of records."""
     if type(among) is not list and _is_series_of_scores(among):
         among = among.to_dict()
     if type(among) is list or not isinstance(among, Mapping):
@@ -119,7 +119,7 @@ def _as_candidates(among: Any) -> tuple[list, Columns | None]:
 
 
 def _is_series_of_scores(among: Any) -> bool:
-    """Return whether this is a pandas Series with fractions in it, so that its index must hold the items."""
+    """Return whether `among` is a pandas Series with non-integer values, which must be scores indexed by item."""
     return hasattr(among, "to_dict") and getattr(among, "dtype", np.dtype(object)).kind == "f" and (among % 1 > 0).any()
 
 
@@ -131,11 +131,11 @@ def as_columns(described: list) -> Columns:
             if sum(map(len, described)) == len(first) * len(described):
                 return {name: [features[name] for features in described] for name in first}
         except (LookupError, TypeError):
-            pass  # The candidates differ in what they have.
+            pass  # The candidates do not all have the same features.
     elif set(map(type, described)) <= PLAIN_NUMBERS:
         return {SCORE_NAME: described}
     columns: Columns = {}
-    for place, features in enumerate(described):
+    for index, features in enumerate(described):
         if isinstance(features, Number | np.bool_):
             features = {SCORE_NAME: features}
         if features is not None and not hasattr(features, "items"):
@@ -143,7 +143,7 @@ def as_columns(described: list) -> Columns:
         for name, value in () if features is None else features.items():
             if name not in columns:
                 columns[name] = [None] * len(described)
-            columns[name][place] = value
+            columns[name][index] = value
             if len(columns) > MOST_CANDIDATE_COLUMNS:
                 raise InputError(f"the items in among may have at most {MOST_CANDIDATE_COLUMNS} different features")
     return columns

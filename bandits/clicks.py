@@ -34,12 +34,13 @@ class Clicks:
         self._keys = keys
         self._sharing = sharing
         self._log = log
-        self._waiting: deque[tuple] = deque(maxlen=_MOST_WAITING)  # the arguments of `credit`, for keys that may come
+        # This queue has the arguments of `credit` for rewards whose IDs use a key that a later sync may bring.
+        self._waiting: deque[tuple] = deque(maxlen=_MOST_WAITING)
 
     def credit(
         self, decision_id: str, item: Hashable, reward: float, visitor: Visitor | None, account: Account | None
     ) -> bool:
-        """Credit a reward and return True, or return False if it is a repeat or cannot be judged before a sync.
+        """Credit a reward and return True, or return False if it is a repeat or cannot be verified before a sync.
 
         Raise `InputError` if the ID is not genuine, or if the item has no impression for the reward to belong to.
         `account` is the visitor's, or None if the bandit has segments and the caller gave no visitor.
@@ -58,7 +59,7 @@ class Clicks:
                     raise
                 self._waiting.append((decision_id, item, reward, visitor, account))
                 return False
-            if segment_tag == CONTROL_TAG:  # Its impression was only logged, so its reward is too.
+            if segment_tag == CONTROL_TAG:  # A held-out decision and its reward are logged but not learnt.
                 self._record(decision_id, item, reward, token, self._default_account)
                 return True
             # After a redeploy with other segments, the segment that made the decision may be gone.
@@ -87,19 +88,19 @@ class Clicks:
     def _count(
         self, account: Account, token: str, click: Event, before: float, is_issued: bool, decided_at: float
     ) -> bool:
-        """Pass a click that has earned `before` to the account or its store. Return False if it may not count."""
+        """Pass a click to the account or its store, and return whether it counts. `before` is its earlier reward."""
         item = click.item
         is_elsewhere = self._sharing.is_elsewhere(account, item)
-        room = 0.0 if is_elsewhere else account.room_for_rewards(item)
-        needed = 0.0 if is_issued else impressions_claimed(click.reward, before, bool(account.reward_scale))
+        reward_capacity = 0.0 if is_elsewhere else account.room_for_rewards(item)
+        impressions_needed = 0.0 if is_issued else impressions_claimed(click.reward, before, bool(account.reward_scale))
         if link := self._sharing.links.get(account):
-            is_verified = is_issued or account.claim_impressions(item, needed)
+            is_verified = is_issued or account.claim_impressions(item, impressions_needed)
             return link.ledger.claim(token, click, before, is_verified, decided_at)
         if is_elsewhere:
             return True
-        if room + ROUNDING < click.reward - before:
+        if reward_capacity + ROUNDING < click.reward - before:
             raise InputError(f"item {item!r} has no impression left for this click to belong to")
-        if not (is_issued or account.claim_impressions(item, needed)):
+        if not (is_issued or account.claim_impressions(item, impressions_needed)):
             raise InputError(
                 f"this click's ID is not one that `decide` issued, and item {item!r} has no impression left from "
                 "`update(item, 0)` for it to belong to"

@@ -1,4 +1,7 @@
-"""All that it takes to write a compiled policy. docs/own-policy.md is the guide, and `bandits.testing` checks one."""
+"""Exports the names needed to write a compiled policy.
+
+docs/own-policy.md is the guide, and `bandits.testing` checks such a policy.
+"""
 
 from .kernels.jit import helper
 from .kernels.layout import Arms, Group

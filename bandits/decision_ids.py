@@ -43,7 +43,7 @@ _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 class Sealed(NamedTuple):
-    """What a decision ID holds."""
+    """The decrypted content of a decision ID."""
 
     segment_tag: bytes
     time: float  # when the decision was made, in Unix seconds
@@ -63,7 +63,7 @@ def has_our_prefix(decision_id: str) -> bool:
 class KeyRing:
     """The secret keys of a bandit's decision IDs. One of them issues new IDs, and all of them verify old ones.
 
-    Keys go in and out as hexadecimal text. A saved bandit holds its key ring, and a store those of its workers.
+    Keys are passed as hexadecimal text. A saved bandit holds its key ring, and a store holds its workers' keys.
     """
 
     def __init__(self, current: str | None = None, used: Iterable[str] = ()) -> None:
@@ -123,7 +123,7 @@ class KeyRing:
             packed = a2b_base64(encoded.translate(_FROM_URL_SAFE) + b"==")
         except ValueError:
             packed = b""
-        # Base64 has several spellings of the same bytes, and each would otherwise count as a decision of its own.
+        # Several Base64 texts decode to the same bytes. Accept only one, or each would count as a separate decision.
         if len(packed) < _SHORTEST_BYTES or _as_ids([b2a_base64(packed)]) != [decision_id]:
             raise InputError(f"the decision ID {decision_id!r:.80} was altered or cut short")
         cipher = self._ciphers.get(packed[:_NAME_BYTES])

@@ -1,4 +1,4 @@
-"""Keeps live bandits sound across a fork, as in a server that loads once and then forks its workers."""
+"""Keeps live bandits consistent across a fork, as in a server that loads once and then forks its workers."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ _bandits: weakref.WeakSet[Any] = weakref.WeakSet()
 _registry_lock = threading.Lock()
 _held: list[tuple[Any, list[Any]]] = []
 _pid = os.getpid()
-_recovery_locks: dict[int, Any] = {}  # by process, since an inherited one may be held
+_recovery_locks: dict[int, Any] = {}  # by process ID, since a lock inherited from the parent may be held
 
 
 def watch(bandit: Any) -> None:
@@ -20,7 +20,7 @@ def watch(bandit: Any) -> None:
 
 
 def notice() -> None:
-    """Catch up with a fork that ran none of Python's hooks, as uWSGI's does. Call it before taking a bandit's lock."""
+    """Recover from any fork that bypassed Python's fork hooks, as uWSGI's does. Call this before locking a bandit."""
     global _pid
     if _pid == os.getpid():
         return
@@ -41,7 +41,7 @@ def _release(locks: list[Any]) -> bool:
 
 
 def _before() -> None:
-    # A child must not inherit half an update, or a lock whose holder it does not have.
+    # The child must not inherit a half-finished update, or a lock held by a thread that exists only in the parent.
     notice()
     _registry_lock.acquire()
     for bandit in list(_bandits):

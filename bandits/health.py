@@ -1,4 +1,4 @@
-"""The faults that a bandit serves through, for a service's health check."""
+"""Reports the faults that do not stop a bandit from serving, for a service's health check."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from .sharing.link import SyncStatus
 
 
 class Health(NamedTuple):
-    """The state of everything outside its own memory that a bandit uses. None of these faults stops it from serving.
+    """The state of a bandit's store, decision log and code cache. No fault of theirs stops the bandit from serving.
 
     Example:
         >>> from bandits import Bandit, Thompson
@@ -15,13 +15,13 @@ class Health(NamedTuple):
     """
 
     sync: SyncStatus | None
-    """How the bandit stands with its store, or None if it is not shared."""
+    """The status of the bandit's synchronisation with its store, or None if it is not shared."""
     log_error: OSError | None
     """Why the last write to the decision log failed, if it did. Its lines then wait in memory."""
     lost_log_lines: int
     """How many lines of the decision log were dropped, because 32 MB of them were already waiting."""
     cache_error: Exception | None
-    """Why this process could not cache its compiled kernels, if it could not. The next one will then start slowly."""
+    """The error that kept this process from caching its compiled kernels, if any. Later processes then start slowly."""
 
     @property
     def faults(self) -> dict[str, Exception]:

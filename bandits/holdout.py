@@ -1,4 +1,4 @@
-"""Keeps a fixed share of the users from the bandit, so that it can be measured against the caller's own ranking."""
+"""Assigns a fixed share of the users to a control group, to measure the bandit against the caller's own ranking."""
 
 import hashlib
 from collections.abc import Hashable
@@ -50,8 +50,8 @@ class Holdout(NamedTuple):
     def assign(self, request: Request, given_among: Any) -> str:
         """Return the variant of a request, or raise `InputError` unless it could be served in both variants.
 
-        `given_among` is its candidates as the caller passed them. Were only the held-out users' requests refused, the
-        two variants would have different traffic.
+        `given_among` is the candidates as the caller passed them. Requests of both variants are checked, because
+        refusing only those of held-out users would give the two variants different traffic.
         """
         if request.among is None:
             raise InputError("with a holdout, each request needs among=: the candidates, in your own order or scored")
@@ -78,7 +78,7 @@ def user_as_text(user: Any) -> str:
 
 
 def _as_text(user: Any) -> str:
-    """Return a user's ID as text, or raise `InputError` if it is missing or stands for unknown visitors."""
+    """Return a user's ID as text, or raise `InputError` if it is missing or is a placeholder for unknown visitors."""
     text = user_as_text(user)
     if isinstance(user, bool) or not isinstance(user, Hashable) or PLACEHOLDER.fullmatch(text.lower()):
         raise InputError(

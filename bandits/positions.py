@@ -9,14 +9,14 @@ from scipy import sparse
 
 from .request import NO_PAGE
 
-LAST_POSITION = 32  # Lower positions count as this one.
+LAST_POSITION = 32  # Positions further down the page count as this one.
 _MOST_PENDING = 1_000  # This many positions are remembered for each item.
 _MOST_DENSE_CELLS = 100_000
 _MOST_NEWTON_STEPS = 100
 
 
 def positions_on(length: int, k: int) -> Sequence[int]:
-    """Return the positions that feedback has on a page of `length` items, for which `k` items were requested."""
+    """Return the positions to record for a page of `length` items, or `NO_PAGE` if only `k` = 1 item was requested."""
     if k == 1:
         return [NO_PAGE] * length
     if length <= LAST_POSITION:
@@ -81,5 +81,5 @@ def fit_positions(item: np.ndarray, position: np.ndarray, reward: np.ndarray, sh
 
 
 def usual_factors(slate: int) -> np.ndarray:
-    """Return the default factors of a page's positions, for data that cannot show them: DCG's discount, from 1."""
+    """Return default position effects for data that cannot identify them: DCG's discount, 1 / log2(1 + position)."""
     return 1 / np.log2(np.arange(slate) + 2)

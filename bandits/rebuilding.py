@@ -1,8 +1,9 @@
 """Rebuilds a served bandit from its decision log, without a period of bad data or without some users.
 
-A store holds only sums, so nothing can be taken out of it. Instead the rebuilt bandit learns the log's good lines, and
-is told that it has all the store's counts that the log accounts for, the bad ones included. When it joins the store it
-therefore learns only what came later. The catalogue, the keys of the decision IDs and the memory of clicks all stay.
+A store holds only sums, so bad data cannot be taken out of it. Instead, the rebuilt bandit learns from the log's good
+lines, and marks all the logged counts as already seen, the bad ones included. When it connects to the store, it
+therefore learns only the counts that came later. It keeps the catalogue, the keys of the decision IDs and the memory of
+clicks.
 """
 
 import copy
@@ -29,7 +30,7 @@ from .storage.ids import key_of
 from .storage.log_folder import Line, log_files, merged_lines, with_erased
 
 Moment = str | datetime
-_EVENTS_A_BATCH = 100
+_EVENTS_PER_BATCH = 100
 _NO_COUNTS = [0.0, 0.0, None, 0.0]
 
 
@@ -39,7 +40,7 @@ class Replayed(NamedTuple):
     impressions: int
     left_out_impressions: int
     left_out_rewards: int
-    unlogged_impressions: int  # that only the store has, and that the bandit will therefore learn from it as they are
+    unlogged_impressions: int  # those that only the store has, which the bandit will learn from it unfiltered
 
 
 def rebuild(
@@ -53,12 +54,12 @@ def rebuild(
 ) -> tuple[Bandit, Replayed]:
     """Return the bandit in `file` after it has learnt from its log, leaving out some periods or users.
 
-    Save it, and serve it on the same store under the same name. It then also learns whatever has come since.
+    Save the result, and serve it on the same store under the same name. It then also learns any later feedback.
 
     Args:
         file: The file that the workers loaded. It must not have learnt yet from what is to be left out.
-        log: Its decision log, or the folder with those of all its workers.
-        store: The store that they share. It supplies the present catalogue, and the keys to the log's decision IDs.
+        log: The bandit's decision log, or the folder with the logs of all its workers.
+        store: The workers' shared store. It supplies the present catalogue, and the keys to the log's decision IDs.
         name: The bandit's name in that store.
         without_periods: Pairs of a start and an end, as datetimes or in ISO 8601, and in UTC unless they say otherwise.
             Decisions from the start until before the end are left out with their rewards, as are rewards reported then.
@@ -91,9 +92,9 @@ def rebuild(
     with copy.deepcopy(bandit).share(store, name, every=None) as live:
         live.sync()
         bandit._keys.add(live._keys.used)
-        mark = secrets.token_hex(8)
+        rebuild_id = secrets.token_hex(8)
         replays = {
-            account.tag: _Replay(account, live_account, _in_store(live, live_account))
+            account.tag: _Replay(account, live_account, _store_state(live, live_account))
             for account, live_account in zip(bandit._accounts, live._accounts, strict=True)
         }
 
@@ -103,11 +104,11 @@ def rebuild(
         if any(replay.has_history for replay in replays.values()):
             for logged in feedback():
                 logged.replay.count(logged)
-        learnt, left_out_impressions, left_out_rewards = _teach(feedback(), file)
+        learnt, left_out_impressions, left_out_rewards = _replay_feedback(feedback(), file)
         unlogged = sum(replay.unlogged_impressions() for replay in replays.values())
         live.sync()
         for replay in replays.values():
-            replay.finish(_in_store(live, replay.live_account), mark)
+            replay.finish(_store_state(live, replay.live_account), rebuild_id)
     if not (learnt or left_out_impressions or left_out_rewards):
         raise InputError(f"{log} has no new decision of the bandit {name!r} here; check the name and the store")
     if (periods or users) and not (left_out_impressions or left_out_rewards):
@@ -135,21 +136,21 @@ def _as_period(start: Moment, end: Moment) -> tuple[float, float]:
     return rounded_first.timestamp(), last.timestamp()
 
 
-class _InStore(NamedTuple):
-    """The names that a store has gone by, its counts for one account, and its time."""
+class _StoreState(NamedTuple):
+    """Holds all the names that a store has had, and its counts for one account together with the store's time."""
 
     names: Sequence[str]
     part: StoredCounts
 
 
-def _in_store(live: Bandit, account: Account) -> _InStore:
+def _store_state(live: Bandit, account: Account) -> _StoreState:
     ledger = live._links[account].ledger
     assert ledger.follower.replica is not None
-    return _InStore(ledger.follower.replica.origins, ledger.in_stores()[-1])
+    return _StoreState(ledger.follower.replica.origins, ledger.in_stores()[-1])
 
 
 class _Feedback(NamedTuple):
-    """One impression in the log, or one rise in its reward from `before`."""
+    """One logged impression, or one logged increase of an impression's reward from `before`."""
 
     replay: "_Replay"
     line: Line
@@ -160,73 +161,76 @@ class _Feedback(NamedTuple):
 
     @property
     def amounts(self) -> Floats:
-        """The impressions and the reward that it adds to the counts."""
+        """The pair (impressions, reward) that this line adds to the item's counts."""
         return np.array([1.0, 0.0] if self.line.is_decision else [0.0, self.line.fields["reward"] - self.before])
 
 
 class _Replay:
-    """Teaches one account the lines of its log that come after those that its file has learnt already.
+    """Trains one account on the log lines that the saved bandit file has not learnt from yet.
 
-    The file says how many of the store's impressions and rewards it has for each item. Those are the log's first, but
-    the oldest logs may have been deleted. So no more are passed over than leaves as many as the store has beyond them.
+    The file records how many of the store's impressions and rewards it includes for each item. Those come first in the
+    log, but the oldest logs may have been deleted. So for each item, the amount to skip at the start of the log is
+
+        clip(logged - (in the store - in the file), 0, in the file)
     """
 
-    def __init__(self, account: Account, live_account: Account, store: _InStore) -> None:
-        """`live_account` is a copy of the `account` that has caught up with the `store`."""
+    def __init__(self, account: Account, live_account: Account, store: _StoreState) -> None:
+        """Prepare to train the `account`. `live_account` is a copy of it that is in sync with the `store`."""
         self.account = account
         self.live_account = live_account
         self.store = store
         self._batch: list[Event] = []
-        self._had: dict[str, Floats] = defaultdict(lambda: np.zeros(2))  # by item key: impressions and reward
+        # These three hold (impressions, reward) by item key. `_seen` is what the file includes, plus the new lines.
+        self._seen: dict[str, Floats] = defaultdict(lambda: np.zeros(2))
         self._logged: dict[str, Floats] = defaultdict(lambda: np.zeros(2))
         self._to_skip: dict[str, Floats] = {}
         for part in account.in_stores:
             for key, (shown, reward, life, _) in part.counts.items() if part.store in store.names else ():
                 if (life or 0.0) >= self.removed_at(key):
-                    self._had[key] += shown, reward
-        self._follow_catalogue()
+                    self._seen[key] += shown, reward
+        self._update_catalogue()
         self.items = {str(item): item for item in account.catalogue.slots}
 
     @property
     def has_history(self) -> bool:
-        """Whether the file has any of the store's counts."""
-        return any(amounts.any() for amounts in self._had.values())
+        """Whether the saved file already includes any of the store's counts. This is valid only before `mark_seen`."""
+        return any(amounts.any() for amounts in self._seen.values())
 
     def removed_at(self, key: str) -> float:
-        """Return when an item was last removed before it came back, which made the store forget its counts, or 0."""
+        """Return when the item was last removed before being added again, or 0. A removal clears its stored counts."""
         return float(self.store.part.counts.get(key, _NO_COUNTS)[2] or 0.0)
 
-    def _in_store(self, key: str) -> Floats:
+    def _store_totals(self, key: str) -> Floats:
         return np.array(self.store.part.counts.get(key, _NO_COUNTS)[:2])
 
-    def _follow_catalogue(self) -> None:
+    def _update_catalogue(self) -> None:
         """Give the account the items, clusters and features that the workers have now."""
         catalogue = self.account.catalogue
         present = self.live_account.catalogue
         for item in list(catalogue.slots):
-            is_forgotten = self.removed_at(key_of(item)) and key_of(item) not in self._had
-            if item not in present.slots or is_forgotten:
+            were_counts_cleared = self.removed_at(key_of(item)) and key_of(item) not in self._seen
+            if item not in present.slots or were_counts_cleared:
                 self.account.remove(item)
         for item in present.slots:
-            place = present.cluster_of(item), present.features_of(item)
-            if item not in catalogue.slots or place != (catalogue.cluster_of(item), catalogue.features_of(item)):
-                self.account.learner.put(item, *place)
+            metadata = present.cluster_of(item), present.features_of(item)
+            if item not in catalogue.slots or metadata != (catalogue.cluster_of(item), catalogue.features_of(item)):
+                self.account.learner.put(item, *metadata)
 
     def count(self, logged: _Feedback) -> None:
-        """Add a line to the log's totals. If the file `has_history`, all lines must be counted before any is booked."""
+        """Add a line to the log's totals. If `has_history`, count every line before the first call of `mark_seen`."""
         self._logged[key_of(logged.item)] += logged.amounts
 
-    def book(self, logged: _Feedback) -> bool:
-        """Note that the account has this line, and return whether it comes after those that its file had."""
+    def mark_seen(self, logged: _Feedback) -> bool:
+        """Mark a line as seen, and return whether it is new, meaning that the saved file does not include it."""
         key = key_of(logged.item)
         if key not in self._to_skip:
-            beyond_the_file = self._in_store(key) - self._had[key]
-            self._to_skip[key] = np.clip(self._logged[key] - beyond_the_file, 0, self._had[key])
+            beyond_the_file = self._store_totals(key) - self._seen[key]
+            self._to_skip[key] = np.clip(self._logged[key] - beyond_the_file, 0, self._seen[key])
         amounts = logged.amounts
         if self._to_skip[key][amounts.argmax()] > ROUNDING:
             self._to_skip[key] -= amounts
             return False
-        self._had[key] += amounts
+        self._seen[key] += amounts
         return True
 
     def learn(self, logged: _Feedback) -> None:
@@ -238,7 +242,7 @@ class _Replay:
         sealed = logged.sealed
         if logged.line.is_decision:
             self._batch.append(Event(item, sealed.position, 1.0, 0.0, sealed.context))
-            if len(self._batch) >= _EVENTS_A_BATCH:
+            if len(self._batch) >= _EVENTS_PER_BATCH:
                 self._flush()
             return
         self._flush()
@@ -252,18 +256,18 @@ class _Replay:
 
     def unlogged_impressions(self) -> int:
         """Return how many of the store's impressions neither the file nor the log accounts for."""
-        return round(sum(max(self._in_store(key)[0] - self._had[key][0], 0) for key in self.store.part.counts))
+        return round(sum(max(self._store_totals(key)[0] - self._seen[key][0], 0) for key in self.store.part.counts))
 
-    def finish(self, store_now: _InStore, mark: str) -> None:
-        """Record in the account that it has all that the log accounts for, and that it is from the rebuild `mark`."""
+    def finish(self, store_now: _StoreState, rebuild_id: str) -> None:
+        """Record in the account which of the store's counts it has seen, and which rebuild it comes from."""
         self._flush()
         counts = {}
         for key, (_, _, life, store_excess) in store_now.part.counts.items():
-            shown, reward = self._had[key].tolist()
+            shown, reward = self._seen[key].tolist()
             counts[key] = [shown, reward, life, min(store_excess, reward)]
-        elsewhere = [part for part in self.account.in_stores if part.store not in store_now.names]
-        here = StoredCounts(store_now.part.store, counts, self.store.part.time, rebuild=mark)
-        self.account.in_stores = [*elsewhere, here]
+        in_other_stores = [part for part in self.account.in_stores if part.store not in store_now.names]
+        in_this_store = StoredCounts(store_now.part.store, counts, self.store.part.time, rebuild=rebuild_id)
+        self.account.in_stores = [*in_other_stores, in_this_store]
 
 
 def _feedback_in(
@@ -273,12 +277,12 @@ def _feedback_in(
     periods: Sequence[tuple[float, float]],
     users: Collection[str],
 ) -> Iterator[_Feedback]:
-    """Yield the impressions and rewards in these lines that the store counts, and say which are to be left out."""
-    of_left_out_users: set[str] = set()
-    of_other_stores: set[str] = set()
-    earned: dict[str, float] = {}
+    """Yield the logged impressions and rewards that the store has counted, and flag those to leave out."""
+    left_out_user_tokens: set[str] = set()
+    other_store_tokens: set[str] = set()
+    highest_rewards: dict[str, float] = {}
     tag_of_store = {name: tag for tag, replay in replays.items() for name in replay.store.names}
-    erased: dict[str, Sealed] = {}  # by token, in place of what their IDs held
+    erased: dict[str, Sealed] = {}  # by token: a substitute for the content of each erased decision's ID
     last_segment = list(replays.values())[-1]
     for line in lines:
         token = token_of(line.decision_id, line.item)
@@ -287,31 +291,35 @@ def _feedback_in(
             erased[token] = Sealed(tag, line.time, NO_PAGE, b"")
         try:
             sealed = erased.get(token) or keys.verify(line.decision_id, line.item)
-        except InputError:  # It is from another bandit, or from a release whose IDs held no context.
+        except InputError:  # The line is from another bandit, or from a release whose IDs held no context.
             continue
         replay = replays.get(sealed.segment_tag, last_segment)
         item = replay.items.get(line.item)
         if sealed.segment_tag == CONTROL_TAG or item is None or sealed.time < replay.removed_at(key_of(item)):
             continue
         if line.is_decision and tag is None:
-            of_other_stores.add(token)
+            other_store_tokens.add(token)
         if line.is_decision and line.user in users:
-            of_left_out_users.add(token)
-        before = earned.get(token, 0.0)
-        if token in of_other_stores or not (line.is_decision or line.fields["reward"] > before):
+            left_out_user_tokens.add(token)
+        before = highest_rewards.get(token, 0.0)
+        if token in other_store_tokens or not (line.is_decision or line.fields["reward"] > before):
             continue
         if not line.is_decision:
-            earned[token] = line.fields["reward"]
+            highest_rewards[token] = line.fields["reward"]
         is_in_a_period = any(start <= time < end for start, end in periods for time in (sealed.time, line.time))
-        is_left_out = is_in_a_period or token in of_left_out_users or line.is_erased
+        is_left_out = is_in_a_period or token in left_out_user_tokens or line.is_erased
         yield _Feedback(replay, line, item, sealed, before, is_left_out)
 
 
-def _teach(feedback: Iterable[_Feedback], file: FilePath) -> tuple[int, int, int]:
-    """Teach the accounts what is new and sound. Count the impressions learnt, and the lines that are left out."""
+def _replay_feedback(feedback: Iterable[_Feedback], file: FilePath) -> tuple[int, int, int]:
+    """Train the accounts on the new feedback that is not left out.
+
+    Return the numbers of impressions learnt, impressions left out and rewards left out. Raise `InputError` if the saved
+    `file` already includes a line that is to be left out, unless that line was erased.
+    """
     learnt_impressions = left_out_impressions = left_out_rewards = 0
     for logged in feedback:
-        is_new = logged.replay.book(logged)
+        is_new = logged.replay.mark_seen(logged)
         if is_new and logged.is_left_out:
             left_out_impressions += logged.line.is_decision
             left_out_rewards += not logged.line.is_decision

@@ -7,9 +7,10 @@ Visitor = Mapping[str, Any]
 Columns = dict[Any, list]  # By the name of a feature, each candidate's raw value, or None if it has none.
 
 LONGEST_HISTORY = 200  # Only this many of a history's last items count.
-SCORE_NAME = "score"  # A candidate's feature of this name sets the caller's order, and a bare number stands for it.
+# The candidate feature with this name sets the caller's ranking. A bare number is read as this feature.
+SCORE_NAME = "score"
 NO_PAGE = 0  # This is the position of an item that was picked alone.
-EXCESS = -1  # This stands in place of a position for the part of an amount that is counted but not learnt from.
+EXCESS = -1  # This pseudo-position marks the part of a reward above the cap, which is counted but not learnt from.
 
 
 class Request(NamedTuple):
@@ -24,7 +25,7 @@ class Request(NamedTuple):
     visitor: Visitor | None = None
     """The attributes of the visitor who will see the page."""
     described: Columns | None = None
-    """What the caller knows of each item in `among`, if anything."""
+    """The scores or features of the items in `among`, if the caller gave any."""
     history: list | None = None
     """The items that the visitor chose before, oldest first."""
 
@@ -63,7 +64,7 @@ class Event(NamedTuple):
     context: bytes = b""
     """The context token of a single impression, if it is known."""
     fresh: tuple[float, float] | None = None
-    """What is left to learn of `shown` and `reward`, if some of it has faded or has been learnt already."""
+    """The parts of `shown` and `reward` to learn from, if some has decayed or has been learnt already."""
 
 
 class Decision(NamedTuple):

@@ -1,4 +1,4 @@
-"""What each request to a bandit must bring, because the evaluation that it was exported from relied on it."""
+"""Checks that each request supplies the inputs that an exported bandit's evaluation relied on."""
 
 from collections.abc import Container, Iterable, Sequence
 
@@ -10,7 +10,7 @@ from .request import Columns, Request
 CANDIDATES = "candidates"
 SCORES = "scores"
 NO_REPEATS = "no repeats"
-_WAY_OUT = "To serve it otherwise, which was not evaluated, remove {!r} from the bandit's `requires`"
+_OVERRIDE_HINT = "To serve it otherwise, which was not evaluated, remove {!r} from the bandit's `requires`"
 
 
 def as_requirements(names: Iterable[str]) -> frozenset[str]:
@@ -26,20 +26,20 @@ def enforce(
 ) -> Request:
     """Return the request as it is to be served, or raise `InputError` if it lacks something that is required.
 
-    "scores" takes one of the candidates' `fields` that were evaluated, or any feature if none is known. Without
-    repeats, the items of its history are excluded. `has_exclude` says whether the caller passed `exclude` at all,
-    since None is a way to say that this visitor has consumed nothing.
+    "scores" is met if the candidates have one of the evaluated `fields`, or any feature if `fields` is empty. Under "no
+    repeats", the items in the request's history are excluded. `has_exclude` says whether the caller passed `exclude` at
+    all, since `exclude=None` is a way to say that this visitor has consumed nothing.
     """
     if CANDIDATES in requirements and request.among is None:
         raise InputError(
             "this bandit was evaluated on re-ranking each request's candidates, so pass them as among=. "
-            + _WAY_OUT.format(CANDIDATES)
+            + _OVERRIDE_HINT.format(CANDIDATES)
         )
     if SCORES in requirements and request.among != [] and not _has_any(request.described or {}, fields):
         named = f", with {', '.join(map(repr, fields))}" if fields else ""
         raise InputError(
             f"this bandit was evaluated with each candidate's scores, so pass among={{item: features}}{named}. "
-            + _WAY_OUT.format(SCORES)
+            + _OVERRIDE_HINT.format(SCORES)
         )
     if NO_REPEATS not in requirements:
         return request
@@ -49,7 +49,7 @@ def enforce(
     if request.history is None and request.among is None and not has_exclude:
         raise InputError(
             "this bandit was evaluated on a site that never shows a visitor what they have already chosen, so pass "
-            "those items as history= or exclude=, or leave them out of among=. " + _WAY_OUT.format(NO_REPEATS)
+            "those items as history= or exclude=, or leave them out of among=. " + _OVERRIDE_HINT.format(NO_REPEATS)
         )
     return request
 

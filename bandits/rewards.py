@@ -19,7 +19,10 @@ def token_of(decision_id: str, item: Hashable) -> str:
 
 
 def read_claim(claim: str) -> tuple[str, float]:
-    """Return the token and reward in `TOKEN=REWARD`. A bare token can earn no more, so its reward is infinite."""
+    """Parse a claim, which is a remembered reward of the form `TOKEN=REWARD`, into its token and its reward.
+
+    A bare token means that the decision can earn no more, so its reward is returned as infinity.
+    """
     token, _, reward = claim.partition("=")
     return token, float(reward or math.inf)
 
@@ -29,9 +32,10 @@ def bound_amount(amount: float, before: float, scale: float, largest: float) -> 
 
         learnt = min(amount, cap) - min(before, cap),    cap = 4 * max(scale, largest)
 
-    `largest` is the most that was learnt from one of the item's impressions so far. One wild amount thus counts as a
-    few large ones, while an item that keeps earning such amounts quadruples its cap with each of them. Only an
-    impression's first report above the scale raises `largest`, so reporting ever more for one decision does not.
+    `largest` is the most that was learnt from one of the item's impressions so far. One outlier thus counts as a few
+    large amounts, while an item that keeps earning such amounts quadruples its cap with each of them. Only an
+    impression's first report above the scale raises `largest`, so repeated reports for one decision cannot keep raising
+    the cap.
     """
     cap = LARGEST_STEP * max(scale, largest)
     learnt = min(amount, cap) - min(before, cap)
@@ -49,7 +53,7 @@ def bound_amounts(amounts: np.ndarray, item: np.ndarray, scale: float) -> np.nda
 
 
 def impressions_claimed(reward: float, before: float, is_amount: bool) -> float:
-    """Return how many unrewarded impressions it uses up when a decision's reward rises from `before` to `reward`."""
+    """Return how many unrewarded impressions are used up when a decision's reward rises from `before` to `reward`."""
     if is_amount:
         return float(reward > 0 and not before)
     return reward - before

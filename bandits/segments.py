@@ -27,7 +27,8 @@ class Segment(NamedTuple):
     def holds(self, visitor: Visitor) -> bool:
         """Return whether a `visitor` with these attributes is in the segment. Case does not matter."""
         words = {str(name).casefold(): as_word(value) for name, value in visitor.items()}
-        words |= {VISITOR_PREFIX + name: word for name, word in words.items()}  # as a decision log may call it
+        # A decision log may add this prefix to an attribute's name.
+        words |= {VISITOR_PREFIX + name: word for name, word in words.items()}
         return all(_meets(words.get(condition["column"].casefold(), ""), condition) for condition in self.conditions)
 
 
@@ -38,5 +39,8 @@ def _meets(word: str, condition: dict[str, Any]) -> bool:
 
 
 def store_suffix(segment: Segment) -> str:
-    """Return what follows the bandit's name in a store for this segment's counts. It depends only on the conditions."""
+    """Return the suffix of the bandit's name under which a store keeps this segment's counts.
+
+    The suffix depends only on the segment's conditions.
+    """
     return f" {json.dumps(segment.conditions, sort_keys=True)}"

@@ -1,4 +1,4 @@
-"""Everything that a `Bandit` knows, apart from its lock, its log and its store, and how that is laid out in a file."""
+"""Holds a `Bandit`'s state, apart from its lock, log and store, and converts it to and from a file's layout."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -23,10 +23,10 @@ class Snapshot:
     segments: list[Segment]  # empty for a bandit without segments
     accounts: list[AccountState]  # one for each segment, or a single one
     seeded: bool
-    clicks: list[str]  # the claims of its click memory
-    keys: dict[str, Any]  # its key ring
-    requires: list[str]  # what each request must bring
-    score_fields: list[str]  # the fields of the candidates that an export was evaluated with
+    clicks: list[str]  # the remembered rewards, from `ClickMemory.claims`
+    keys: dict[str, Any]  # the keys of the decision IDs, from `KeyRing.to_dict`
+    requires: list[str]  # what each request must supply
+    score_fields: list[str]  # the candidate fields that an exported bandit was evaluated with
     holdout: Holdout | None
 
     def to_archive(self) -> tuple[Header, Arrays]:

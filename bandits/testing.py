@@ -22,15 +22,16 @@ from .request import Request
 __all__ = ["check_policy"]
 
 _ITEMS = 12  # Each check starts with a catalogue of this many items.
-_SURPRISE = 1e-5  # A statistical check fails if its p-value is below this.
+_SIGNIFICANCE = 1e-5  # A statistical check fails if its p-value is below this.
 
 
 def check_policy(policy: CompiledPolicy, *, order_matters: bool = False) -> None:
     """Test a compiled policy, both flat and in two levels, and raise an `AssertionError` that lists any faults.
 
-    It must pick only eligible items as the catalogue changes, follow its seed, go on from a saved file as if never
-    stopped, and treat items alike wherever they are listed. Its name must read back, its propensities must be the
-    frequencies of its picks, and an `IndexPolicy` must pick the highest index as plain Python works it out.
+    The policy must pick only eligible items as the catalogue changes, repeat its picks under the same seed, continue
+    identically after saving and loading, and not depend on the order of the items. Its name must parse back to an equal
+    policy, and its propensities must match the frequencies of its picks. An `IndexPolicy` must pick the item with the
+    highest index, as computed in plain Python.
 
     Args:
         policy: An instance of the policy, with the settings to check.
@@ -43,9 +44,16 @@ def check_policy(policy: CompiledPolicy, *, order_matters: bool = False) -> None
     """
     if not isinstance(policy, CompiledPolicy):
         raise TypeError(f"{policy!r} is not a compiled policy; pass an instance, such as Mine()")
-    checks: list[Callable[[CompiledPolicy, bool], str]] = [_name, _eligibility, _seed, _saving, _propensities, _index]
+    checks: list[Callable[[CompiledPolicy, bool], str]] = [
+        _check_name,
+        _check_eligibility,
+        _check_seed,
+        _check_saving,
+        _check_propensities,
+        _check_index,
+    ]
     faults: dict[str, None] = {}
-    for check in checks + [_order] * (not order_matters):
+    for check in checks + [_check_order] * (not order_matters):
         for clustered in (False, True):
             try:
                 faults[check(policy, clustered)] = None
@@ -69,12 +77,12 @@ def _serve(bandit: Bandit, rounds: int, seed: int = 0) -> list[int]:
     return picks
 
 
-def _name(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_name(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if parsing the policy's name gives another policy, and otherwise ""."""
     return "" if parse_policy(spell(policy)) == policy else f"its name {spell(policy)!r} reads back as another policy"
 
 
-def _eligibility(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_eligibility(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if the policy picks an ineligible item as items come and go, or else ""."""
     bandit, rng = _bandit(policy, clustered, 0), np.random.default_rng(0)
     for new in range(_ITEMS, 8 * _ITEMS):
@@ -88,13 +96,13 @@ def _eligibility(policy: CompiledPolicy, clustered: bool) -> str:
     return ""
 
 
-def _seed(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_seed(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if two runs with the same seed make different picks, and otherwise ""."""
     one, other = (_serve(_bandit(policy, clustered, 1), 300) for _ in range(2))
     return "" if one == other else "the same seed gives other picks: draw from `rng` alone"
 
 
-def _saving(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_saving(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if a saved and loaded bandit picks unlike the original, or else ""."""
     bandit = _bandit(policy, clustered, 2)
     _serve(bandit, 200)
@@ -105,7 +113,7 @@ def _saving(policy: CompiledPolicy, clustered: bool) -> str:
     return "" if _serve(loaded, 300, 1) == _serve(bandit, 300, 1) else "a loaded copy makes other picks"
 
 
-def _propensities(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_propensities(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if the stated propensities differ from the picks' frequencies, or else ""."""
     if not has_propensities(policy):
         return ""
@@ -123,12 +131,12 @@ def _propensities(policy: CompiledPolicy, clustered: bool) -> str:
     slack = 1e-9 if policy.exact_propensities else 0.1
     if min(shares) > 0 and sum(shares) <= 1 + slack:
         expected = 600 * np.array([*shares, max(1 - sum(shares), 0)])
-        if _could_be(np.array([*picks.values(), 0]), expected):
+        if _fits_expected(np.array([*picks.values(), 0]), expected):
             return ""
     return "its propensities are not the frequencies of its picks"
 
 
-def _order(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_order(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if reversing the list of items changes how often each is picked, or else ""."""
 
     def picks(items: range, first_seed: int) -> np.ndarray:
@@ -141,11 +149,11 @@ def _order(policy: CompiledPolicy, clustered: bool) -> str:
         return counts
 
     both = np.array([picks(range(_ITEMS), 0), picks(range(_ITEMS)[::-1], 300)])
-    alike = _could_be(both.ravel(), np.tile(both.mean(axis=0), 2))
+    alike = _fits_expected(both.ravel(), np.tile(both.mean(axis=0), 2))
     return "" if alike else "its picks depend on the order of the items: break ties at random"
 
 
-def _index(policy: CompiledPolicy, clustered: bool) -> str:
+def _check_index(policy: CompiledPolicy, clustered: bool) -> str:
     """Return a description of the fault if the policy does not pick the arm with the highest index, and otherwise "".
 
     Only a flat `IndexPolicy` is checked, and only if its `index` is the user's own and depends on nothing but the
@@ -173,8 +181,8 @@ def _index(policy: CompiledPolicy, clustered: bool) -> str:
     return ""
 
 
-def _could_be(observed: np.ndarray, expected: np.ndarray) -> bool:
+def _fits_expected(observed: np.ndarray, expected: np.ndarray) -> bool:
     """Return whether the `observed` counts fit the `expected` ones, by a chi-squared test that pools rare outcomes."""
     rare = expected < 10
     observed, expected = (np.append(counts[~rare], counts[rare].sum() + 10) for counts in (observed, expected))
-    return chdtrc(len(observed), np.sum((observed - expected) ** 2 / expected)) > _SURPRISE
+    return chdtrc(len(observed), np.sum((observed - expected) ** 2 / expected)) > _SIGNIFICANCE

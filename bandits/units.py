@@ -19,7 +19,7 @@ class Units:
     Attributes:
         name: The name of the amounts, such as "revenue", or "" if the rewards are clicks.
         scale: The factor that turns a stored reward back into an amount.
-        hits: The name of the rate where a click is a hit on an item that the user really chose, or else "".
+        hits: The label of the hit rate, if a reward means that the user really chose the picked item, or else "".
     """
 
     name: str = ""
@@ -32,10 +32,10 @@ class Units:
 
             scale = max(sum(amount ** 2) / sum(amount), 2 * the highest mean of an item)
 
-        With the first term, the scaled amounts' mean square equals their mean, as it does for clicks. The second keeps
-        the scaled mean of every often shown item well below 1. In the first, amounts count as far as a bandit with
-        that scale would learn from them, so that one wild amount does not set it. The scale is rounded to a power of
-        two, because dividing by one causes no rounding error.
+        With the first term, the scaled amounts' mean square equals their mean, as it does for clicks. That term uses
+        the amounts as a bandit with this scale would cap them, so that one outlier does not set the scale. The second
+        term keeps the scaled mean of every often shown item well below 1. The scale is rounded to a power of two,
+        because dividing by one causes no rounding error.
         """
         name = name[:_MAX_NAME_LENGTH]
         if not amounts.any():
@@ -45,10 +45,10 @@ class Units:
         scale = _nearest_power_of_two(np.median(amounts[rewarded]))
         while True:
             learnt = bound_amounts(amounts[rewarded], item[rewarded], scale)
-            wanted = _nearest_power_of_two(max(learnt @ learnt / learnt.sum(), 2 * np.max(item_means)))
-            if wanted <= scale:
-                return cls(name, wanted)
-            scale = wanted
+            next_scale = _nearest_power_of_two(max(learnt @ learnt / learnt.sum(), 2 * np.max(item_means)))
+            if next_scale <= scale:
+                return cls(name, next_scale)
+            scale = next_scale
 
     @property
     def rate(self) -> str:

@@ -9,9 +9,9 @@ from .tallies import Tallies
 _DRAWS = 20_000
 _MOST_STEPS = 100
 _TOLERANCE = 1e-6
-# A variant's share goes by this power of its probability of being best. Thompson sampling's is 1.
+# A variant's share is proportional to this power of its probability of being best. Thompson sampling uses 1.
 SHARPNESS = 1.5
-# With no evidence against it, a variant keeps this share, or less if all such shares would pass `MOST_RESERVED`.
+# A variant with no evidence against it keeps at least this share, unless such shares would sum to over `MOST_RESERVED`.
 LEAST_SHARE = 0.01
 MOST_RESERVED = 0.1
 
@@ -19,9 +19,10 @@ MOST_RESERVED = 0.1
 def probabilities_of_best(tallies: Tallies) -> Floats:
     """Return each variant's posterior probability of having the highest rate.
 
-    In stratum s, variant v's rewards over its dispersion are Poisson with the mean n[s, v] level[s] rate[v], where n is
-    its impressions over its dispersion. Each stratum's level is free, so that a trend favours no variant. Each rate has
-    the prior Gamma(1, 1), which is worth one reward. The log rates' posterior is taken to be normal (Laplace's method).
+    The model is  rewards[s, v] / dispersion[v] ~ Poisson(n[s, v] * level[s] * rate[v])  for stratum s and variant v,
+    where n is the impressions divided by the dispersion. Each stratum's level is a free parameter, so that a trend
+    favours no variant. Each rate has the prior Gamma(1, 1), which is worth one reward. The posterior of the log rates
+    is approximated as normal (Laplace's method).
     """
     log_rates, information = _fit_log_rates(tallies)
     normals = np.random.default_rng(0).standard_normal((_DRAWS, len(log_rates)))
@@ -50,11 +51,12 @@ def _fit_log_rates(tallies: Tallies) -> tuple[Floats, Floats]:
 
 
 def next_shares(p_best: Floats, p_values: Floats, is_beaten: Flags) -> Floats:
-    """Return the split of the next period.
+    """Return each variant's share of the next period's traffic.
 
     Each variant keeps `LEAST_SHARE` times the square root of its entry of `p_values`, which test whether it is as good
-    as the leader. The rest goes by `p_best` to the power `SHARPNESS`. Only one that `is_beaten` gets nothing.
+    as the leader. The rest is divided in proportion to `p_best ** SHARPNESS`. Only a variant flagged in `is_beaten`
+    gets nothing.
     """
-    least = min(LEAST_SHARE, MOST_RESERVED / len(p_best)) * np.sqrt(p_values) * ~is_beaten
+    minimum_shares = min(LEAST_SHARE, MOST_RESERVED / len(p_best)) * np.sqrt(p_values) * ~is_beaten
     weights = p_best**SHARPNESS * ~is_beaten
-    return least + (1 - least.sum()) * weights / weights.sum()
+    return minimum_shares + (1 - minimum_shares.sum()) * weights / weights.sum()

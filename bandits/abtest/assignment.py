@@ -1,4 +1,4 @@
-"""How a test's traffic came to its variants: who was assigned, when, and whether that went as it should have."""
+"""Works out an A/B test's randomisation units and time periods, and checks how they were assigned to variants."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -13,22 +13,23 @@ from tlbandit.contingency import crossed, p_of_independence
 from .rows import ExperimentRows
 from .sequential import split_p_value
 
-SIGNIFICANCE = 0.001  # of a sample ratio mismatch, and of a change in the split
-SIGNIFICANCE_AMONG_ITEMS = 0.1  # of a change in their split, which a daily allocation makes usual
-MOST_CROSSOVERS = (
-    0.01  # A test is invalid if a larger share of its users was in several variants, other than by a ramp.
-)
+SIGNIFICANCE = 0.001  # the level of the tests for a sample ratio mismatch, a change in the split, and a ramp
+# This level applies to a change in the split if the variants are items, whose shares are often reallocated daily.
+SIGNIFICANCE_AMONG_ITEMS = 0.1
+# A test is invalid if a larger share of its users was in several variants, unless a ramp (a gradual rollout) moved
+# them.
+MOST_CROSSOVERS = 0.01
 # Variants are compared within periods of about this many pages, which never span midnight.
 PAGES_A_PERIOD = 500
 _MOST_PERIODS = 1_000
-_FEWEST_PAGES_A_DATE = 10  # Each of a log's distinct times is a period, if they have this many pages on average.
-_PHASES = 20  # A change in the split is looked for between this many runs of periods.
+_FEWEST_PAGES_PER_TIME = 10  # Each of a log's distinct times is a period, if they have this many pages on average.
+_PHASES = 20  # To detect a change in the split, consecutive periods are grouped into at most this many phases.
 _SECONDS_PER_DAY = 86_400
 _MOST_SAMPLED_TIMES = 200_000
 
 
 class Unit(StrEnum):
-    """What was assigned to a variant."""
+    """The unit of randomisation, which is what was assigned to a variant."""
 
     USER = "user"
     PAGE = "page"
@@ -51,7 +52,7 @@ class Periods:
             return cls(np.zeros(len(data), np.int32), np.zeros(1))
         sample = np.sort(np.append(time[:: len(data) // _MOST_SAMPLED_TIMES + 1], time.min()))
         starts = np.unique(sample)
-        if len(starts) > min(_MOST_PERIODS, page_count / _FEWEST_PAGES_A_DATE):
+        if len(starts) > min(_MOST_PERIODS, page_count / _FEWEST_PAGES_PER_TIME):
             period_count = int(np.clip(page_count // PAGES_A_PERIOD, 1, _MOST_PERIODS))
             starts = np.unique(sample[np.arange(period_count) * len(sample) // period_count])
             if data.has_dates:
@@ -62,7 +63,7 @@ class Periods:
 
     @property
     def phase_of_row(self) -> Ints:
-        """Which of at most `_PHASES` runs of consecutive periods each row is in, from 0 and without gaps."""
+        """Each row's phase, numbered from 0 without gaps. A phase is one of at most `_PHASES` runs of periods."""
         return self.of_row * min(_PHASES, len(self.starts)) // len(self.starts)
 
 
@@ -70,9 +71,9 @@ class Periods:
 class Crossovers:
     """How many of a test's users were in more than one variant."""
 
-    users: int  # all the users who are known
-    several: int
-    unexplained: int  # those of `several` whom no ramp moved
+    users: int  # the number of users with a known ID
+    several: int  # the number of them who were in more than one variant
+    unexplained: int  # the number of `several` whose moves no ramp explains
 
     @classmethod
     def of(cls, user: Ints, variant: Ints, time: Floats | None) -> Self:
@@ -114,13 +115,13 @@ class Split:
     """How a test's traffic was divided among its variants."""
 
     unit: Unit
-    sizes: Floats  # by variant: its units
+    sizes: Floats  # by variant: its number of units
     intended: Floats | None  # by variant: its share, or None if the user said that there were no fixed shares
-    changes: bool  # over time, as in a ramp or under a bandit
+    changes: bool  # whether the split changed over time, as in a ramp or under a bandit
 
     @property
     def is_checked(self) -> bool:
-        """Whether the sizes can be held against fixed shares."""
+        """Whether the sizes can be tested against fixed intended shares."""
         return self.intended is not None and not self.changes
 
     @property
@@ -146,13 +147,15 @@ class Assignment:
         test = data.test
         periods = Periods.of(data)
         has_users = data.user is not None and data.user.max() >= 0
-        owner = _owners(data) if has_users else data.page
-        if owner is None and data.sample_count is not None:
-            owner = np.arange(len(data))
-        unit = None if owner is None else group_rows(owner, test.variant)
+        user_or_page = _user_numbers(data) if has_users else data.page
+        if user_or_page is None and data.sample_count is not None:
+            user_or_page = np.arange(len(data))
+        unit = None if user_or_page is None else group_rows(user_or_page, test.variant)
 
-        # Among items, it is usual for a user to see several. Each impression was then assigned by itself.
-        is_sticky = owner is not None and unit is not None and unit.max() <= (1 + MOST_CROSSOVERS) * owner.max()
+        # If the variants are items, a user often sees several. The unit of randomisation is then the impression.
+        is_sticky = (
+            user_or_page is not None and unit is not None and unit.max() <= (1 + MOST_CROSSOVERS) * user_or_page.max()
+        )
         if unit is None or data.sample_count is not None or (test.is_among_items and not is_sticky):
             split = _split_of_impressions(data, periods)
         else:
@@ -166,13 +169,13 @@ class Assignment:
         if test.is_among_items and data.position is not None:
             keys.append(data.position)
         cohort = np.zeros(len(data), np.int8)
-        if split.changes and split.unit is Unit.USER and owner is not None:
+        if split.changes and split.unit is Unit.USER and user_or_page is not None:
             # Under a ramp the variants differ in how long their users have been in the test, so stratify by entry time.
-            cohort = _entry_phases(owner, periods)
+            cohort = _entry_phases(user_or_page, periods)
         return cls(unit, periods, cohort, group_rows(*keys, cohort), split, crossovers)
 
 
-def _owners(data: ExperimentRows) -> Ints:
+def _user_numbers(data: ExperimentRows) -> Ints:
     """Return a number from 0 for each row's user, with each page of an unknown user counted as a user of its own."""
     assert data.user is not None
     if data.user.min() >= 0:
@@ -194,7 +197,7 @@ def _split_of_impressions(data: ExperimentRows, periods: Periods) -> Split:
 
 
 def _split_of_units(data: ExperimentRows, periods: Periods, unit: Ints, kind: Unit) -> Split:
-    """Return the split of the users or pages. It changes if that of the ones who were active in each phase does."""
+    """Return the split of the users or pages. It counts as changing if the active units' split varies by phase."""
     variant = data.test.variant
     sizes = np.bincount(variant[first_rows(unit)], minlength=len(data.test.labels)).astype(float)
     phase = periods.phase_of_row
@@ -203,8 +206,8 @@ def _split_of_units(data: ExperimentRows, periods: Periods, unit: Ints, kind: Un
     return Split(kind, sizes, data.test.shares, changes)
 
 
-def _entry_phases(owner: Ints, periods: Periods) -> Ints:
+def _entry_phases(user: Ints, periods: Periods) -> Ints:
     """Return for each row the phase in which its user was first seen."""
-    first_phase = np.full(owner.max() + 1, _PHASES, np.int32)
-    np.minimum.at(first_phase, owner, periods.phase_of_row.astype(np.int32))
-    return first_phase[owner]
+    first_phase = np.full(user.max() + 1, _PHASES, np.int32)
+    np.minimum.at(first_phase, user, periods.phase_of_row.astype(np.int32))
+    return first_phase[user]

@@ -42,7 +42,7 @@ class Fault(Enum):
 
 
 class Effort(NamedTuple):
-    """How long a test must be in all, at its present split, to find a lift of a certain size."""
+    """The total sample size and duration that a test needs, at its present split, to detect a given lift."""
 
     lift: float
     units: float
@@ -51,15 +51,18 @@ class Effort(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
-    """One look at a test. Its arrays have an entry for each variant, and each result is worked out when first used."""
+    """One interim analysis, or look, of an A/B test.
+
+    Its arrays have an entry for each variant, and each result is computed when it is first used.
+    """
 
     test: Experiment
     units: Units
     assignment: Assignment
     rows: Observations
     tallies: Tallies
-    outside_impressions: int  # those of the log that have no variant
-    days: float | None  # that the test has run, if its log has dates that span one
+    outside_impressions: int  # the number of the log's impressions that have no variant
+    days: float | None  # the test's duration, or None unless its log has dates that span at least a day
     last_time: float | None
 
     @classmethod
@@ -120,7 +123,7 @@ class Measurement:
 
     @cached_property
     def p_values(self) -> Floats:
-        """Each variant's p-value against being as good as the leader."""
+        """Each variant's p-value for the null hypothesis that it is at least as good as the leader."""
         return p_values_of_loss(self.tallies.against(self.leader))
 
     @property
@@ -130,16 +133,16 @@ class Measurement:
 
     @cached_property
     def challenger(self) -> int:
-        """The variant other than the reference that is most likely the best, among any that clearly beat it."""
+        """The variant other than the reference that is most likely the best, preferring any that clearly beat it."""
         is_eligible = self.lifts.low > 0 if np.any(self.lifts.low > 0) else self.is_challenger
         ranking = np.lexsort([self.lifts.low, self.p_best, is_eligible])
         return int(ranking[-1])
 
     @cached_property
     def impressions_lifts(self) -> Lifts | None:
-        """Each variant's lift in impressions per user, among users who were first seen at like times.
+        """Each variant's lift in impressions per user, among users who were first seen at similar times.
 
-        It is None without users, if a ramp moved some of them, or if the variants had no fixed shares.
+        It is None without user IDs, if a ramp moved some users, or if the variants had no fixed shares.
         """
         rows = self.rows
         if rows.unit is None or self.split.unit is not Unit.USER or self.split.intended is None:
@@ -161,7 +164,7 @@ class Measurement:
         exposure = self.impressions_lifts
         if exposure is None:
             return np.zeros(len(self.impressions), bool)
-        # The lift in reward per user is (1 + lift) (1 + exposure) - 1, and the halves are on the log scale.
+        # The lift in reward per user is (1 + lift) (1 + exposure) - 1. "Over half" is measured on the log scale.
         balance = (1 + self.lifts.value) * (1 + exposure.value) ** 2
         is_false_gain = (self.lifts.low > 0) & (exposure.high < 0) & (balance < 1)
         is_false_loss = (self.lifts.high < 0) & (exposure.low > 0) & (balance > 1)
@@ -205,7 +208,7 @@ class Measurement:
 
     @cached_property
     def effort(self) -> Effort | None:
-        """What it takes to tell the challenger from the reference, or None if the test is over or has no rewards."""
+        """The sample needed to tell the challenger from the reference, or None if the test is over or lacks rewards."""
         counts = self.tallies.against(self.reference)
         pair = [float(values[self.challenger]) for values in counts]
         rewards, exposure, reference_rewards, reference_exposure = pair

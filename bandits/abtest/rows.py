@@ -17,8 +17,8 @@ class Experiment:
     labels: tuple[str, ...]
     control: int | None
     shares: Floats | None  # by variant, as they were intended, or None if none were fixed
-    is_among_items: bool = False
-    is_holdout: bool = False  # whether it is that of `Bandit.hold_out`, in a decision log
+    is_among_items: bool = False  # whether the variants are the log's items
+    is_holdout: bool = False  # whether the test is a `Bandit.hold_out`, read from a decision log
 
     @property
     def is_control(self) -> Flags:
@@ -31,17 +31,17 @@ class ExperimentRows:
     """The impressions of a test, which all have a variant. Each array has shape (rows,), and is None if unknown."""
 
     test: Experiment
-    reward: Floats  # of one impression, divided by `units.scale`
+    reward: Floats  # the reward per impression, divided by `units.scale`
     count: Ints | None = None  # the equal impressions that a row stands for, or None for one each
     user: Ints | None = None  # from 0, and -1 for an unknown user
     page: Ints | None = None  # from 0 and without gaps
     position: Ints | None = None
     time: Floats | None = None
     has_dates: bool = False  # whether the times are Unix seconds
-    sample_count: Floats | None = None  # in a sample with unequal weights: the independent impressions that it is worth
+    sample_count: Floats | None = None  # the row's effective sample size, if the log is an unequally weighted sample
     units: Units = field(default_factory=Units)
-    days: float | None = None  # that the test has run, if its dates span one
-    outside_impressions: int = 0  # those of its log that have no variant
+    days: float | None = None  # the test's duration, or None unless its dates span at least a day
+    outside_impressions: int = 0  # the number of the log's impressions that have no variant
 
     def __len__(self) -> int:
         return len(self.reward)

@@ -1,4 +1,4 @@
-"""An A/B test's measurement in sentences."""
+"""Describes an A/B test's measurement in sentences."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _LONGEST_NAME = 80
 
 
 class Check(NamedTuple):
-    """A health check: its title, whether the test passed, or None if it could not be made, and its finding."""
+    """A health check's title, outcome and finding. `passed` is None if the check could not be made."""
 
     title: str
     passed: bool | None
@@ -24,7 +24,7 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class ABTestReport:
-    """The sentences on one look at a test."""
+    """The sentences that report one analysis of an A/B test."""
 
     headline: str
     details: list[str]
@@ -43,7 +43,7 @@ def describe_test(found: Measurement) -> ABTestReport:
 
 
 def spell_lift(found: Measurement, variant: int) -> str:
-    """Return a variant's lift with its range, such as "+12.0% (+3.1% to +21.7%)"."""
+    """Return a variant's lift with its confidence interval, such as "+12.0% (+3.1% to +21.7%)"."""
     value, low, high = (float(values[variant]) for values in found.lifts)
     if np.isnan(value):
         return "not known"
@@ -129,18 +129,20 @@ def _details(found: Measurement) -> list[str]:
         return [check.finding for check in _checks(found) if check.passed is False]
     details = []
     if found.ruling is Ruling.SHIP and found.test.control is not None:
-        is_rival = found.is_challenger & ~found.is_beaten
-        is_rival[found.challenger] = False
-        if is_rival.any():
-            details.append(f"It is not clearly ahead of {_names(found, is_rival)}.")
+        is_contender = found.is_challenger & ~found.is_beaten
+        is_contender[found.challenger] = False
+        if is_contender.any():
+            details.append(f"It is not clearly ahead of {_names(found, is_contender)}.")
     is_loser = found.lifts.high < 0
     if found.ruling is not Ruling.ROLL_BACK and is_loser.any() and found.winner != found.reference:
         details.append(f"Clearly worse than {_name(found, found.reference)}: {_names(found, is_loser)}.")
     if found.split.changes and found.winner is not None and not (found.test.is_among_items or found.test.is_holdout):
         details.append("The split changed over time. If you did not change it, one side may have lost rows.")
-    is_apart = found.tallies.shared_impressions(found.reference) == 0
-    if is_apart.any():
-        details.append(f"Never shown at the same time as {_name(found, found.reference)}: {_names(found, is_apart)}.")
+    has_no_overlap = found.tallies.shared_impressions(found.reference) == 0
+    if has_no_overlap.any():
+        details.append(
+            f"Never shown at the same time as {_name(found, found.reference)}: {_names(found, has_no_overlap)}."
+        )
     return details
 
 
@@ -180,7 +182,10 @@ def _remedy(found: Measurement) -> str:
 def _checks(found: Measurement) -> list[Check]:
     fits_split = Fault.MISMATCH not in found.faults if found.split.is_checked else None
     keeps_users = Fault.CROSSOVERS not in found.faults if found.crossovers else None
-    checks = [Check("Split", fits_split, _split(found)), Check("Assignment", keeps_users, _crossovers(found))]
+    checks = [
+        Check("Split", fits_split, _describe_split(found)),
+        Check("Assignment", keeps_users, _describe_crossovers(found)),
+    ]
     if (exposure := found.impressions_lifts) is not None:
         is_different = found.is_challenger & ((exposure.low > 0) | (exposure.high < 0))
         finding = "No variant clearly differs in impressions per user."
@@ -199,7 +204,7 @@ def _checks(found: Measurement) -> list[Check]:
     return checks
 
 
-def _split(found: Measurement) -> str:
+def _describe_split(found: Measurement) -> str:
     """Return sentences that state the split, and say how it fits the intended one."""
     split = found.split
     shares = split.sizes / split.sizes.sum()
@@ -226,7 +231,7 @@ def _split(found: Measurement) -> str:
     return f"{stated} That fits {intended}."
 
 
-def _crossovers(found: Measurement) -> str:
+def _describe_crossovers(found: Measurement) -> str:
     crossovers = found.crossovers
     if crossovers is None:
         return "Without user IDs, we cannot check that each user kept to one variant."
@@ -245,11 +250,11 @@ def _crossovers(found: Measurement) -> str:
 
 
 def _method(found: Measurement) -> list[str]:
-    """Return sentences on how the ranges were made and what they assume."""
+    """Return sentences on how the confidence intervals were computed and what they assume."""
     left_out = f"Left out: {counted(found.outside_impressions, 'impression')} without a variant."
-    last = [left_out] if found.outside_impressions else []
+    exclusion_note = [left_out] if found.outside_impressions else []
     if found.ruling is Ruling.INVALID:
-        return last
+        return exclusion_note
     sentences = ["The ranges hold however often you look, and allow for the number of variants."]
     if found.crossovers is None:
         kind = "impression" if found.assignment.unit is None else "page"
@@ -261,4 +266,4 @@ def _method(found: Measurement) -> list[str]:
     if found.test.control is None:
         advice = "" if found.test.is_among_items else " If one is the control, name it with --control NAME."
         sentences.append(f"There is no control, so each lift is against the leader.{advice}")
-    return sentences + last
+    return sentences + exclusion_note

@@ -22,9 +22,9 @@ from tlbandit.arrays import TINY, Floats
 # narrow one finds the usual lifts soonest, and the wide one lets a broken variant show after a few rewards.
 PRIOR_SDS = (0.1, 1.0)
 PRIOR_WEIGHTS = (0.8, 0.2)
-# A test of the advised length decides with this probability at its last look. Earlier looks add to that.
+# A test of the recommended length reaches a decision at its last look with this probability. Earlier looks add to it.
 POWER = 0.85
-# The test of a split has a Dirichlet prior that is worth this many users.
+# The test for a sample ratio mismatch has a Dirichlet prior that is worth this many users.
 SPLIT_PRIOR_SIZE = 100
 _LARGEST_LOG_RATIO = 30.0
 _BISECTIONS = 40
@@ -53,7 +53,7 @@ class PairCounts(NamedTuple):
 
 
 class Lifts(NamedTuple):
-    """Each variant's rate over its reference's, less 1, with the ends of its interval."""
+    """Each variant's relative lift, rate / reference rate - 1, with the ends of its interval."""
 
     value: Floats
     low: Floats
@@ -61,7 +61,7 @@ class Lifts(NamedTuple):
 
 
 def lifts_of(counts: PairCounts, alpha: float) -> Lifts:
-    """Return the lifts with the confidence sequence at these counts, which ever misses with a probability of `alpha`.
+    """Return the lifts with their confidence sequence, whose probability of ever missing is at most `alpha`.
 
     The upper end is infinite while the reference has no rewards.
     """
@@ -79,7 +79,7 @@ def lifts_of(counts: PairCounts, alpha: float) -> Lifts:
 def p_values_of_loss(counts: PairCounts) -> Floats:
     """Return p-values, valid at any time, against a lift of 0 or more: L(p(0)) / M if the estimate is below 0, or 1.
 
-    One is below alpha just when the upper end of that confidence sequence is below 0.
+    A p-value is below alpha exactly when the upper end of the confidence sequence at that alpha is below 0.
     """
     return np.where(counts.log_ratio < 0, np.exp(-np.maximum(_log_evidence(counts), 0.0)), 1.0)
 
@@ -96,11 +96,11 @@ def growth_to_detect(exposure: float, reference_exposure: float, lift: float, al
         grown = np.exp(log_growth) * exposure
         grown_reference = np.exp(log_growth) * reference_exposure
         rewards = grown * (1 + lift)
-        unlucky_log_ratio = np.log1p(lift) - ndtri(POWER) * np.sqrt(1 / rewards + 1 / grown_reference)
-        share = expit(unlucky_log_ratio + np.log(exposure / reference_exposure))
+        pessimistic_log_ratio = np.log1p(lift) - ndtri(POWER) * np.sqrt(1 / rewards + 1 / grown_reference)
+        share = expit(pessimistic_log_ratio + np.log(exposure / reference_exposure))
         total = rewards + grown_reference
         counts = PairCounts(share * total, grown, (1 - share) * total, grown_reference)
-        return (unlucky_log_ratio <= 0) | (_log_evidence(counts) < -np.log(alpha))
+        return (pessimistic_log_ratio <= 0) | (_log_evidence(counts) < -np.log(alpha))
 
     one_reward = -np.log(min(exposure * (1 + lift), reference_exposure))
     return float(np.exp(_boundary(is_too_short, np.asarray(one_reward), one_reward + _LARGEST_LOG_RATIO)))
@@ -132,7 +132,7 @@ def _log_likelihood(counts: PairCounts, log_ratio: Floats) -> Floats:
 
 
 def _log_marginal_likelihood(counts: PairCounts) -> Floats:
-    """Return ln M. Each part of the prior is Beta(a, b) with the mean p(0), and with 1 / a + 1 / b as sd squared."""
+    """Return ln M. Each component of the prior is Beta(a, b), with mean p(0) and with 1 / a + 1 / b = sd ** 2."""
     parts = []
     for deviation, weight in zip(PRIOR_SDS, PRIOR_WEIGHTS, strict=True):
         a = 1 / (deviation**2 * expit(-counts.log_exposure_ratio))

@@ -19,18 +19,18 @@ class Observations(NamedTuple):
     """The rows of a test. Each array has shape (rows,), and its codes are numbered from 0."""
 
     variant: Ints
-    reward: Floats  # of one impression
+    reward: Floats  # the reward per impression
     size: Ints | None  # the impressions that a row stands for, or None for one each
-    unit: Ints | None  # its independent unit, which has only one variant, or None if each impression is one
+    unit: Ints | None  # the row's randomisation unit, which has only one variant, or None if impressions are the units
     are_means: bool = False  # whether a row's reward is the mean of its impressions' rewards, each from 0 to 1
 
 
 @dataclass(frozen=True)
 class Tallies:
-    """All that the comparisons of a test need. Within a stratum, such as an hour, the variants had like traffic."""
+    """The totals from which variants are compared. Within a stratum, such as an hour, they had similar traffic."""
 
     impressions: Floats  # shape (strata, variants)
-    rewards: Floats  # likewise
+    rewards: Floats  # shape (strata, variants)
     dispersion: Floats  # by variant: the variance of its total reward over that total's mean
 
     @classmethod
@@ -43,8 +43,8 @@ class Tallies:
         dispersion = _dispersions(rows, stratum_rates[stratum], variant_count)
         # Each stratum's rate was fitted to the same rewards, which takes a degree of freedom from the residuals.
         dispersion *= page_count / max(page_count - len(impressions), 1)
-        least = _LEAST_DISPERSION * stratum_rates.max() or 1.0
-        return cls(impressions, rewards, np.maximum(dispersion, least))
+        min_dispersion = _LEAST_DISPERSION * stratum_rates.max() or 1.0
+        return cls(impressions, rewards, np.maximum(dispersion, min_dispersion))
 
     @cached_property
     def stratum_rates(self) -> Floats:
@@ -88,9 +88,10 @@ class Tallies:
 def _dispersions(rows: Observations, expected_rate: Floats, variant_count: int) -> Floats:
     """Return each variant's dispersion: the larger of its own and that of all the variants together.
 
-    A dispersion is the sum of the units' squared residuals over the sum of their rewards. A variant's own residuals are
-    about its own mean. The common ones are about each row's `expected_rate`, as if the variants did not differ. They
-    keep a small variant that has not yet had one of the rare large amounts from seeming precise.
+    A dispersion is the sum of the units' squared residuals divided by the sum of their rewards. A variant's own
+    residuals are taken from its own mean. The pooled residuals are taken from each row's `expected_rate`, as if the
+    variants did not differ. Pooling keeps a small variant from seeming precise just because it has not yet had one of
+    the rare large amounts.
     """
     count = 1 if rows.size is None else rows.size
     if rows.unit is None:
@@ -108,7 +109,9 @@ def _dispersions(rows: Observations, expected_rate: Floats, variant_count: int) 
     totals = by_variant(reward)
     relative_rates = divide(totals, by_variant(expected))
     # Rewards from 0 to 1 with a known mean vary most if each is 0 or 1.
-    hidden = by_variant(reward * (1 - reward)) if rows.are_means and rows.unit is None else 0.0
-    own = divide(by_variant(np.square(reward - relative_rates[variant] * expected)) + hidden, totals)
-    common = divide(np.sum(by_variant(np.square(reward - expected)) + hidden), totals.sum())
-    return np.maximum(own, common)
+    within_row_variance = by_variant(reward * (1 - reward)) if rows.are_means and rows.unit is None else 0.0
+    per_variant = divide(
+        by_variant(np.square(reward - relative_rates[variant] * expected)) + within_row_variance, totals
+    )
+    pooled = divide(np.sum(by_variant(np.square(reward - expected)) + within_row_variance), totals.sum())
+    return np.maximum(per_variant, pooled)

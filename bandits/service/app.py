@@ -18,7 +18,7 @@ from .routes import bandit_routes, operation_id
 from .settings import ServiceSettings
 from .status import BanditStatus, render_metrics, render_page
 
-_SECONDS_A_BEAT = 0.5
+_HEARTBEAT_SECONDS = 0.5
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
@@ -36,7 +36,7 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         placements.update((name, Placement(name, settings)) for name in settings.files)
         is_stopping = asyncio.Event()
 
-        async def beat() -> None:
+        async def write_heartbeat() -> None:
             heartbeats.write(placements.values())
 
         async def follow_files() -> None:
@@ -47,9 +47,9 @@ def create_app(settings: ServiceSettings) -> FastAPI:
             while not is_stopping.is_set():
                 await step()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(is_stopping.wait(), _SECONDS_A_BEAT)
+                    await asyncio.wait_for(is_stopping.wait(), _HEARTBEAT_SECONDS)
 
-        tasks = asyncio.gather(repeat(beat), repeat(follow_files), return_exceptions=True)
+        tasks = asyncio.gather(repeat(write_heartbeat), repeat(follow_files), return_exceptions=True)
         yield
         is_stopping.set()
         await tasks
@@ -76,9 +76,11 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         states = heartbeats.states(placements.values())
         return [BanditStatus.of(*pair, states) for pair in zip(placements.values(), summaries, strict=True)]
 
-    failing: dict[int | str, dict[str, Any]] = {503: {"model": HealthReply, "description": "The store refuses it."}}
+    failure_responses: dict[int | str, dict[str, Any]] = {
+        503: {"model": HealthReply, "description": "The store refuses it."}
+    }
 
-    @app.get("/health", tags=["status"], responses=failing, openapi_extra={"security": []})
+    @app.get("/health", tags=["status"], responses=failure_responses, openapi_extra={"security": []})
     async def health(response: Response) -> HealthReply:
         """Say whether the service is well. It serves through any fault, so only one that will not pass gives a 503."""
         states = heartbeats.states(placements.values())

@@ -17,7 +17,7 @@ LONGEST_ITEM_ID = 500
 LONGEST_TEXT = 5_000
 MOST_ATTRIBUTES = 200
 LONGEST_VECTOR = 4_096
-_MOST_SHOWN = 80  # characters of a field's name in a message
+_LONGEST_SHOWN_NAME = 80  # An error message cuts a field's name to this many characters.
 
 _IN_ORDER = Field(union_mode="left_to_right")
 Integer = Annotated[int, Field(ge=-(2**63), le=2**64)]
@@ -28,7 +28,7 @@ Scalar = Annotated[Integer | float | Annotated[str, Field(max_length=LONGEST_TEX
 Flat = Annotated[Scalar | Annotated[list[Scalar], Field(max_length=LONGEST_VECTOR, fail_fast=True)], _IN_ORDER]
 Value = Annotated[Flat | Annotated[dict[Key, Flat], Field(max_length=MOST_ATTRIBUTES)], _IN_ORDER]
 Attributes = Annotated[dict[Key, Value], Field(max_length=MOST_ATTRIBUTES)]
-# Each alternative that fails takes time, so a candidate has its likeliest one first.
+# Each failed member of a union costs time, so the likeliest type of a candidate's feature comes first.
 Feature = Annotated[float | Flat, _IN_ORDER]
 CandidateFeatures = Annotated[dict[Key, Feature], Field(max_length=MOST_CANDIDATE_COLUMNS)]
 
@@ -140,13 +140,13 @@ def parse_body(model: type[AnyBody], text: bytes) -> AnyBody:
 
 
 def _specificity(fault: Any) -> tuple[bool, bool, int, list[str]]:
-    """Return a rank that is highest for an unknown field, and then for the alternative type that came closest."""
-    steps = [step.zfill(len(str(LONGEST_LIST))) for step in _place(fault)]
+    """Return a sort key for validation errors: an unknown field ranks highest, then the closest member of a union."""
+    steps = [step.zfill(len(str(LONGEST_LIST))) for step in _error_path(fault)]
     return fault["type"] == "extra_forbidden", not fault["type"].endswith("_type"), len(steps), steps
 
 
-def _place(fault: Any) -> list[str]:
-    """Return the keys and indices that lead to a fault, without the names of the alternative types on the way."""
+def _error_path(fault: Any) -> list[str]:
+    """Return the keys and indices that lead to a validation error, without pydantic's names for a union's members."""
     first, *rest = fault["loc"] or ["the body"]
     kinds = ("list[", "dict[", "union[", "nullable[", "constrained-")
     steps = [
@@ -156,9 +156,9 @@ def _place(fault: Any) -> list[str]:
 
 
 def _describe(model: type[Body], fault: Any) -> str:
-    place = ".".join(step[:_MOST_SHOWN] for step in _place(fault))
+    path = ".".join(step[:_LONGEST_SHOWN_NAME] for step in _error_path(fault))
     if fault["type"] == "extra_forbidden":
-        return f"unknown field {place!r}; the fields are {', '.join(model.model_fields)}"
+        return f"unknown field {path!r}; the fields are {', '.join(model.model_fields)}"
     if fault["type"].endswith("_type") and len(fault["loc"]) > 1:
-        return f"{place}: this kind of value is not allowed here, or is nested too deeply"
-    return f"{place}: {fault['msg']}"
+        return f"{path}: this kind of value is not allowed here, or is nested too deeply"
+    return f"{path}: {fault['msg']}"

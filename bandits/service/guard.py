@@ -15,7 +15,7 @@ _PAGE_PATH = "/"
 
 
 class Guard:
-    """ASGI middleware that refuses a request without the token, or if there is none, one that a web page may have made.
+    """ASGI middleware that refuses requests without the token. If no token is set, it refuses those from web pages.
 
     A browser adds an `Origin` to every request by which another site could change or read anything. A site that makes
     its own name resolve to this machine (DNS rebinding) shows in the `Host` instead.
@@ -32,8 +32,8 @@ class Guard:
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         headers = dict(scope["headers"])
         if self._token:
-            # A browser cannot send a bearer token, so the status page takes it as a password. A browser remembers a
-            # password and sends it for other sites too, so nothing else may take one.
+            # A browser cannot send a bearer token, so the status page accepts the token as a Basic password. A browser
+            # also attaches a remembered password to cross-site requests, so no other route may accept one.
             is_page = scope["path"] == _PAGE_PATH
             if hmac.compare_digest(_given_token(headers.get(b"authorization", b""), is_page), self._token):
                 return None

@@ -1,7 +1,7 @@
 """Keeps the totals of a bandit's decision logs in a SQLite file beside them, and reads only the lines that are new.
 
-The logs are the one record that all workers write and that outlives them. The file is only a cache: if it is deleted,
-it is made again from the logs that are still there.
+The logs are the only record that all workers write and that outlives them. The SQLite file is only a cache: if it is
+deleted, it is rebuilt from the logs that remain.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from ..holdout import CONTROL
 from ..storage.decisions import VARIANT_FIELD
 from ..storage.log_folder import INDEX, Line, log_files, open_log, parse_line, with_erased
 
-RECENT_HOURS = 24  # The items' shares of the traffic are those of this many hours.
+RECENT_HOURS = 24  # The items' shares of the traffic are computed over this many hours.
 _CHUNK_BYTES = 8_000_000
 _LOCK_SECONDS = 10.0
 _TABLES = """
@@ -56,7 +56,7 @@ def catch_up(index: sqlite3.Connection, folder: Path, seconds: float) -> bool:
     """
     deadline = time.monotonic() + seconds
     for path in with_erased(log_files(folder)):
-        with suppress(FileNotFoundError):  # It was just rotated.
+        with suppress(FileNotFoundError):  # The log was just rotated.
             size = path.stat().st_size
             with open_log(path) as file:
                 first_line = file.readline()
@@ -66,7 +66,7 @@ def catch_up(index: sqlite3.Connection, folder: Path, seconds: float) -> bool:
                         return False
                     index.execute("BEGIN IMMEDIATE")
                     with index:
-                        is_done = _read_chunk(index, file, _number_of(first_line), size)
+                        is_done = _read_chunk(index, file, _hash_of(first_line), size)
     return True
 
 
@@ -79,7 +79,7 @@ def _read_chunk(index: sqlite3.Connection, file: IO[bytes], key: int, size: int)
     file.seek(offset)
     texts = file.readlines(_CHUNK_BYTES)
     is_done = sum(map(len, texts)) < _CHUNK_BYTES
-    if texts and not texts[-1].endswith(b"\n"):  # It is still being written.
+    if texts and not texts[-1].endswith(b"\n"):  # The last line is still being written.
         texts.pop()
     _add(index, [line for line in map(parse_line, texts) if line])
     index.execute(
@@ -97,21 +97,21 @@ def _add(index: sqlite3.Connection, lines: list[Line]) -> None:
     by_item: Counter[tuple[int, str]] = Counter()
     for line in lines:
         fields = line.fields
-        number = _number_of(f"{line.decision_id} {line.item}")
+        decision_hash = _hash_of(f"{line.decision_id} {line.item}")
         if not line.is_decision:
-            rewards.append((number, fields["reward"]))
+            rewards.append((decision_hash, fields["reward"]))
             continue
         minute = int(line.time // 60)
         by_minute[minute] += 1
         page = None
         is_control = False
         if "tlbandit_holdout" in fields:
-            page = _number_of(fields["page_id"])
+            page = _hash_of(fields["page_id"])
             is_control = fields[VARIANT_FIELD] == CONTROL
-            pages.append((page, line.time, _number_of(line.user or ""), is_control, fields["tlbandit_holdout"]))
+            pages.append((page, line.time, _hash_of(line.user or ""), is_control, fields["tlbandit_holdout"]))
         if not (is_control or line.is_erased):
             by_item[minute // 60, ascii_text(line.item)] += 1
-        decisions.append((number, minute, page))
+        decisions.append((decision_hash, minute, page))
 
     add_impressions = "ON CONFLICT DO UPDATE SET impressions = impressions + excluded.impressions"
     index.executemany("INSERT OR IGNORE INTO decisions VALUES (?, ?, ?, 0)", sorted(decisions, key=lambda row: row[0]))
@@ -126,24 +126,24 @@ def _add(index: sqlite3.Connection, lines: list[Line]) -> None:
 
 
 def _credit_rewards(index: sqlite3.Connection) -> None:
-    """Raise each decision's reward to the highest that waits for it, and its minute's and its page's by as much."""
+    """Raise each decision's reward to the highest pending one, and add the increase to its minute and its page."""
     matched = index.execute(
         "SELECT id, minute, page, rewards.reward, decisions.reward FROM rewards CROSS JOIN decisions USING (id)"
     ).fetchall()
-    for number, minute, page, reward, before in matched:
+    for decision_hash, minute, page, reward, before in matched:
         if reward > before:
-            index.execute("UPDATE decisions SET reward = ? WHERE id = ?", (reward, number))
+            index.execute("UPDATE decisions SET reward = ? WHERE id = ?", (reward, decision_hash))
             index.execute("UPDATE minutes SET reward = reward + ? WHERE minute = ?", (reward - before, minute))
             index.execute("UPDATE pages SET reward = reward + ? WHERE id = ?", (reward - before, page))
-        index.execute("DELETE FROM rewards WHERE id = ?", (number,))
+        index.execute("DELETE FROM rewards WHERE id = ?", (decision_hash,))
 
 
 def ascii_text(item: object) -> str:
-    """Return an item's ID as the index holds it. SQLite cannot hold the halves of an emoji that an ID may have."""
+    """Return an item's ID escaped to ASCII for the index, since SQLite cannot store unpaired surrogates."""
     return str(item).encode("unicode_escape").decode()
 
 
-def _number_of(text: str | bytes) -> int:
+def _hash_of(text: str | bytes) -> int:
     """Return a 53-bit hash of a text, which a float can hold exactly."""
     data = text if isinstance(text, bytes) else text.encode("utf-8", "surrogatepass")
     return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest()) >> 3

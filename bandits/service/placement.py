@@ -1,7 +1,6 @@
-"""One named bandit at one worker: loading it, compiling its kernels, and moving to a new file."""
+"""Manages one named bandit at one worker: loads it, compiles its kernels, and reloads it when its file changes."""
 
 import asyncio
-import copy
 import logging
 import re
 import time
@@ -13,15 +12,13 @@ from pathlib import Path
 from tlbandit.errors import InputError
 
 from ..bandit import Bandit
-from ..learners.kinds import precompile
 from ..policies.registry import import_policy
 from ..storage.log_folder import live_log
+from ..warm_up import warm_up
 from .settings import ServiceSettings
 
 _logger = logging.getLogger("tlbandit")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
-_WARM_UP_VISITS = 400  # By then every policy has also refitted whatever it refits.
-_WARM_UP_ITEMS = 8
 _SECONDS_FOR_LAST_SYNC = 20.0
 
 
@@ -29,7 +26,7 @@ class Placement:
     """Holds the bandit that a worker serves under one name, with its log and its store.
 
     Attributes:
-        bandit: The bandit that answers now. It is replaced when its file is.
+        bandit: The bandit that serves requests now. It is replaced when its file changes.
         file_error: Why the file's latest version could not be loaded, or None.
     """
 
@@ -40,7 +37,7 @@ class Placement:
         self._settings = settings
         self._file = settings.files[name]
         self._version = _version_of(self._file)
-        self._retiring: list[Bandit] = []  # earlier bandits whose last feedback the store has yet to take
+        self._retiring: list[Bandit] = []  # replaced bandits whose last feedback has not reached the store yet
         self._use(self._open())
 
     def _open(self) -> Bandit:
@@ -49,8 +46,9 @@ class Placement:
         for policy in settings.policies:
             import_policy(policy)
         bandit = Bandit.load(self._file, resume=False)  # Each worker must draw its own random numbers.
-        if others := [item for item in bandit.items if isinstance(item, bool) or not isinstance(item, str | Integral)]:
-            raise InputError(f"{self._file} has the item {others[0]!r}, but over HTTP an ID is text or a whole number")
+        bad_ids = [item for item in bandit.items if isinstance(item, bool) or not isinstance(item, str | Integral)]
+        if bad_ids:
+            raise InputError(f"{self._file} has the item {bad_ids[0]!r}, but over HTTP an ID is text or a whole number")
         require_late_rewards(bandit, self._file)
         if settings.hold_out is not None:
             bandit.hold_out(settings.hold_out, settings.salt)
@@ -65,7 +63,7 @@ class Placement:
         self._has_only_integer_ids = self.has_integer_ids and all(are_integers)
 
     def item_spelt(self, text: str) -> Hashable:
-        """Return the item that a URL or the key of a JSON object names, in which "7" is 7 if the IDs are numbers."""
+        """Return the item that this text from a URL or a JSON key names. "7" means 7 if the IDs are integers."""
         if text in self.bandit or not _INTEGER.fullmatch(text):
             return text
         return int(text) if self._has_only_integer_ids or int(text) in self.bandit else text
@@ -76,14 +74,14 @@ class Placement:
         return self.bandit.health.faults | ({"file": self.file_error} if self.file_error else {})
 
     async def follow_file(self) -> None:
-        """Move to the bandit in the file if that was replaced. If it cannot be loaded, go on with the present one.
+        """Reload the bandit if its file has changed. If the file cannot be loaded, keep serving the present bandit.
 
-        Requests are answered in the event loop, as this swap is, so none of them can use a bandit that was closed.
+        The swap runs in the same event loop as the requests, so no request can use a bandit that was closed.
         """
-        with suppress(OSError):  # Someone may have deleted it along with the old logs.
+        with suppress(OSError):  # Someone may have deleted the folder along with the old logs.
             self.log_folder.mkdir(parents=True, exist_ok=True)
         version = _version_of(self._file)
-        # A bandit that cannot reach the store would know only what is in its file.
+        # Do not reload while the store is failing, since the new bandit would know only what is in its file.
         if version != self._version and "store" not in self.faults:
             self._version = version
             try:
@@ -118,7 +116,7 @@ class Placement:
 
 
 def _version_of(path: Path) -> tuple[int, int, int] | None:
-    """Return what changes when a file is replaced or rewritten, or None if it is not there."""
+    """Return the file's inode, size and modification time, which reveal a new version, or None if it is missing."""
     try:
         status = path.stat()
     except OSError:
@@ -130,27 +128,3 @@ def require_late_rewards(bandit: Bandit, file: Path) -> None:
     """Raise an `InputError` if the bandit's policy cannot learn from delayed rewards, as an HTTP service needs."""
     if not bandit._learner.takes_late_rewards:
         raise InputError(f"{file} has a plain-Python policy, which cannot take a reward after its impression")
-
-
-def warm_up(bandit: Bandit) -> None:
-    """Compile every kernel that serving this bandit needs, by making each kind of call on a copy of it."""
-    twin = copy.deepcopy(bandit).hold_out(0)
-    twin.requires = ()
-    cluster = "warm-up" if twin._learner.catalogue.has_clusters else None
-    items = [f"warm-up {number}" for number in range(_WARM_UP_ITEMS)]
-    for number, item in enumerate(items):
-        twin.add(item, cluster, {"number": number})
-    scores = {item: {"score": number % 3, "other": number} for number, item in enumerate(items)}
-    requests: list[dict] = [{}, {"exclude": items[:1]}, {"among": items}, {"among": scores}]
-    for visit in range(_WARM_UP_VISITS):
-        history = items[visit % 5 : visit % 7] if twin._learner.uses_context else None
-        request = requests[visit % (len(requests) if twin._learner.uses_context else 3)]
-        decisions = twin.decide_many(1 + visit % 5, visitor={"warm-up": visit % 2}, history=history, **request)
-        if visit % 3 == 0:
-            twin.click(decisions[0].id, decisions[0].item, 1)
-    precompile(twin._learner)
-    if twin._learner.uses_context:
-        twin.beliefs()  # The status page lists them, and only a contextual learner has kernels for that.
-    if cluster:
-        twin.move(items[0], "warm-up too")
-    twin.remove(items[0])

@@ -1,4 +1,4 @@
-"""Has summaries made in another process, so that reading the log and measuring a test never hold up a request."""
+"""Computes summaries in another process, so that reading the log and analysing an A/B test never delay a request."""
 
 import asyncio
 import multiprocessing
@@ -28,7 +28,7 @@ class Reporter:
         self._readers: dict[Path, asyncio.Task[None]] = {}
 
     async def summary_of(self, placement: Placement, in_full: bool) -> Summary:
-        """Return a bandit's summary, which has its traffic and its items only `in_full`."""
+        """Return a bandit's summary. It includes the traffic and the most shown items only if `in_full` is true."""
         key = placement.name, in_full
         if key not in self._in_progress or self._in_progress[key].done():
             self._in_progress[key] = asyncio.create_task(self._summarise(placement, in_full))
@@ -71,7 +71,7 @@ class Reporter:
 
 
 def _start_helper(policies: Iterable[str]) -> None:
-    """Make this process give way to the workers, and end when its own worker does."""
+    """Set up the helper process: lower its priority, import the user's policies, and make it end with its worker."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "nice"):
         os.nice(_NICENESS)

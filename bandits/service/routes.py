@@ -124,7 +124,7 @@ def bandit_routes(placements: Mapping[str, Placement]) -> APIRouter:
         try:
             placement.bandit.verify(body.id, body.item)
         except UnknownKey:
-            # The store may hold the key. The bandit keeps the reward until it can tell.
+            # If the store is down, it may hold the key. `click` then queues the reward until a sync can verify it.
             if "store" not in placement.faults:
                 raise
         return {"counted": placement.bandit.click(body.id, body.item, body.reward)}
@@ -134,11 +134,11 @@ def bandit_routes(placements: Mapping[str, Placement]) -> APIRouter:
         """Put an item on offer, or change the cluster or the features of one that is. It keeps its counts."""
         placement = placement_called(name)
         bandit = placement.bandit
-        item_id = placement.item_spelt(_checked(item))
+        item_id = placement.item_spelt(_checked_item_id(item))
         is_on_offer = item_id in bandit
         if is_on_offer and body.cluster is not None:
             bandit.move(item_id, body.cluster)
-        # This is sent even for an item on offer, in case another worker has just removed it.
+        # Call `add` even for an item on offer, in case another worker has just removed it.
         cluster: Hashable = body.cluster
         if is_on_offer and cluster is None:
             cluster = bandit._learner.catalogue.cluster_of(item_id)
@@ -148,12 +148,12 @@ def bandit_routes(placements: Mapping[str, Placement]) -> APIRouter:
     async def delete_item(name: BanditName, item: ItemInPath) -> None:
         """Take an item off offer, and forget its counts. An item that is not on offer is no error."""
         placement = placement_called(name)
-        placement.bandit.remove(placement.item_spelt(_checked(item)))
+        placement.bandit.remove(placement.item_spelt(_checked_item_id(item)))
 
     return router
 
 
-def _checked(item: str) -> str:
+def _checked_item_id(item: str) -> str:
     if not 0 < len(item) <= LONGEST_ITEM_ID:
         raise InputError(f"an item's ID has from 1 to {LONGEST_ITEM_ID} characters")
     return item

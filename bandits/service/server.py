@@ -23,7 +23,7 @@ from .placement import Placement
 from .processes import when_parent_ends
 from .settings import TOKEN_VARIABLE, ServiceSettings, is_loopback
 
-_SETTINGS_VARIABLE = "TLBANDIT_SERVICE"  # It carries the settings to the workers.
+_SETTINGS_VARIABLE = "TLBANDIT_SERVICE"  # This environment variable carries the settings to the workers.
 _AS_JSON = TypeAdapter(ServiceSettings)
 _SECONDS_TO_FINISH_REQUESTS = 10
 _SECONDS_TO_ANSWER_SUPERVISOR = 20  # A worker that is starting on a busy machine can be slow to answer.
@@ -38,7 +38,7 @@ def serve(
 ) -> None:
     """Serve the bandits until SIGTERM or Ctrl-C, and then send their last feedback to the store.
 
-    Of several workers, one that dies is replaced. `announce` is given the service's URL just before they start.
+    With several workers, one that dies is replaced. `announce` receives the service's URL just before they start.
 
     Raises:
         InputError: If other machines could reach `host` and there is no token, or if a bandit cannot be served.
@@ -76,7 +76,7 @@ def serve(
 
 
 def _free_port(host: str, port: int) -> int:
-    """Return the port, or for 0 any that is free. Raise `InputError` if the service could not listen on it."""
+    """Return the `port`, or any free port if it is 0. Raise `InputError` if the service could not listen on it."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.socket(family) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

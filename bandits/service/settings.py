@@ -1,4 +1,4 @@
-"""What a service is started with. The first process checks it, and passes it to its workers."""
+"""Defines a service's settings, which the parent process checks and passes to its workers."""
 
 import ipaddress
 import re
@@ -24,7 +24,7 @@ class ServiceSettings:
         salt: The text that is hashed with the users' IDs for that holdout.
         policies: The user's own policies that the files need, each as "module.Class".
         token: The bearer token that requests must bring, or "" if they need none.
-        heartbeat_dir: A folder in which the workers tell each other of their faults, or None for a single one.
+        heartbeat_dir: A folder in which the workers tell each other of their faults, or None for a lone worker.
     """
 
     files: dict[str, Path]

@@ -21,7 +21,7 @@ FAULT_KINDS = ("store", "log", "cache", "file")
 
 
 class BanditStatus(NamedTuple):
-    """All that is shown of one bandit."""
+    """Everything that the status page and the metrics show about one bandit."""
 
     name: str
     policy: str
@@ -68,7 +68,7 @@ def _spell_time(seconds: float) -> str:
 
 
 def _spell_number(number: float) -> str:
-    """Return a number with three significant digits, or whole if it is larger."""
+    """Format a number with three significant digits, or without decimals if it is whole or at least 100 in size."""
     return f"{number:,.0f}" if abs(number) >= 100 or number % 1 == 0 else f"{number:#.3g}"
 
 
@@ -90,7 +90,7 @@ def render_page(statuses: Sequence[BanditStatus]) -> bytes:
 
 
 def render_metrics(statuses: Sequence[BanditStatus]) -> bytes:
-    """Return the same counts in Prometheus's text format."""
+    """Return the bandits' counts and health in Prometheus's text format."""
     return generate_latest(_Metrics(statuses))
 
 

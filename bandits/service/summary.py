@@ -23,10 +23,12 @@ from .log_index import ascii_text, catch_up, opened_index
 SECONDS_TO_CATCH_UP = 3.0
 _MOST_BARS = 100
 _FEWEST_BARS = 30
-_MINUTES_A_BAR = (1, 5, 15, 60, 360, 1_440)
-_LEAST_SHARE_FOR_A_RATE = 0.1  # A step with less of the usual traffic gets no rate, whose noise would dwarf the others.
+_MINUTES_PER_BAR = (1, 5, 15, 60, 360, 1_440)
+# A time step with less than this share of the median traffic shows no rate, since its noise would dwarf the others.
+_LEAST_SHARE_FOR_A_RATE = 0.1
 _MOST_ITEMS = 10
-# A test is measured again only after this many times as long as that took, if that pause is longer than the next.
+# An A/B test's result is cached for this multiple of the time that it took to compute, but only if that comes to more
+# than `_SHORTEST_REUSE_SECONDS`.
 _REUSE_FACTOR = 10
 _SHORTEST_REUSE_SECONDS = 10.0
 _SECONDS_PER_DAY = 86_400
@@ -42,7 +44,7 @@ class Traffic(NamedTuple):
 
 
 class ShownItem(NamedTuple):
-    """An item's share of the bandit's recent impressions, and the belief in it, or None if it has been removed."""
+    """An item's share of the recent impressions, and the bandit's estimate for it, which is None after its removal."""
 
     item: str
     share: float
@@ -54,8 +56,8 @@ class HoldoutResult(NamedTuple):
 
     decision: str
     report: ABTestReport
-    lift: tuple[float, float, float]  # with the ends of its range
-    users: list[float]  # of the control and of the bandit, as are the next
+    lift: tuple[float, float, float]  # the estimate, and the lower and upper ends of its interval
+    users: list[float]  # This list and `rates` each hold the control's value and then the bandit's.
     rates: list[float]
 
 
@@ -72,7 +74,7 @@ class Summary:
     error: str = ""  # why the log could not be summed up, if it could not
 
 
-_earlier_results: dict[Path, tuple[float, HoldoutResult | None]] = {}  # each with the time until which it is used
+_cached_results: dict[Path, tuple[float, HoldoutResult | None]] = {}  # by log folder: (expiry time, result)
 
 
 def summarise(folder: Path, are_amounts: bool, bandit: Bandit | None) -> Summary:
@@ -106,7 +108,7 @@ def _traffic(index: sqlite3.Connection) -> Traffic:
     """Return the traffic since the first decision in the finest steps that fit, or else that of the last 100 days."""
     [(first, last)] = index.execute("SELECT min(minute), max(minute) FROM minutes")
     last = max(last, int(time.time() // 60))
-    step = next((step for step in _MINUTES_A_BAR if last // step - first // step < _MOST_BARS), _MINUTES_A_BAR[-1])
+    step = next((step for step in _MINUTES_PER_BAR if last // step - first // step < _MOST_BARS), _MINUTES_PER_BAR[-1])
     count = int(np.clip(last // step - first // step + 1, _FEWEST_BARS, _MOST_BARS))
     start = (last // step - count + 1) * step
     totals = np.zeros((count, 2))
@@ -119,7 +121,7 @@ def _traffic(index: sqlite3.Connection) -> Traffic:
 
 
 def _shown_items(index: sqlite3.Connection, bandit: Bandit) -> list[ShownItem]:
-    """Return the items that the bandit has shown most of late."""
+    """Return the items that the bandit has shown most often in the last `RECENT_HOURS` hours of its log."""
     [(total,)] = index.execute("SELECT total(impressions) FROM items")
     query = "SELECT item, total(impressions) FROM items GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?"
     beliefs = {ascii_text(belief.id): belief for belief in bandit.beliefs() if belief.kind == "item"}
@@ -131,12 +133,13 @@ def _shown_items(index: sqlite3.Connection, bandit: Bandit) -> list[ShownItem]:
 
 def _recent_holdout_result(index: sqlite3.Connection, folder: Path, are_amounts: bool) -> HoldoutResult | None:
     started = time.monotonic()
-    used_until, result = _earlier_results.get(folder, (0.0, None))
-    if started < used_until:
+    expires_at, result = _cached_results.get(folder, (0.0, None))
+    if started < expires_at:
         return result
     result = _holdout_result(index, are_amounts)
-    pause = _REUSE_FACTOR * (time.monotonic() - started)
-    _earlier_results[folder] = (time.monotonic() + pause if pause > _SHORTEST_REUSE_SECONDS else 0.0), result
+    cache_seconds = _REUSE_FACTOR * (time.monotonic() - started)
+    expires_at = time.monotonic() + cache_seconds if cache_seconds > _SHORTEST_REUSE_SECONDS else 0.0
+    _cached_results[folder] = expires_at, result
     return result
 
 

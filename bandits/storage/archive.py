@@ -42,7 +42,7 @@ def read(path: FilePath, kind: str, build: Callable[[Header, Arrays], Loaded]) -
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             if any(member.compress_type for member in zipfile.ZipFile(file).infolist()):
-                raise ValueError("it is compressed")  # and could unpack to any size
+                raise ValueError("it is compressed")  # A compressed file could unpack to any size.
             header = json.loads(stored["header"].tobytes())
             version = int(header["tlbandit_format"])
             arrays = {name: stored[name] for name in stored if name != "header"}

@@ -22,9 +22,9 @@ from . import ids
 
 LOG_FORMAT = 3
 VARIANT_FIELD = "variant"
-# These fields describe a page, each since this format. Before that, a visitor's attribute could have its name.
+# Each page-level field maps to the log format that introduced it. In older logs, that name may be a visitor attribute.
 PAGE_FIELDS = {"page_id": 2, "eligible": 2, "among": 2, "exclude": 2, "among_features": 3, "history": 3}
-# A visitor's attribute gets a prefix if its name, without case and punctuation, is one that a reader has a use for.
+# A visitor attribute gets a prefix if its name, ignoring case and punctuation, is one that the log's readers interpret.
 _RESERVED = frozenset(
     {
         *("decisionid", "time", "item", "position", "propensity", "exact", "reward", "click", "rating", "impressions"),
@@ -99,12 +99,12 @@ class DecisionLog:
     ) -> None:
         """Append a line for each decision of one page, which was picked from `eligible` items.
 
-        `store` names the store that is told of these impressions too, and `segment` is the number of the segment that
-        answered. Either may be None, as may the bandit's `holdout`.
+        `store` names the store that also counts these impressions, and `segment` is the number of the segment that
+        served the page. Either may be None, as may the bandit's `holdout`.
         """
         visitor = request.visitor
-        if holdout and visitor:  # A reader must not take a visitor's own variant for that of the holdout.
-            visitor = {_beside_holdout(name): value for name, value in visitor.items()}
+        if holdout and visitor:  # A visitor attribute named "variant" must not be mistaken for the holdout's variant.
+            visitor = {_rename_if_variant(name): value for name, value in visitor.items()}
         start = "{" + _visitor_fields(visitor) if visitor else "{"
         end = (
             f'"exact": {"true" if decisions[0].exact else "false"}, "reward": 0, "page_id": "{os.urandom(16).hex()}", '
@@ -115,12 +115,13 @@ class DecisionLog:
             end += f'"tlbandit_segment": {segment}, '
         if holdout:
             end += f'"{VARIANT_FIELD}": "{decisions[0].variant}", "tlbandit_holdout": {holdout.share!r}, '
-        latest = request.history and request.history[-LONGEST_HISTORY:]
+        recent_history = request.history and request.history[-LONGEST_HISTORY:]
         lists = ""
-        for name, items in (("among", request.among), ("exclude", request.exclude), ("history", latest)):
+        for name, items in (("among", request.among), ("exclude", request.exclude), ("history", recent_history)):
             if items:
                 lists += f'"{name}": {_encode(list(map(str, items)))}, '
-        if request.described:  # As text, they cannot trouble a reader however their names and types vary.
+        # The features go in one JSON string, so their varying names and types cannot break a reader.
+        if request.described:
             lists += f'"among_features": {quoted(_as_text(request.described))}, '
         text = ""
         for decision_id, decided_at, item, position, propensity, _, _ in decisions:
@@ -129,7 +130,7 @@ class DecisionLog:
                 f'"position": {position}, "propensity": {propensity!r}, "eligible": {eligible + 1 - position}, '
                 f"{lists}{end}{_LINE_END}"
             )
-            lists = ""  # They stand only on the page's first line.
+            lists = ""  # These lists are written only on the page's first line.
         self._append(text.encode())
 
     def write_click(self, decision_id: str, item: Hashable, reward: float) -> None:
@@ -163,13 +164,13 @@ class DecisionLog:
             self.error = None
 
     def _write_oldest(self, descriptor: int) -> None:
-        """Write the backlog's first entry. If that is cut short, keep its lines from the torn one on, and raise."""
+        """Write the backlog's first entry. After a partial write, keep the lines not fully written, and raise."""
         lines = self._backlog[0]
         written = os.write(descriptor, lines)
         if written == len(lines):
             self._backlog_bytes -= len(self._backlog.popleft())
             return
-        # Another process may append next, so the torn line cannot be continued. Readers skip it.
+        # Another process may append next, so the incomplete line cannot be continued. Readers skip it.
         complete = lines.rfind(b"\n", 0, written) + 1
         self._backlog[0] = b"\n" + lines[complete:]
         self._backlog_bytes += 1 - complete
@@ -198,20 +199,20 @@ def _visitor_fields(visitor: Visitor) -> str:
     """Return a visitor's attributes as the fields of a JSON object, each followed by a comma."""
     fields = ""
     for name, value in visitor.items():
-        # `json.dumps` is slow to start, so the commonest values are spelt without it.
+        # `json.dumps` has a high cost per call, so the commonest types are encoded without it.
         if type(value) is str:
-            spelt = quoted(value)
+            encoded = quoted(value)
         elif type(value) in (int, float) and -math.inf < value < math.inf:
-            spelt = repr(value)
+            encoded = repr(value)
         else:
-            spelt = _encode(as_json(value))
-        fields += f"{_field_name(name)}: {spelt}, "
+            encoded = _encode(as_json(value))
+        fields += f"{_field_name(name)}: {encoded}, "
     return fields
 
 
 @lru_cache(2_000, typed=True)
-def _beside_holdout(name: Any) -> Any:
-    """Return the name of a visitor's attribute, with a prefix if it is like that of the holdout's variant."""
+def _rename_if_variant(name: Any) -> Any:
+    """Return the name of a visitor's attribute, with a prefix if it would clash with the holdout's variant field."""
     return f"{VISITOR_PREFIX}{name}" if plain(name) == VARIANT_FIELD else name
 
 

@@ -56,7 +56,7 @@ def from_key(key: str) -> Hashable:
 
 
 def other_spellings(item: Hashable) -> list[Hashable]:
-    """Return the IDs that this one may have been before it went through a URL or a form, or would be afterwards."""
+    """Return the IDs that differ from this one only by conversion to or from text, as in a URL: "7" for 7, and back."""
     if not isinstance(item, str):
         return [str(item)]
     for kind in (int, uuid.UUID):

@@ -25,11 +25,11 @@ from .files import replacing, write_text
 
 INDEX = ".status.sqlite"  # A service keeps the totals for its status page in this file of the folder.
 # This file has the times, items and rewards of the lines that were erased, and nothing about their visitors. Totals
-# stay whole with it, and a rebuild knows what to leave out.
+# stay complete thanks to it, and it tells a rebuild what to leave out.
 ERASED = ".erased.jsonl"
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_KEPT_OF_ERASED = ("time", "item", "reward", "exact", "tlbandit_store")
-_MARK = b'"tlbandit_log"'
+_FIELDS_KEPT_AFTER_ERASURE = ("time", "item", "reward", "exact", "tlbandit_store")
+_LOG_MARKER = b'"tlbandit_log"'
 _LONGEST_LINE = 2**24
 _SECONDS_FOR_LAST_WRITES = 1.0  # After a log is renamed, a write that had already opened it may take this long.
 
@@ -48,7 +48,7 @@ class Line(NamedTuple):
 
     @property
     def is_erased(self) -> bool:
-        """Whether it only stands in for a line that was erased."""
+        """Whether this line is the anonymous placeholder for a line that was erased."""
         return "erased" in self.fields
 
     @property
@@ -67,7 +67,10 @@ def _names_a_user(name: str) -> bool:
 
 
 def live_log(folder: Path) -> Path:
-    """Return the file that this machine's workers append to. It has a number of its own, so folders can be merged."""
+    """Return the log that this machine's workers append to.
+
+    Its name has a hash of the host name, so that the folders of several machines can be merged.
+    """
     return folder / f"{SERVED_LOG}{zlib.crc32(socket.gethostname().encode())}.jsonl"
 
 
@@ -87,7 +90,7 @@ def _is_log(path: Path) -> bool:
     """Return whether a file begins as a decision log does. Its first line may have been cut short."""
     try:
         with open_log(path) as file:
-            return any(_MARK in file.readline(_LONGEST_LINE) for _ in range(2))
+            return any(_LOG_MARKER in file.readline(_LONGEST_LINE) for _ in range(2))
     except (OSError, InputError):
         return False
 
@@ -112,7 +115,7 @@ def parse_line(text: bytes) -> Line | None:
 
 
 def read_lines(path: Path) -> Iterator[Line]:
-    """Yield the sound lines of one log in the order of the file."""
+    """Yield the valid lines of one log in the order of the file."""
     with open_log(path) as file:
         yield from filter(None, map(parse_line, file))
 
@@ -149,14 +152,14 @@ def erase_users(folder: str | os.PathLike[str], users: Collection[Any]) -> int:
     time.sleep(_SECONDS_FOR_LAST_WRITES)
     closed = [path for path in log_files(folder) if path.suffix != ".jsonl"]
 
-    wanted = set(map(user_as_text, [users] if isinstance(users, str) else users))
-    their_decisions = {line.decision_id for path in closed for line in read_lines(path) if line.user in wanted}
+    users_to_erase = set(map(user_as_text, [users] if isinstance(users, str) else users))
+    their_decisions = {line.decision_id for path in closed for line in read_lines(path) if line.user in users_to_erase}
     erased = {path: [line for line in read_lines(path) if line.decision_id in their_decisions] for path in closed}
     if not their_decisions:
         return 0
     for path in filter(erased.__getitem__, closed):
         _rewrite_without(path, their_decisions)
-    _note_as_erased(folder / ERASED, [line for lines in erased.values() for line in lines])
+    _record_erased(folder / ERASED, [line for lines in erased.values() for line in lines])
     (folder / INDEX).unlink(missing_ok=True)
     return sum(map(len, erased.values()))
 
@@ -164,7 +167,7 @@ def erase_users(folder: str | os.PathLike[str], users: Collection[Any]) -> int:
 def _rewrite_without(path: Path, decision_ids: Collection[str]) -> None:
     """Replace a log by one without the lines of these decisions.
 
-    A line that was cut short is dropped too, since it may be theirs and no reader can use it.
+    A line that was cut short is dropped too, since it may belong to an erased user and no reader can use it.
     """
     with replacing(path) as new_file, open_log(path) as old_file:
         opener = _OPENERS.get(path.suffix)
@@ -175,12 +178,12 @@ def _rewrite_without(path: Path, decision_ids: Collection[str]) -> None:
                     output.write(text)
 
 
-def _note_as_erased(path: Path, lines: list[Line]) -> None:
+def _record_erased(path: Path, lines: list[Line]) -> None:
     """Add these lines to the record of erased ones, in the order of time, under new IDs and without their visitors."""
     new_ids = {line.decision_id: secrets.token_hex(8) for line in lines}
     records = [line.fields for line in read_lines(path)] if path.exists() else []
     for line in lines:
-        kept = {name: line.fields[name] for name in _KEPT_OF_ERASED if name in line.fields}
+        kept = {name: line.fields[name] for name in _FIELDS_KEPT_AFTER_ERASURE if name in line.fields}
         records.append({"decision_id": new_ids[line.decision_id], **kept, "erased": True})
     records.sort(key=lambda record: (record["time"], "exact" not in record))
     write_text(path, "".join(f"{json.dumps(record)}\n" for record in records))

@@ -1,4 +1,4 @@
-"""What the `tlbandit` command has in both installs: the commands for a service, and the handling of errors.
+"""Holds the service commands and the error handling, which the full and the serving-only installs both have.
 
 Each command imports the heavy libraries itself, so that help is instant.
 """

@@ -172,7 +172,8 @@ def precompile_files(files: tuple[str, ...], policies: tuple[str, ...]) -> None:
     """Compile the kernels that serve the bandits in `files`, which may need the user's own `policies`."""
     from bandits import Bandit
     from bandits.policies.registry import import_policy
-    from bandits.service.placement import require_late_rewards, warm_up
+    from bandits.service.placement import require_late_rewards
+    from bandits.warm_up import warm_up
 
     for policy in policies:
         import_policy(policy)
@@ -194,7 +195,7 @@ def report_cache() -> None:
     click.echo(f"The compiled code is in {cache_folder()}")
 
 
-# The full install has these too, and a `precompile` of its own that does more.
+# The full install has these commands too, and its own `precompile`, which also compiles the simulator.
 SERVING_COMMANDS = [serve, rebuild, erase]
 
 
