@@ -1,7 +1,7 @@
 """Encodes what a caller knows of each candidate of one request, such as a ranker's scores.
 
-A number is standardised among the request's candidates, so its scale does not matter and may change at any time. A name
-becomes a column of its own, with 1 for the candidates that have it. The caller's order is one more feature:
+A number is standardised among the request's candidates, so its scale does not matter and may change at any time. A
+categorical value is one-hot encoded, with 1 for the candidates that have it. The caller's order is one more feature:
 
     order = mean(ln rank) - ln rank
 
@@ -23,13 +23,14 @@ from ..request import SCORE_NAME, Columns, Request
 from .values import LARGEST_NUMBER, column_key, hash_of, is_code, is_identifier, read
 
 CANDIDATE = 1 << 24  # This bit of a column's key says that it describes a candidate, and not the visitor.
-LARGEST_VALUE = 7.9  # of a candidate's feature, so that it fits one byte of a context token
+# A candidate's feature is at most this large, so that it fits one byte of a context token.
+LARGEST_VALUE = 7.9
 _LARGEST_STANDARD_SCORE = 4.0
-_MOST_NAMES = 8  # A column has features for this many of its commonest names in one request.
+_MOST_NAMES = 8  # A column has features for this many of its commonest categories in one request.
 _MISSING = hash_of("")
 _ZERO = array("f", [0.0])
 
-Encoded = dict[int, Any]  # By key, each candidate's feature, in an array or a view of 32-bit floats.
+Encoded = dict[int, Any]  # This maps a feature's key to its value for each candidate, as an array or view of float32.
 
 
 def _built_in(name: str) -> int:
@@ -44,7 +45,8 @@ REPEAT = _built_in("repeat")
 MATCH = _built_in("match")
 HISTORY_LENGTH = _built_in("history length")
 POPULARITY = _built_in("popularity")
-MATCH_VARIANCE = 0  # This is no feature. It stands beside them, and adds to the variance of a pick's upper bound.
+# This key is not a model feature. Its values are added to the score's variance in the upper confidence bound.
+MATCH_VARIANCE = 0
 # These features are used from the first request that has them, and their weights have these prior means.
 PRIOR_WEIGHTS = {SCORE: 0.3, ORDER: 0.3, AFFINITY: 0.8, REPEAT: 0.0, MATCH: 1.0, HISTORY_LENGTH: 0.0, POPULARITY: 0.9}
 
@@ -65,14 +67,17 @@ def encode_candidates(columns: Columns, count: int) -> Encoded:
 
 
 def callers_order(request: Request) -> list[int]:
-    """Return the places in a request's `among` by falling `score`, and otherwise as they are listed."""
+    """Return the indexes into `request.among` in order of falling `score`, or in listed order without scores."""
     count = len(request.among or ())
     order = encode_candidates(request.described or {}, count)[ORDER]
     return sorted(range(count), key=order.__getitem__, reverse=True)
 
 
 def _add_numbers(encoded: Encoded, key: int, numbers: array) -> int:
-    """Add a column of doubles as a feature, with the order if it is the score. Return how many of them are missing."""
+    """Add a numeric column to `encoded`, standardised, and return how many of its values are missing.
+
+    If the column is the caller's score, the order feature is updated to match it.
+    """
     encoded[key] = standardised = _ZERO * len(numbers)
     missing, is_descending = direct(_standardise)(*numbers.buffer_info(), standardised.buffer_info()[0])
     if key == SCORE and not is_descending:
@@ -97,9 +102,9 @@ def _plain_numbers(values: list) -> array | None:
 
 
 def _read_column(name: Any, values: list) -> tuple[dict[int, array], Encoded]:
-    """Return by key the numbers in a column of any values, with NaN for missing ones, and its names' indicators.
+    """Return a mixed column's numeric parts, with NaN where missing, and its one-hot indicators, both by key.
 
-    A record or a vector has several columns of numbers. That a number is missing counts as a name.
+    A record or a vector has several numeric parts. A missing number gets an indicator, as a category does.
     """
     numeric: dict[int, array] = defaultdict(lambda: array("d", [math.nan]) * len(values))
     places_by_name: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -110,7 +115,7 @@ def _read_column(name: Any, values: list) -> tuple[dict[int, array], Encoded]:
             else:
                 places_by_name[column, entry].append(place)
     if len(places_by_name) > max(_MOST_NAMES, sum(map(len, places_by_name.values())) / 2):
-        places_by_name.clear()  # Nearly every candidate has a name of its own, such as its title.
+        places_by_name.clear()  # Nearly every candidate has a distinct value, such as its title.
     sizes = Counter({column_and_name: len(places) for column_and_name, places in places_by_name.items()})
     kept = {column_and_name: places_by_name[column_and_name] for column_and_name, _ in sizes.most_common(_MOST_NAMES)}
     for key, numbers in numeric.items():
@@ -136,20 +141,20 @@ def _order_by(scores: np.ndarray) -> array:
 
 @lru_cache(256)
 def _order_by_doubled_rank(count: int) -> np.ndarray:
-    """Return the order feature of `count` candidates at each rank r from 1, at the index 2 r - 1."""
+    """Return a lookup table of the order feature for `count` candidates, with rank r (from 1) at index 2 r - 1."""
     ranks = (np.arange(2 * count) + 1) / 2
     return np.minimum(math.lgamma(count + 1) / count - np.log(ranks), LARGEST_VALUE).astype(np.float32)
 
 
 @lru_cache(256)
 def _listed_order(count: int) -> array:
-    """Return the order feature of `count` candidates that are ranked as they are listed. It must not be changed."""
+    """Return the order feature of `count` candidates ranked as listed. The array is cached, so do not modify it."""
     return array("f", _order_by_doubled_rank(count)[1::2].tobytes())
 
 
 @entry_point()
 def _standardise(address: int, count: int, result: int) -> tuple[int, bool]:
-    """Write the standard scores of the `count` doubles at `address` to the floats at `result`, cut off at 4.
+    """Write the z-scores of the `count` doubles at `address` to the floats at `result`, clipped to [-4, 4].
 
     A number that is NaN or absurdly large counts as missing, and gets 0. Return how many are missing, and whether each
     number is below the one before it.

@@ -1,6 +1,7 @@
 """The feature encoder, which says what each feature stands for and turns a visitor or an item into a sparse row.
 
-A row is an array of float32: the number of features that are set, and then the index and the value of each.
+A row is an array of float32: the number of features that are set, and then the index and the value of each. The input
+is a *reading*, which is the list of (column key, value) pairs that `values.read` returns.
 """
 
 import operator
@@ -18,17 +19,18 @@ from .tokens import STEPS
 from .values import LARGEST_NUMBER, Reading, column_key, is_code, is_identifier, read
 
 # The kinds of feature.
-NAME = "name"  # 1 if the column has this name
-NUMBER = "number"  # the standard score of the column's number
-BEND = "bend"  # that score's distance from 0, less its usual distance
+NAME = "name"  # 1 if the column has this categorical value
+NUMBER = "number"  # the z-score of the column's number
+BEND = "bend"  # the absolute z-score less its expected value, which lets a linear model fit a V shape
 PRESENT = "present"  # 1 if the column has a number
 CODE = "code"  # 1 if the column has this whole number
 POSITION = "position"  # 1 if the item stands in this band of positions
 
-Feature = tuple[int, str, Any]  # its column's key, its kind, and its name's hash, its code, its band or 0
+# A feature is (column key, kind, value). The value is a category's hash, a code, a position band or 0.
+Feature = tuple[int, str, Any]
 
-_USUAL_DISTANCE = 0.8  # of a standard normal variable from 0
-_MOST_REMEMBERED = 1_000  # sets of columns, and values of one column
+_MEAN_ABSOLUTE_SCORE = 0.8  # E|z| for a standard normal z
+_MOST_CACHED = 1_000  # This limits the cached sets of columns, and the cached values of one column.
 _ROW_START = array("f", [0, 0, 1]).tobytes()  # a place for the count, and the intercept
 _FLOATS = (float, np.floating)
 _HASHABLE_SCALARS = (str, int, type(None), np.integer, np.bool_)
@@ -36,10 +38,10 @@ _HASHABLE_SCALARS = (str, int, type(None), np.integer, np.bool_)
 
 @dataclass
 class ColumnRule:
-    """The features that one column has."""
+    """A rule that says which features one column is encoded as."""
 
-    names: list[int] = field(default_factory=list)  # hashes
-    knots: list[list[float]] = field(default_factory=list)  # numbers and their scores, between which it interpolates
+    names: list[int] = field(default_factory=list)  # the hashes of the categories that have a feature
+    knots: list[list[float]] = field(default_factory=list)  # [numbers, their z-scores], for linear interpolation
     bends: bool = False
     marks_presence: bool = False
     codes: list[float] = field(default_factory=list)
@@ -54,7 +56,7 @@ class ColumnRule:
         return features
 
     def drop(self, kind: str, value: Any) -> None:
-        """Take one feature away. The other features of numbers go with that of kind NUMBER."""
+        """Remove one feature. Removing the NUMBER feature also removes the column's BEND, PRESENT and CODE features."""
         if kind == NAME:
             self.names = [name for name in self.names if name != value]
         elif kind == CODE:
@@ -71,7 +73,7 @@ class ColumnRule:
         return _interpolate(number, *self.knots)
 
     def number_at(self, step: int) -> float:
-        """Return the number that stands for all those whose scores round to this step."""
+        """Return the number whose z-score is `step / STEPS`. It represents all numbers that round to that step."""
         numbers, scores = self.knots
         return _interpolate(step / STEPS, scores, numbers)
 
@@ -87,7 +89,7 @@ def candidate_rule() -> ColumnRule:
 
 
 def _interpolate(point: float, points: list[float], values: list[float]) -> float:
-    """Return the value at a point of the line through these ascending `points`, which is level beyond its ends."""
+    """Interpolate linearly between the ascending `points` and their `values`, with constant extrapolation."""
     right = bisect(points, point)
     if right == 0 or right == len(points):
         return values[0] if right == 0 else values[-1]
@@ -96,15 +98,15 @@ def _interpolate(point: float, points: list[float], values: list[float]) -> floa
 
 
 class FeatureEncoder:
-    """Encodes readings by a rule for each column.
+    """Encodes (column key, value) pairs as a sparse feature vector, by a `ColumnRule` for each column.
 
     Feature 0 is always 1. The visitor's features follow, then a candidate's, and the last are those of position bands.
 
     Attributes:
-        features: What each feature stands for.
-        index_of: The index of each of those.
+        features: The (column key, kind, value) that each feature stands for.
+        index_of: The index of each entry of `features`.
         groups: For each feature, the first of the features that share its prior variance, or -1 for a position's.
-        candidate_keys: The keys of a candidate's features, which each have one feature.
+        candidate_keys: The keys of the columns that describe a candidate. Each has exactly one feature.
     """
 
     def __init__(self, rules: dict[int, ColumnRule] | None = None, position_bands: int = 0) -> None:
@@ -121,14 +123,14 @@ class FeatureEncoder:
             -1 if kind == POSITION else first_of_group.setdefault((key, kind), index)
             for index, (key, kind, _) in enumerate(self.features)
         ]
-        self._row_bytes = _CellByCell(self, lambda reading: array("f", self.pairs(reading)).tobytes())
-        self._packed_bytes = _CellByCell(self, tokens.pack)
+        self._row_bytes = _CachedRenderer(self, lambda reading: array("f", self.pairs(reading)).tobytes())
+        self._packed_bytes = _CachedRenderer(self, tokens.pack)
 
     def __reduce__(self) -> tuple:
         return FeatureEncoder, (self.rules, self.position_bands)
 
     def joined(self, other: "FeatureEncoder") -> "FeatureEncoder":
-        """Return an encoder that has the other one's columns, names and position bands too."""
+        """Return an encoder that also has the other encoder's columns, categories and position bands."""
         rules = other.rules | self.rules
         for key in self.rules.keys() & other.rules.keys():
             rules[key] = replace(rules[key], names=sorted({*rules[key].names, *other.rules[key].names}))
@@ -139,7 +141,7 @@ class FeatureEncoder:
         return self.joined(FeatureEncoder({key: candidate_rule() for key in keys}))
 
     def used(self, reading: Reading) -> Reading:
-        """Return the part of a reading that has features, with each name once and one number for each column."""
+        """Return the part of a reading that has features, with each category once and one number for each column."""
         kept: dict[Feature, tuple[int, int | float]] = {}
         for key, value in reading:
             feature = (key, NUMBER, 0) if type(value) is float else (key, NAME, value)
@@ -148,12 +150,12 @@ class FeatureEncoder:
         return list(kept.values())
 
     def rounded(self, reading: Reading) -> Reading:
-        """Return the part of a reading that has features, with its numbers rounded. It is all that a model learns."""
+        """Return the part of a reading that has features, with its numbers rounded. A model learns only from this."""
         used = self.used(reading)
         return [(key, self.rules[key].rounded(value) if type(value) is float else value) for key, value in used]
 
     def pairs(self, reading: Reading) -> list[float]:
-        """Return the index and the value of each feature that a reading sets, apart from the intercept, end to end."""
+        """Return a flat list of the index and value of each feature that a reading sets, apart from the intercept."""
         index_of = self.index_of
         pairs: list[float] = []
         for key, value in self.used(reading):
@@ -164,7 +166,7 @@ class FeatureEncoder:
             score = rule.score(value)
             pairs += (index_of[key, NUMBER, 0], score)
             if rule.bends:
-                pairs += (index_of[key, BEND, 0], abs(score) - _USUAL_DISTANCE)
+                pairs += (index_of[key, BEND, 0], abs(score) - _MEAN_ABSOLUTE_SCORE)
             if rule.marks_presence:
                 pairs += (index_of[key, PRESENT, 0], 1.0)
             if value in rule.codes:
@@ -179,7 +181,8 @@ class FeatureEncoder:
     def encode(self, visitor: Mapping[Any, Any] | None) -> array:
         """Return the sparse row of a visitor. It equals `row(rounded(read(visitor)))`, and is much faster."""
         row = array("f", _ROW_START + self._row_bytes.render(visitor))
-        if len(row) > self._longest_row:  # A vector's part was also a column, and the kernels have no room for both.
+        # A feature can be set twice if a vector's component is also given as a column. The kernels lack the room.
+        if len(row) > self._longest_row:
             return self.row(self.rounded(read(visitor)))
         row[0] = len(row) // 2
         return row
@@ -200,20 +203,21 @@ class FeatureEncoder:
 
 
 class _Memo(dict[Any, bytes]):
-    """The results of a function of one argument. It remembers those that are not empty, up to a limit."""
+    """A cache of the results of a function of one argument. It keeps the non-empty results, up to a limit."""
 
     def __init__(self, function: Callable[[Any], bytes]) -> None:
         self._function = function
 
     def __missing__(self, argument: Any) -> bytes:
         result = self._function(argument)
-        if (result or not argument) and len(self) < _MOST_REMEMBERED:  # A value without a feature may name someone.
+        # A value that has no feature is not cached, because it may identify a person.
+        if (result or not argument) and len(self) < _MOST_CACHED:
             self[argument] = result
         return result
 
 
-class _CellByCell:
-    """Turns a visitor's rounded reading into bytes, by joining the remembered bytes of each attribute's value."""
+class _CachedRenderer:
+    """Turns a visitor's rounded reading into bytes, by joining the cached bytes of each attribute's value."""
 
     def __init__(self, encoder: FeatureEncoder, to_bytes: Callable[[Reading], bytes]) -> None:
         self._encoder = encoder
@@ -249,12 +253,13 @@ class _CellByCell:
         return self._to_bytes(self._encoder.rounded(read(attributes)))
 
     def _plan(self, layout: tuple) -> list[Callable[[Any], bytes]] | None:
-        """Return a function for each of a visitor's values, or None if they cannot be taken one at a time.
+        """Return an encoding function for each of a visitor's values, or None if they must be encoded together.
 
-        They cannot if a value is a list or a record, or if two of the names are spellings of one column.
+        `layout` holds the attributes' names and then their types. The values must be encoded together if one is a list
+        or a record, or if two of the names are spellings of one column.
         """
         if layout not in self._layouts:
-            if len(self._layouts) >= _MOST_REMEMBERED or len(self._functions) >= _MOST_REMEMBERED:
+            if len(self._layouts) >= _MOST_CACHED or len(self._functions) >= _MOST_CACHED:
                 self._layouts.clear()
                 self._functions.clear()
             names, kinds = layout[: len(layout) // 2], layout[len(layout) // 2 :]

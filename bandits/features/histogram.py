@@ -10,8 +10,9 @@ _SIGNIFICANT_BITS = 5
 _FEWEST_BINS = 6  # The grid is refined if the middle 80% of the numbers span fewer bins than this.
 _FIRST_CHECK = 4
 _MOST_BINS = 1_000
-_HASHES = 251
-_LEAST_CHANGING_SHARE = 0.4  # If one number makes up the middle 80%, at most this share differ from the one before.
+_HASH_MODULUS = 251
+# If one value makes up the middle 80% of the numbers, at most this share of them differ from their predecessor.
+_LEAST_CHANGING_SHARE = 0.4
 _SMALLEST_NUMBER = 1e-150  # Smaller ones count as 0, since the slope between two of them would overflow.
 
 
@@ -20,8 +21,8 @@ class Histogram:
     """Counts numbers in bins that are 3% to 6% as wide as their distance from an origin, at first 0.
 
     Such bins suit any scale and any skew. If the numbers lie close together far from the origin, as years or one city's
-    latitudes do, the origin moves to the middle bin and counting starts afresh with narrower bins. That takes numbers
-    that often differ from one to the next, so the bins never close in on one visitor who keeps coming.
+    latitudes do, the origin moves to the middle bin and counting starts afresh with narrower bins. This only happens if
+    consecutive numbers often differ, so the bins never narrow down to the value of one frequent visitor.
     """
 
     is_exact: bool = False  # whether to count each distinct number apart, for numbers that are not private
@@ -29,8 +30,8 @@ class Histogram:
     narrowest: float = 0.0  # the least width of a bin
     counts: dict[float, int] = field(default_factory=dict)  # by the middle of each bin
     total: int = 0
-    rounded: int = 0  # how many of the numbers were neither the middle of their bin nor like the number before
-    last_hash: int = 0  # of that number, which is one of `_HASHES`
+    rounded: int = 0  # how many numbers differed both from the middle of their bin and from the previous number
+    last_hash: int = 0  # the previous number's hash, modulo `_HASH_MODULUS`
 
     def _width_at(self, number: float) -> float:
         distance = number - self.origin
@@ -50,7 +51,7 @@ class Histogram:
         """Count one number."""
         middle = number if number in self.counts else self.nearest(number)
         self.counts[middle] = self.counts.get(middle, 0) + 1
-        number_hash = hash(number) % _HASHES
+        number_hash = hash(number) % _HASH_MODULUS
         self.rounded += middle != number and number_hash != self.last_hash
         self.last_hash = number_hash
         self.total = total = self.total + 1
@@ -76,13 +77,13 @@ class Histogram:
         return np.array(middles), counts / (counts.sum() or 1.0)
 
     def trim(self) -> None:
-        """Drop the emptiest bins if there are too many, which takes numbers of very many orders of magnitude."""
+        """Drop the emptiest bins if there are too many, as when the numbers span very many orders of magnitude."""
         if len(self.counts) > _MOST_BINS and not self.is_exact:
             self.counts = dict(sorted(self.counts.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_BINS])
             self.total = sum(self.counts.values())
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the histogram in a form that JSON can hold. The bins are sorted, so nothing shows what came when."""
+        """Return the histogram in a form that JSON can hold. The bins are sorted, to hide the order of arrival."""
         return vars(self) | {"counts": sorted(self.counts.items())}
 
     @classmethod

@@ -14,7 +14,7 @@ from .encoder import FeatureEncoder
 from .statistics import ColumnStatistics
 from .values import Features, flattened, read
 
-MOST_FEATURES = 80  # besides the directions
+MOST_FEATURES = 80  # This limit does not count the principal components of texts and vectors.
 _MOST_FITTED_ITEMS = 4_000
 _MOST_WORDS = 4_000
 _MOST_PROJECTED_COLUMNS = 2
@@ -41,8 +41,8 @@ class _Projection:
 
     column: str
     words: list[str] | None  # None for vectors
-    # It has a row for each word or dimension and a column for each direction. A further row holds the offsets that
-    # centre the coordinates, and a further column the words' weights.
+    # The matrix has a row for each word or dimension and a column for each principal direction. An extra last row holds
+    # the offsets that centre the coordinates, and an extra last column holds the words' IDF weights.
     matrix: np.ndarray
 
     def __post_init__(self) -> None:
@@ -134,7 +134,7 @@ class ItemEncoder:
 
     @staticmethod
     def sample_of(count: int) -> list[int]:
-        """Return the indexes of those of `count` items that `fit` uses, so that a caller need not prepare the rest."""
+        """Return the indexes of the sample that `fit` takes from `count` items. A caller need only prepare those."""
         return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_FITTED_ITEMS]).tolist()
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The truncated SVD of who chose what, on which `bandits.personal` and the contextual policy's histories both rest."""
+"""The truncated SVD of a user-item matrix, used by `bandits.personal` and by the contextual policy's history model."""
 
 import numpy as np
 from scipy import sparse

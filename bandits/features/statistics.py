@@ -1,4 +1,8 @@
-"""Watches the values that columns take, in bounded memory, and decides which features they get."""
+"""Keeps statistics of each column's values in bounded memory, and decides which features the column gets.
+
+A *name* is a categorical value, and a *code* is a whole number that is also treated as a category. A value is *dormant*
+if it has stopped occurring.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,21 +20,23 @@ MOST_COLUMNS = 200
 MOST_CANDIDATE_FEATURES = 20
 _WINDOW = 8_000  # All counts are halved when the rows pass this number.
 
-# Names
+# Categorical values
 _MOST_COUNTED_NAMES = 200
-_COMMONEST_NAMES = 100  # A column is an ID unless so many of its names make up half of its values.
+_COMMONEST_NAMES = 100  # A column is an ID unless this many of its names make up half of its values.
 _RAREST_SHARE = 0.002  # A name gets a feature once this share of the rows has it.
-_BURST_COUNT = 5  # So does a new name that has come this often, in `_BURST_SHARE` of the rows since it first came.
+# A new name also gets one once it has occurred this often, and in `_BURST_SHARE` of the rows since it first did.
+_BURST_COUNT = 5
 _BURST_SHARE = 0.01
-_MISSED_ARRIVALS = 8.0  # A value is dormant once it has failed to come as often as this.
-_MOST_DORMANT = 12  # So many dormant values keep their features, in case they come back as weekdays do.
+_MISSED_ARRIVALS = 8.0  # A value is dormant once it has missed this many expected occurrences in a row.
+_MOST_DORMANT = 12  # This many dormant values keep their features, in case they come back as weekdays do.
 
 # Numbers
 _QUANTILES = np.array([0.01, 0.03, 0.08, 0.16, 0.3, 0.5, 0.7, 0.84, 0.92, 0.97, 0.99])
 _SETTLED_NUMBERS = 300  # After this many, a column's encoding only changes if a quantile moves by `_MOVED_RANK`.
 _MOVED_RANK = 0.1
-_LIKE_NORMAL = 0.9  # Numbers that correlate less than this with their normal scores are replaced by those.
-_MOST_CODES = 32  # A column with at most so many distinct whole numbers also has a feature for each.
+# If a column's numbers correlate less than this with their normal scores, it gets a quantile transform.
+_LEAST_NORMAL_CORRELATION = 0.9
+_MOST_CODES = 32  # A column with at most this many distinct whole numbers also has a feature for each.
 _MOST_CODES_IN_ALL = 40
 _LARGEST_CODE = 1e6
 _NUMBERS_TO_JUDGE_CODES = 1_000  # After this many numbers, a stray one no longer rules codes out.
@@ -41,9 +47,9 @@ _PRIORITY = {NAME: 20.0, NUMBER: 1.0, BEND: 1 / 30, PRESENT: 1 / 30, CODE: 1 / 4
 
 @dataclass(slots=True)
 class _Occurrences:
-    """How often and when one name of a column, or any number of it, has come."""
+    """A record of how often and when one categorical value, or any number at all, has occurred in a column."""
 
-    count: float = 0.0  # It fades with the rows.
+    count: float = 0.0  # This is halved whenever the row count is.
     first_row: int = 0
     last_row: int = 0
     is_dormant: bool = False
@@ -63,18 +69,19 @@ class _Occurrences:
 
 @dataclass
 class _Column:
-    """What is known of one column's values."""
+    """The statistics of one column's values."""
 
     histogram: Histogram
     names: dict[int, _Occurrences] = field(default_factory=dict)  # by hash
-    name_count: float = 0.0  # of all its names, including those that are no longer listed; it fades with the rows
+    name_count: float = 0.0  # the decayed count of all its categorical values, including those dropped from `names`
     numbers: _Occurrences = field(default_factory=_Occurrences)
     are_whole: bool = True
     codes: dict[float, int] | None = field(default_factory=dict)  # None once its numbers are known not to be codes
-    quantiles: list[float] = field(default_factory=list)  # from which its present knots were made
+    # the quantiles from which the column's current knots were made
+    quantiles: list[float] = field(default_factory=list)
 
     def add_number(self, number: float, is_exact: bool) -> None:
-        """Count a number. Unless it `is_exact`, it may be a rounded one, which says nothing of whole numbers."""
+        """Count a number. Unless `is_exact`, it may have been rounded, so a fraction does not rule out integers."""
         self.histogram.add(number)
         is_whole = number.is_integer()
         self.are_whole &= is_whole or not is_exact
@@ -89,7 +96,7 @@ class _Column:
 class ColumnStatistics:
     """Summaries of the columns of visitors or items, from which their `FeatureEncoder` is made.
 
-    Of visitors it keeps no raw value: only the hashes of the commonest names, a coarse histogram of each column's
+    No raw value of a visitor is kept: only the hashes of the commonest categories, a coarse histogram of each column's
     numbers, and the counts of a column's whole numbers if it has few.
 
     Attributes:
@@ -98,7 +105,7 @@ class ColumnStatistics:
 
     def __init__(self, of_items: bool = False) -> None:
         self._of_items = of_items
-        self._rows = 0.0  # It fades, as the counts do.
+        self._rows = 0.0  # This row count is halved, with all other counts, when it passes `_WINDOW`.
         self._row_number = 0
         self._columns: dict[int, _Column] = {}
         self.names: dict[int, str] = {}
@@ -125,7 +132,8 @@ class ColumnStatistics:
             if not key & CANDIDATE:
                 before = old.rules.get(key, ColumnRule())
                 rules[key] = replace(self._number_rule(column, before), names=self._names_with_features(column, before))
-        if sum(len(rule.codes) for rule in rules.values()) > _MOST_CODES_IN_ALL:  # So many are likely quantities.
+        # With this many codes in all, the columns are more likely quantities than categories.
+        if sum(len(rule.codes) for rule in rules.values()) > _MOST_CODES_IN_ALL:
             rules = {key: replace(rule, codes=[]) for key, rule in rules.items()}
         rules = {key: replace(rule, bends=False) if rule.codes else rule for key, rule in rules.items()}
         self._drop_long_dormant(rules)
@@ -142,7 +150,7 @@ class ColumnStatistics:
         return old if rules == old.rules else FeatureEncoder(rules, old.position_bands)
 
     def _candidate_keys(self, old: FeatureEncoder, most: int) -> list[int]:
-        """Return the keys of the candidates' features: the built-in ones, and then old and common ones up to `most`."""
+        """Return the candidate features' keys: the built-in ones, then existing and frequent ones, up to `most`."""
         built_in = [key for key in old.candidate_keys if key in PRIOR_WEIGHTS]
         counts = {key: math.inf for key in old.candidate_keys if key not in PRIOR_WEIGHTS}
         for key, column in self._columns.items():
@@ -162,10 +170,10 @@ class ColumnStatistics:
         return column.names.get(value, _Occurrences(is_dormant=True)) if kind == NAME else column.numbers
 
     def _priority(self, feature: Feature, old: FeatureEncoder) -> float:
-        """Return how much a feature deserves the room. One that the model already has counts double."""
+        """Return a feature's priority when there are too many features. One that the model has counts double."""
         return _PRIORITY[feature[1]] * self._occurrences(*feature).count * (2 if feature in old.index_of else 1)
 
-    # Values that stop coming, as campaigns and app versions do
+    # Values that stop occurring, such as old campaigns and app versions
 
     def _mark_dormant(self, column: _Column) -> None:
         """Mark the values of a column that would have come again by now if they were still in use."""
@@ -189,7 +197,7 @@ class ColumnStatistics:
         for _, key, kind, value in sorted(dormant, reverse=True)[_MOST_DORMANT:]:
             rules[key].drop(kind, value)
 
-    # Names
+    # Categorical values
 
     def _names_with_features(self, column: _Column, before: ColumnRule) -> list[int]:
         """Return the hashes of the column's categorical values that get a feature each.
@@ -201,9 +209,8 @@ class ColumnStatistics:
         if self._of_items:
             return sorted({*before.names, *(name for name, seen in repeated.items() if seen.count < self._rows)})
         counts = sorted((seen.count for seen in repeated.values()), reverse=True)
-        if (
-            2 * sum(counts[:_COMMONEST_NAMES]) < column.name_count
-        ):  # It looks like an ID, unless it is too early to say.
+        # A column that looks like an ID gets no features, but keeps its old ones while it is too early to tell.
+        if 2 * sum(counts[:_COMMONEST_NAMES]) < column.name_count:
             return before.names if column.name_count < min(20 * len(before.names), 40) else []
         common = set(before.names)
         for name, seen in repeated.items():
@@ -215,7 +222,7 @@ class ColumnStatistics:
     # Numbers
 
     def _number_rule(self, column: _Column, before: ColumnRule) -> ColumnRule:
-        """Return a rule with the features of a column's numbers, and none for its names."""
+        """Return a rule with the features of a column's numbers. The caller fills in the categorical ones."""
         if column.numbers.is_dormant:
             return replace(before)
         if len(column.histogram.counts) < 2:
@@ -223,14 +230,14 @@ class ColumnStatistics:
         middles, shares = column.histogram.sorted_bins()
         ranks = np.append(0.0, np.cumsum(shares))
         quantiles = middles[np.searchsorted(ranks[1:], _QUANTILES)]
-        if column.are_whole and _are_serial(quantiles):
+        if column.are_whole and _look_like_ids_or_times(quantiles):
             return ColumnRule()
         total = column.histogram.total
         rule = ColumnRule(knots=before.knots, bends=len(middles) > 2 and total >= 10)
         rule.marks_presence = self._rows >= 20 and 0.02 < column.numbers.count / self._rows < 0.98
         if column.codes and 2 < len(column.codes) <= total / 4:
             rule.codes = sorted({*before.codes, *(code for code, count in column.codes.items() if count > 1)})
-        # What was learnt is in terms of the knots, so they stay unless the numbers have moved.
+        # The model's coefficients depend on the knots, so the knots stay unless the distribution has shifted.
         if before.knots and column.quantiles and total > _SETTLED_NUMBERS:
             below = ranks[np.searchsorted(middles, column.quantiles, "left")]
             up_to = ranks[np.searchsorted(middles, column.quantiles, "right")]
@@ -244,7 +251,7 @@ class ColumnStatistics:
     # Upkeep
 
     def _trim(self, rules: dict[int, ColumnRule]) -> None:
-        """Fade the counts if that is due, and forget the rarest columns and names beyond the limits."""
+        """Halve the counts if that is due, and forget the rarest columns and categories beyond the limits."""
         if len(self._columns) > MOST_COLUMNS:
             sizes = {key: column.name_count + column.numbers.count for key, column in self._columns.items()}
             ranked = sorted(sizes, key=lambda key: (key not in rules, -sizes[key]))
@@ -301,17 +308,18 @@ class ColumnStatistics:
         return statistics
 
 
-def _are_serial(quantiles: np.ndarray) -> bool:
-    """Return whether whole numbers with these `_QUANTILES` are IDs or times, being large and of about one length."""
+def _look_like_ids_or_times(quantiles: np.ndarray) -> bool:
+    """Return whether integers with these `_QUANTILES` look like IDs or timestamps: large, and of similar size."""
     low, median, high = quantiles[[3, 5, -1]]
     return bool(median >= 1e8 and high < 12 * low and high < 2.5 * median)
 
 
 def _knots(middles: np.ndarray, shares: np.ndarray, places: np.ndarray) -> list[list[float]]:
-    """Return some of the `places` and the standard scores that they map to, for a histogram with these bins.
+    """Return the knots of a piecewise linear map from numbers to z-scores, as [numbers, z-scores].
 
-    The map is linear between the first and the last place. For numbers that are far from normal, it follows their
-    normal scores through all the places instead.
+    `middles` and `shares` describe the histogram's bins, and `places` are the possible knots. The map is linear between
+    the first and the last place. For numbers that are far from normal, it follows their normal scores through all the
+    places instead.
     """
     normal_scores = ndtri(np.cumsum(shares) - shares / 2)
 
@@ -324,7 +332,7 @@ def _knots(middles: np.ndarray, shares: np.ndarray, places: np.ndarray) -> list[
     scores = np.interp(middles, ends, heights)
     mean, deviation = moments(scores)
     correlation = shares @ ((scores - mean) * normal_scores) / (deviation * moments(normal_scores)[1])
-    if len(places) > 2 and correlation < _LIKE_NORMAL:
+    if len(places) > 2 and correlation < _LEAST_NORMAL_CORRELATION:
         ends = places
         heights = normal_scores[np.searchsorted(middles, places)]
         mean, deviation = moments(np.interp(middles, ends, heights))

@@ -1,11 +1,13 @@
 """Packs a visitor's context into bytes, from which any worker can learn when a reward or an impression reaches it.
 
-A context token is a tag, the mean and variance that the item's score had when it was picked, and a packed reading.
-Each entry of that is a column's key (3 bytes), followed by a name's hash (3 bytes) or by a marker and a number (8).
+A context token is a tag, the mean and variance that the item's score had when it was picked, and a packed reading,
+which holds the visitor's attributes. Each entry of the reading is a column's key (3 bytes), followed either by a
+category's hash (3 bytes) or by a marker (3 bytes) and a number (8 bytes).
 
-If the request had candidates' features or a history, the tag is another, and the reading follows the *pick's part* and
-its length (1 byte). That part is the number of the item's features (1 byte), their keys (3 bytes each), their values in
-sixteenths (1 byte each), and the hashes of the visitor's latest items (4 bytes each).
+If the request had candidates' features or a history, the token has a different tag, and the reading is preceded by the
+length (1 byte) and the content of the *pick's part*. That part is the number of the item's features (1 byte), their
+keys (3 bytes each), their values in sixteenths (1 byte each), and the hashes of the visitor's latest items (4 bytes
+each).
 """
 
 import struct
@@ -17,7 +19,7 @@ from .values import Reading
 
 TAG = b"c"
 _TAG_WITH_PICK = b"d"
-SCORE = struct.Struct("=ff")  # as an array of float32 has them
+SCORE = struct.Struct("=ff")  # the score's mean and variance, laid out as in an array of float32
 NO_SCORE = SCORE.pack(0.0, 0.0)  # A variance of 0 says that the item was not picked by `decide`.
 MOST_PACKED_BYTES = 1_300  # This keeps a decision's ID within its longest allowed length.
 # Numbers are rounded to this many steps for each standard deviation. Nothing that a model or a store keeps can then
@@ -66,9 +68,10 @@ def join_all(scores: array, packed: bytes) -> list[bytes]:
 
 
 def join_all_with_picks(scores: array, header: bytes, steps: array, hashes: bytes, packed: bytes) -> list[bytes]:
-    """Return what `join_all` does, with a pick's part in each token.
+    """Return the context tokens of a page whose request had candidates' features or a history.
 
-    That is made of the `header`, the item's share of the features' `steps`, and the `hashes` of the latest items.
+    Each token's pick's part is the `header`, that item's slice of the rounded features in `steps`, and the `hashes` of
+    the visitor's latest items. `scores` and `packed` are as for `join_all`.
     """
     score_bytes, step_bytes, width = scores.tobytes(), steps.tobytes(), header[0]
     start = (len(header) + width + len(hashes)).to_bytes() + header
@@ -82,7 +85,10 @@ def join_all_with_picks(scores: array, header: bytes, steps: array, hashes: byte
 
 
 def split(token: bytes) -> tuple[float, float, bytes, bytes]:
-    """Return a token's score mean, score variance, packed reading and pick's part. Another learner's token has none."""
+    """Return a token's score mean, score variance, packed reading and pick's part.
+
+    A token from another kind of learner gives zeros and empty bytes.
+    """
     if not token.startswith((TAG, _TAG_WITH_PICK)):
         return 0.0, 0.0, b"", b""
     mean, variance = SCORE.unpack_from(token, len(TAG))

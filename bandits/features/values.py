@@ -1,4 +1,4 @@
-"""Reads raw values into names and numbers, whether they come as Python objects or as a table's text."""
+"""Parses raw values into categories and numbers, whether they come as Python objects or as a table's text."""
 
 import math
 import re
@@ -13,16 +13,17 @@ from tlbandit.errors import InputError
 from tlbandit.names import CODE, IDENTIFIER
 from tlbandit.numbers import parse_number
 
-VISITOR_PREFIX = "visitor."  # in a decision log, for an attribute whose name the log has a use for
+# A decision log adds this prefix to an attribute whose name clashes with one of the log's own columns.
+VISITOR_PREFIX = "visitor."
 LARGEST_NUMBER = 1e150  # Larger numbers are left out, since their squares would not be finite.
-_DEEPEST = 20
-_MOST_PARTS = 32  # of a list
+_MAX_DEPTH = 20
+_MOST_PARTS = 32  # Only this many of a list's entries are read.
 _LONGEST_CACHED_TEXT = 100
 _PLAIN_SCALARS = frozenset({str, int, bool, type(None)})
 
-Features = dict[str, Any]  # an item's, as JSON can hold them
-# A reading is a list of (column, value). The column is a 24-bit hash of its name. The value is an int for the hash of
-# a name, or a float for a number.
+Features = dict[str, Any]  # one item's features, in types that JSON can hold
+# A reading is a list of (column, value). The column is a 24-bit hash of its name. The value is an int for the hash of a
+# category, or a float for a number.
 Reading = list[tuple[int, int | float]]
 
 
@@ -43,7 +44,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
         return value if math.isfinite(value) else None
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
-    if isinstance(value, Mapping | list | tuple | set | frozenset) and depth >= _DEEPEST:
+    if isinstance(value, Mapping | list | tuple | set | frozenset) and depth >= _MAX_DEPTH:
         return None
     if isinstance(value, Mapping):
         return {str(name): as_json(part, depth + 1) for name, part in value.items()}
@@ -116,14 +117,14 @@ def flattened(attributes: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple
 
 
 def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = None) -> Reading:
-    """Return the names and numbers in a visitor's attributes or an item's features.
+    """Return the categories and numbers in a visitor's attributes or an item's features, as (column, value) pairs.
 
     Missing values are left out, and so are columns that identify someone. If `names` is given, it gains the name of
     each column that had a value, by the column's key.
     """
     reading: Reading = []
     for name, value in attributes.items() if attributes else ():
-        column, is_readable, _ = _about(name)
+        column, is_readable, _ = _column_info(name)
         if is_readable and (type(value) is int or (type(value) is str and len(value) <= _LONGEST_CACHED_TEXT)):
             entries = _cached_read_value(name, value)
         elif type(value) is not float and isinstance(value, Mapping):
@@ -143,7 +144,7 @@ def read(attributes: Mapping[Any, Any] | None, names: dict[int, str] | None = No
 
 def _read_value(name: Any, value: Any) -> Reading | None:
     """Return the reading of one column's value, or None if the value is a vector, whose parts count as columns."""
-    column, _, has_codes = _about(name)
+    column, _, has_codes = _column_info(name)
     if type(value) in (int, float) and not has_codes and abs(value) < LARGEST_NUMBER:
         return [(column, float(value))]
     words = _words_in(value)
@@ -170,16 +171,16 @@ def _words_in(value: Any) -> list[str]:
 
 
 def _is_vector(numbers: list[float]) -> bool:
-    """Return whether a list's entries are coordinates. Whole numbers alone are taken for names."""
+    """Return whether a list's entries are a vector's coordinates. A list of whole numbers counts as categories."""
     return all(abs(number) < LARGEST_NUMBER for number in numbers) and not all(map(float.is_integer, numbers))
 
 
 @lru_cache(2_000, typed=True)
-def _about(name: Any) -> tuple[int, bool, bool]:
-    """Return a column's key, whether it may be read at all, and whether its numbers are names."""
+def _column_info(name: Any) -> tuple[int, bool, bool]:
+    """Return a column's key, whether it may be read at all, and whether its numbers are categories."""
     return column_key(name), not is_identifier(name), is_code(str(name))
 
 
 def is_code(name: str) -> bool:
-    """Return whether a column's name, such as `store_id` or `zip`, says that its numbers are names."""
+    """Return whether a column's name, such as `store_id` or `zip`, says that its numbers are categories."""
     return bool(CODE.search(name) or CODE.search(name.casefold()))

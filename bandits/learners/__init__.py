@@ -1,1 +1,1 @@
-"""The learners behind a `Bandit`: one for policies that count, one for plain-Python policies, and a contextual one."""
+"""The learners behind a `Bandit`: one each for count-based, plain-Python and contextual policies."""

@@ -1,4 +1,4 @@
-"""What a `Bandit` asks of whatever does its learning."""
+"""The interface between a `Bandit` and the learner that runs its policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
@@ -37,7 +37,7 @@ class Belief(NamedTuple):
     mean: float
     """Its expected reward for one impression."""
     low: float
-    """The lower end of a 95% interval for that."""
+    """The lower end of a 95% interval for the expected reward."""
     high: float
     """The upper end of that interval."""
 
@@ -49,10 +49,10 @@ class LearnerState:
     policy: AnyPolicy
     catalogue: CatalogueState
     reward_scale: float | None
-    values: dict[str, Any]  # that JSON can hold
+    values: dict[str, Any]  # values that JSON can hold
     arrays: dict[str, np.ndarray]
     ids: dict[str, list] = field(default_factory=dict)  # further lists of IDs, whose types must be kept
-    objects: Any = None  # that only pickle can hold
+    objects: Any = None  # objects that only pickle can hold
 
 
 class Learner(ABC):
@@ -62,7 +62,7 @@ class Learner(ABC):
 
     Attributes:
         reward_scale: The size of a large reward if rewards are amounts, or None if they are from 0 to 1.
-        half_life: The impressions in which what it has learnt halves, or 0 if nothing fades.
+        half_life: The number of impressions after which old data has half its weight, or 0 if nothing decays.
     """
 
     uses_context: ClassVar[bool] = False  # whether it picks by the visitor, the candidates' features and the history
@@ -110,7 +110,7 @@ class Learner(ABC):
         """
 
     def context_of(self, item: Hashable, visitor: Visitor | None) -> bytes:
-        """Return the bytes from which any worker can learn the context of an impression that `decide` did not pick."""
+        """Return the context token of an impression that `decide` did not pick, so any worker can learn from it."""
         return b""
 
     # The catalogue
@@ -123,7 +123,7 @@ class Learner(ABC):
     def remove(self, item: Hashable) -> None:
         """Take an item off offer."""
 
-    # What it has learnt. All but `counts` may change it, and so are called on a copy.
+    # Inspection. All of these but `counts` may change the learner, so they are called on a copy.
 
     @abstractmethod
     def counts(self, item: Hashable) -> tuple[float, float]:
@@ -144,10 +144,10 @@ class Learner(ABC):
     def probabilities(self, k: int, among: np.ndarray | None, visitor: Visitor | None, draws: int) -> np.ndarray:
         """Return each item's share of each position on `draws` pages of `k` items, shape (k, items).
 
-        `among` flags the eligible ones of the items on offer.
+        `among` is a mask over the items on offer that marks the eligible ones.
         """
 
-    # Its state
+    # Saving and restoring
 
     @abstractmethod
     def reseed(self, seed: int | None) -> None:
@@ -160,4 +160,4 @@ class Learner(ABC):
     @classmethod
     @abstractmethod
     def from_state(cls, state: LearnerState) -> Self:
-        """Return the learner whose `state` this is. Raise `ValueError` if the state does not hold together."""
+        """Return a learner rebuilt from a saved `state`. Raise `ValueError` if the state is inconsistent."""

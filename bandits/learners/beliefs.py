@@ -1,4 +1,4 @@
-"""What a counting policy believes about each item and cluster, as Beta distributions."""
+"""Computes a count-based policy's Beta posterior for each item and cluster."""
 
 import numpy as np
 from scipy.special import betaincinv

@@ -44,7 +44,8 @@ class CountingLearner(Learner):
         self.half_life = layout.engine.half_life
         self.layout = layout
         self.positions = PositionModel(catalogue, layout)
-        # The engine's rewards are in this unit, so that they vary about as clicks do. A power of two divides exactly.
+        # The engine's rewards are in this unit, so that they vary about as much as clicks. Dividing by a power of two
+        # is exact.
         self._unit = 2.0 ** round(math.log2(reward_scale)) if reward_scale else 1.0
         self._select = direct(serve.select)
         self._update = direct(serve.update)
@@ -204,7 +205,7 @@ class CountingLearner(Learner):
         self._last_item = _NO_ITEM
         vars(self).pop("_has_exact_propensities", None)
 
-    # What it has learnt
+    # Inspection
 
     def counts(self, item: Hashable) -> tuple[float, float]:
         shown, reward = self.layout.engine.totals.item(self.catalogue.slot(item))
@@ -231,7 +232,7 @@ class CountingLearner(Learner):
         serve.sample_pages(engine.address, draws, np.empty(min(k, is_eligible.sum()), np.int64), picks)
         return picks[:, slots] / draws
 
-    # Its state
+    # Saving and restoring
 
     def reseed(self, seed: int | None) -> None:
         self.layout.engine.reseed(seed)

@@ -1,8 +1,8 @@
-"""Keeps a counting policy from judging an item by where on the page it stood.
+"""Corrects a count-based policy's counts for position bias.
 
-For the policy, an impression counts as much as its position's factor, and the average position has a factor of 1. The
-factors are drawn from their posterior, not set to its mean. Where the pages so far cannot tell a position from its
-item, the order then changes, and that settles the question.
+For the policy, an impression is weighted by its position's factor, and the average position has a factor of 1. The
+factors are drawn from their posterior, not set to its mean. Where the pages so far confound a position with its item,
+the draws vary the items' order, which yields the data that separates the two.
 """
 
 from array import array
@@ -26,7 +26,7 @@ class PositionModel:
     """Counts each item's impressions and rewards by position, and estimates the positions' factors from them.
 
     Attributes:
-        factors: The factor of each position that the engine's counts now allow for. Entry 0, for no page, is 1.
+        factors: The factor by which the engine's counts now weight each position. Entry 0, for no page, is 1.
     """
 
     def __init__(self, catalogue: Catalogue, layout: SlotLayout) -> None:
@@ -47,7 +47,7 @@ class PositionModel:
     def start_from(self, counts: list[list[float]]) -> None:
         """Start from what a log showed, given as the (times shown, reward) of one typical item at each position.
 
-        Call it before any page is counted. Left to find the factors anew, the policy would misjudge items meanwhile.
+        Call this before any page is counted. Without it, the policy misjudges items until it has learnt the factors.
         """
         self._prior_counts = counts[:LAST_POSITION]
         rates = np.array([reward / shown for shown, reward in self._prior_counts])

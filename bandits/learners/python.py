@@ -23,7 +23,7 @@ class PythonLearner(CountingLearner):
 
     def __init__(self, catalogue: Catalogue, layout: SlotLayout, reward_scale: float | None) -> None:
         super().__init__(catalogue, layout, reward_scale)
-        self._told = 0  # how many of the next updates the user's code has had already
+        self._told = 0  # how many of the coming `update` calls `tell` has already passed to the user's code
         for level in layout.engine.levels:
             if "_tell" in level.state:  # `update` passes feedback on, so the engine must not do so as well.
                 level.state["_tell"][:] = 0
@@ -39,7 +39,7 @@ class PythonLearner(CountingLearner):
         return cls(catalogue, layout, reward_scale)
 
     def _pass_visitor(self, visitor: Visitor | None) -> None:
-        """Leave the visitor with the user's policy object, for the call that the engine is about to make."""
+        """Set the visitor on the user's policy object, for the call that the engine is about to make."""
         if instance := self.layout.engine.instances.get(0):
             instance.visitor = visitor
 

@@ -1,4 +1,4 @@
-"""Lays a catalogue's items out in an engine's slots, and keeps them so while items come, go and change clusters."""
+"""Assigns a catalogue's items to an engine's slots, and maintains that as items are added, removed and moved."""
 
 import math
 from collections.abc import Hashable
@@ -18,8 +18,9 @@ from ..policies.two_level import AnyPolicy
 class SlotLayout:
     """Owns an engine whose slots are the catalogue's, and replaces it when it has too little or too much room.
 
-    Slots are used once and in turn, which keeps the order of listing and leaves no counts behind. With two levels each
-    cluster has a run of slots, and moves to the spare ones at the end when it outgrows that run.
+    Slots are filled in order and never reused, which keeps the listing order and leaves no old counts behind. With two
+    levels each cluster has a contiguous run of slots, and moves to the spare slots at the end when it outgrows that
+    run.
 
     Attributes:
         cluster_names: The cluster that each of the engine's cluster numbers stands for, or None if it is unused.
@@ -97,7 +98,7 @@ class SlotLayout:
         return self._cluster_numbers.get(cluster, len(self._cluster_numbers))
 
     def _make_room(self, cluster: Hashable) -> bool:
-        """Return whether the cluster has a vacant slot, after moving it to spare slots if it needs and finds them."""
+        """Return whether the cluster has a vacant slot, after trying to move it to the spare slots if it is full."""
         engine = self.engine
         number = self._number_of(cluster)
         if number == len(engine.sizes):
@@ -119,7 +120,7 @@ class SlotLayout:
         return True
 
     def _spare_clusters(self, kept_clusters: int, items: int) -> int:
-        """Return the number of unused clusters to leave room for in a new layout of so many clusters and `items`.
+        """Return how many unused clusters to leave room for in a new layout with `kept_clusters` and `items`.
 
         A layout takes time in proportion to the items. So where clusters come and go, each layout also has room for
         twice as many as were emptied in the last. Unused clusters slow a pick, so that room is at most sqrt(items).

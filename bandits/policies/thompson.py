@@ -1,9 +1,13 @@
 """Thompson sampling without a draw for every arm, and without approximation.
 
-Only the highest draw matters, and it nearly always lies beyond a threshold (a depth, as in `kernels.beta`) that is
-learnt from recent winners. An exponential envelope over each arm's tail gives its probability of being a candidate
-there. Exponential jumps along the summed hazards find the candidates, and rejection turns each into an exact draw. If
-none survives, every arm is drawn given that it fell short.
+Only the highest draw matters, and it nearly always exceeds a threshold that is learnt from recent winners. Draws and
+the threshold are on the *depth* scale of `kernels.beta`, -ln(1 - rate). Arms with equal counts form a *group*.
+
+1. An exponential envelope over each arm's tail gives the probability p that the arm is a candidate to exceed the
+   threshold. The arm's *hazard* is -ln(1 - p).
+2. Exponentially distributed jumps along the cumulative hazards find the candidates without visiting the other arms.
+3. Rejection sampling turns each candidate into an exact draw, or discards it.
+4. If no draw exceeds the threshold, every arm is drawn conditional on being below it.
 """
 
 import math
@@ -19,17 +23,17 @@ from .compiled import State
 from .priors import BetaPolicy
 
 _ALWAYS = math.inf  # the hazard of a group so likely to pass the threshold that it is simply drawn
-_LIKELY = 0.5
-# A propensity is sampled until its relative standard error is this small, with a number of draws between the next two.
-_ERROR = 0.1
+_ALWAYS_DRAWN_FROM = 0.5  # A group is always drawn if a member's probability of being a candidate is at least this.
+# A propensity is sampled until its relative standard error is this small, within these limits on the number of draws.
+_RELATIVE_ERROR = 0.1
 _FEWEST_DRAWS = 24
 _MOST_DRAWS = 4_000
-_FEW = 8  # up to this many draws cost less than inverting the distribution of their maximum
+_MOST_DIRECT_DRAWS = 8  # up to this many draws cost less than inverting the distribution of their maximum
 
 
 @dataclass(frozen=True)
 class Thompson(BetaPolicy):
-    """The highest draw from Beta(alpha + s, beta + n - s).
+    """Picks the arm with the highest draw from its posterior, Beta(alpha + s, beta + n - s).
 
     Thompson (1933), "On the likelihood that one unknown probability exceeds another".
 
@@ -50,10 +54,10 @@ class Thompson(BetaPolicy):
     exact_propensities = False
 
     _threshold = State()  # 0 until there has been a draw
-    _log_rate = State()  # at the threshold
-    _slope = State()  # of `log_rate` there
-    _lowest_winner = State()  # since the threshold last moved
-    _work = State()  # likewise
+    _log_rate = State()  # ln(rate) at the threshold
+    _slope = State()  # the derivative of ln(rate) with respect to depth, at the threshold
+    _lowest_winner = State()  # the lowest winning draw since the threshold last moved
+    _work = State()  # the number of draws made since the threshold last moved
 
     def select(self, arms: Arms, rng: Rng) -> int:
         if arms._candidate_count:
@@ -64,20 +68,20 @@ class Thompson(BetaPolicy):
         if arms.eligible_count == 1:
             return 1.0
         if arms._candidate_count:
-            return self._share_beyond_others(arms, arm, rng)
+            return self._win_probability(arms, arm, rng)
         group = group_of(arms, arm)
         group._size -= 1  # This leaves the arm out of the draws.
         sum_tree.resize(arms, group)
-        share = self._share_beyond_others(arms, arm, rng)
+        share = self._win_probability(arms, arm, rng)
         group._size += 1
         sum_tree.resize(arms, group)
         return share
 
     @outlined
-    def _share_beyond_others(self, arms: Arms, arm: int, rng: Rng) -> float:
+    def _win_probability(self, arms: Arms, arm: int, rng: Rng) -> float:
         """Estimate the arm's probability of winning, E[P(its draw > M)], from samples of the others' highest draw M.
 
-        This is the Rao-Blackwellised form of counting its wins, so it needs far fewer samples and has no floor.
+        This is the Rao-Blackwellised form of counting wins, so it needs far fewer samples and can be arbitrarily small.
         """
         a, b = self._posterior(group_of(arms, arm))
         log_norm = log_beta(a, b)
@@ -92,9 +96,9 @@ class Thompson(BetaPolicy):
             draws += 1
             total += beyond
             squares += beyond**2
-            if draws >= _FEWEST_DRAWS and squares < total**2 * (1.0 / draws + _ERROR**2):
+            if draws >= _FEWEST_DRAWS and squares < total**2 * (1.0 / draws + _RELATIVE_ERROR**2):
                 return total / draws
-        # The samples may have missed all that matters, but the real pick shows that the arm can win.
+        # The samples may have missed the rare cases in which the arm wins, but its pick shows that it can win.
         return (total + 1.0 / arms.eligible_count) / draws
 
     @outlined
@@ -136,7 +140,7 @@ class Thompson(BetaPolicy):
         sum_tree.reweigh(self, arms)
 
     def _weight(self, arms: Arms, group: Group) -> float:
-        """Return the hazard, -ln P(a member is no candidate), and cache the decay rate of the group's envelope."""
+        """Return a member's hazard, -ln P(it is not a candidate), and cache the decay rate of the group's envelope."""
         if not self._threshold:
             return 0.0
         a, b = self._posterior(group)
@@ -148,7 +152,7 @@ class Thompson(BetaPolicy):
             return _ALWAYS  # near or below the mode, where the envelope is poor
         else:
             probability = math.exp((a - 1.0) * self._log_rate - b * self._threshold - log_beta(a, b)) / decay
-        return -math.log1p(-probability) if probability < _LIKELY else _ALWAYS
+        return -math.log1p(-probability) if probability < _ALWAYS_DRAWN_FROM else _ALWAYS
 
     def _draw_candidates(self, arms: Arms, rng: Rng) -> tuple[float, int]:
         """Return the highest draw among the arms that pass the threshold or are always drawn, and its node."""
@@ -176,14 +180,14 @@ class Thompson(BetaPolicy):
         """Return the higher of `best` and the group's candidate draws, and what is left of the jump after the group."""
         hazard = group._score
         if hazard == _ALWAYS:
-            self._work += min(group._size, _FEW)
+            self._work += min(group._size, _MOST_DIRECT_DRAWS)
             return self._maximum(group, rng, math.inf, best), jump
         members = group._size
         while jump < members * hazard:
             self._work += 1.0
             members -= 1 if members == 1 else min(int(jump / hazard) + 1, members)
             beyond = rng.exponential() / group._cached
-            # A candidate that could not lead needs no verdict.
+            # A candidate that cannot beat `best` skips the rejection test.
             if self._threshold + beyond > best and self._accepts(group, rng, beyond):
                 best = self._threshold + beyond
             jump = rng.exponential()
@@ -191,7 +195,7 @@ class Thompson(BetaPolicy):
 
     def _accepts(self, group: Group, rng: Rng, beyond: float) -> bool:
         """Return whether rejection sampling accepts a draw from the envelope this far beyond the threshold."""
-        power = group.reward + (self.alpha - 1.0)  # of the rate in the density
+        power = group.reward + (self.alpha - 1.0)  # the exponent of the rate in the Beta density
         if not power:
             return True
         envelope = self._log_rate + (self._slope * beyond if power > 0.0 else 0.0)
@@ -199,7 +203,7 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _draw_the_rest(self, arms: Arms, rng: Rng, best: float, leader: int) -> tuple[float, int]:
-        """Draw every arm given that it fell short of the threshold, and return the highest draw and its node."""
+        """Draw every arm conditional on being below the threshold, and return the highest draw and its node."""
         ceiling = self._threshold if self._threshold else math.inf
         for node in range(1, arms._node_count + 1):
             group = group_in(arms, node)
@@ -213,7 +217,7 @@ class Thompson(BetaPolicy):
     def _maximum(self, group: Group, rng: Rng, ceiling: float, best: float) -> float:
         """Return the higher of `best` and the members' draws, given that none of them passed `ceiling`."""
         a, b = self._posterior(group)
-        if group._size <= _FEW:
+        if group._size <= _MOST_DIRECT_DRAWS:
             for _ in range(group._size):
                 draw = rng._beta_depth(a, b)
                 while draw > ceiling:

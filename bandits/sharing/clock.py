@@ -2,7 +2,7 @@
 
 import time
 
-_RESOLUTION = 0.001  # of a store's clock, in seconds
+_RESOLUTION = 0.001  # the resolution of a store's clock, in seconds
 
 
 class StoreClock:
@@ -21,7 +21,7 @@ class StoreClock:
         self._sent_at = time.monotonic()
 
     def received(self, store_time: float) -> None:
-        """Note that the reply has come, and what the store's clock said meanwhile."""
+        """Record that the reply has arrived, with the time that the store's clock gave it."""
         self._least_offset = store_time - time.monotonic()
         self._most_offset = store_time + _RESOLUTION - self._sent_at
 

@@ -1,4 +1,8 @@
-"""What a worker appends to the store's log at each sync, with items as keys and times by the store's clock."""
+"""The entries that a worker appends to the store's log. They name items by key, and use the store's clock.
+
+An item's *life* tells apart its periods in the catalogue. It is the time of the item's last removal before it was added
+again, or 0 if there was none. Counts from an earlier life no longer apply.
+"""
 
 from binascii import b2a_base64
 from dataclasses import dataclass, field
@@ -16,10 +20,10 @@ def context_as_text(context: bytes) -> str:
 
 
 class Change(NamedTuple):
-    """All that one worker did to one item of the catalogue between two entries."""
+    """The net effect of one worker's changes to one item of the catalogue between two entries."""
 
     removed: bool
-    then: str  # ADD, MOVE or "", which came after any removal
+    then: str  # the action that followed any removal: ADD, MOVE, or "" for none
     cluster: str | None  # the key of its cluster
     features: Features | None  # None if they stay as they are
 
@@ -30,9 +34,9 @@ class Click(NamedTuple):
     token: str
     key: str
     position: int
-    reward: float  # all that the decision has earned
-    before: float  # the part of that which is known to have been reported already
-    time: float  # It was no later than this.
+    reward: float  # the decision's total reward so far
+    before: float  # the part of `reward` that is known to have been reported already
+    time: float  # an upper bound on the time of the click
     is_verified: bool  # whether its impression is known to exist; else it must claim one from `update(item, 0)`
     life: float | None  # the item's life in the store, as far as the worker knew
     scale: float | None  # the worker's reward scale
@@ -60,22 +64,23 @@ class Entry:
 
     worker: str
     number: int
-    time: float  # It was sealed no later than this.
+    time: float  # an upper bound on the time at which the entry was made
     changes: dict[str, Change] = field(default_factory=dict)
-    # Each has an item, a time no later than its first impression, a position, and the four amounts of a cell.
+    # Each count is (item key, a lower bound on the time of its first impression, position, the four amounts of a cell).
     counts: list[tuple[str, float, int, list[float]]] = field(default_factory=list)
-    # The item, position, reward and Base64 context token of one of those impressions after another, in one flat list.
+    # This flat list repeats (item key, position, reward, Base64 context token) for individual impressions in `counts`.
     details: list = field(default_factory=list)
-    unclaimed: dict[str, int] = field(default_factory=dict)  # how many of them came by `update(item, 0)`
-    largest: dict[str, float] = field(default_factory=dict)  # the largest amount learnt from one, if above the scale
+    unclaimed: dict[str, int] = field(default_factory=dict)  # by item, the impressions reported by `update(item, 0)`
+    # This holds by item the largest amount that was learnt from one impression, if it is above the reward scale.
+    largest: dict[str, float] = field(default_factory=dict)
     clicks: list[Click] = field(default_factory=list)
     floors: dict[str, Floor] = field(default_factory=dict)
-    keys: list[str] = field(default_factory=list)  # keys of decision IDs that the store lacks
+    keys: list[str] = field(default_factory=list)  # encryption keys for decision IDs that the store lacks
     is_retry: bool = False
 
-    # Only a worker's first entry has the rest.
-    digest: str = ""  # a hash of the catalogue that it came with
-    listed: list[str] = field(default_factory=list)  # those of its items that are new to the store
+    # Only a worker's first entry sets the following fields.
+    digest: str = ""  # a hash of the catalogue that the worker started with
+    listed: list[str] = field(default_factory=list)  # the items of that catalogue that are new to the store
     half_life: float = 0.0
     in_amounts: bool = False
-    origin: str = ""  # the name that it gave the store before it had reached it
+    origin: str = ""  # the provisional name that the worker used for the store before first reaching it

@@ -6,11 +6,11 @@ from .repair import repair_entry
 from .replica import Replica
 from .store import Cursor, Record, Reply
 
-# The log is cut when it has grown to about the size of a snapshot, so that cutting it is cheap on average.
+# The log is compacted when it has grown to about the size of a snapshot, which keeps the amortised cost low.
 _LOG_BYTES = 50_000
 _LOG_BYTES_PER_ITEM = 100
-# A worker that finds its place cut from the log gets only sums and one other worker's model. So where contexts matter,
-# the records of the last few syncs stay, up to this size, for the workers that sync about as often.
+# A worker whose cursor has been compacted away gets only sums and one other worker's model. So for a contextual policy,
+# the records of the last few syncs are kept, up to this size, for the workers that sync about as often.
 _SYNCS_KEPT = 3
 _MOST_KEPT_BYTES = 16_000_000
 
@@ -30,9 +30,10 @@ class Follower:
         self._recent: deque[Record] = deque()
         self._recent_bytes = 0
         self._needs_contexts = needs_contexts
-        self._earlier_cursors = deque([0], maxlen=_SYNCS_KEPT)  # their numbers, before the last replies with records
+        # These are the cursor's numbers before each of the last few replies that had records.
+        self._earlier_cursors = deque([0], maxlen=_SYNCS_KEPT)
         self._snapshot_number = 0
-        # After a snapshot, the store's content and records are kept apart until they have all that `replica` has.
+        # After a snapshot, the store's content is built up here. It replaces `replica` once no data is missing.
         self._found: Replica | None = None
         self._found_records: list[Record] = []
 
@@ -86,7 +87,7 @@ class Follower:
             self._recent_bytes -= len(self._recent.popleft().entry)
 
     def compactable_from(self) -> int | None:
-        """Return the number of the first record that the store should keep if its log is due to be cut, or None."""
+        """Return the number of the first record that the store should keep, or None if no compaction is due."""
         keep_from = self._recent[0].number if self._recent else self.cursor.number + 1
         if self.replica is None or self._found or keep_from <= self._snapshot_number + 1:
             return None

@@ -1,4 +1,4 @@
-"""How much of each item's shared counts an account has, and so what it has still to learn."""
+"""Tracks how much of each item's shared counts an account has learnt, and works out what it still lacks."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from .replica import Replica, Row
 class Holding:
     """The part of one item's shared counts that this worker has learnt, including its own that are still being sent."""
 
-    life: float | None = None  # None until the store is known to list the item
+    life: float | None = None  # as `Row.life`; None until the store is known to list the item
     shown: float = 0.0
     reward: float = 0.0
     by_position: dict[int, tuple[float, float]] = field(default_factory=dict)  # as far as the positions are known
@@ -49,13 +49,13 @@ class Holding:
             had_shown, had_reward = self.by_position.get(position, (0.0, 0.0))
             cell = row.cells[position]
             growth[position] = max(cell[0] - had_shown, 0.0), max(cell[1] - had_reward, 0.0)
-        # The counts that a file has are not known by position, so they come off all positions alike.
+        # Counts loaded from a saved bandit have no positions, so they are deducted from all positions in proportion.
         shown_share = missing_shown / (sum(more[0] for more in growth.values()) or 1.0)
         reward_share = (missing_reward - missing_excess) / (sum(more[1] for more in growth.values()) or 1.0)
         for position, (more_shown, more_reward) in sorted(growth.items()):
             gain = more_shown * shown_share, more_reward * reward_share
             if any(gain):
-                # A gain is the newest part of the counts, so it is fresh unless it exceeds all that has not faded.
+                # The gain is the newest part of the counts, so it has not decayed, up to the cell's decayed total.
                 faded_shown, faded_reward = cells.read(row.cells[position], replica.clock, replica.half_life)[2:]
                 fresh = (faded_shown, faded_reward) if faded_shown < gain[0] else gain
                 events.append(Event(item, position, *gain, fresh=fresh))
@@ -86,7 +86,7 @@ def _scaled(event: Event, shown_share: float, reward_share: float) -> Event:
 
 
 def _without(event: Event, shown: float, reward: float, are_newest: bool) -> Event:
-    """Return a sum of events without a part of its counts, which is either its newest part or its oldest."""
+    """Subtract `shown` and `reward` from an aggregated event, as its newest part if `are_newest`, else its oldest."""
     left = event.shown - shown, event.reward - reward
     fresh_shown, fresh_reward = event.fresh or (event.shown, event.reward)
     if are_newest:
@@ -116,10 +116,10 @@ def split_off(events: Sequence[Event], covered: Mapping[Hashable, Sequence[float
 
 
 def itemise(sums: Sequence[Event], details: Sequence[Event]) -> list[Event]:
-    """Return sums of events with as much of them as possible replaced by the latest single events, in their order.
+    """Return the aggregated events `sums`, with as much as possible replaced by the latest single events in `details`.
 
     The result adds up to the same counts for each item, so nothing is learnt twice. What is left of the sums comes
-    first.
+    first, followed by the single events in their order.
     """
     totals: dict[Hashable, list[float]] = {}
     for event in sums:

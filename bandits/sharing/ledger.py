@@ -1,4 +1,4 @@
-"""Stands between an account and its store: it seals feedback into entries, and merges what the store sends back.
+"""Mediates between an account and its store: it packs feedback into log entries, and merges the store's replies.
 
 `Ledger.lock` guards all but the outbox, and is taken before the bandit's lock. Neither is held during an exchange.
 """
@@ -44,7 +44,7 @@ class Ledger:
     """
 
     def __init__(self, account: Account, keys: KeyRing | None, bandit_lock: Any) -> None:
-        """Start from the account as it is. Only one of a bandit's ledgers is given its `keys` to share."""
+        """Start from the account's present state. Only one of a bandit's ledgers is given the `keys` to share."""
         self.lock = threading.Lock()
         self._account = account
         self._keys = keys
@@ -75,8 +75,11 @@ class Ledger:
         return Outbox(learner.half_life, learner.reward_scale, learner.uses_context)
 
     def fork(self, is_sound: bool) -> None:
-        """Become another worker in a child process, leaving the unsent feedback for the parent to send."""
-        self._book(self.outbox)
+        """Become a new worker in a child process, leaving the unsent feedback for the parent to send.
+
+        `is_sound` is False if the fork interrupted the parent's work under a lock. The replica is then read anew.
+        """
+        self._mark_as_learnt(self.outbox)
         self._become_new_worker()
         self.fell_behind = threading.Event()
         if not is_sound:  # The parent was in the middle of an exchange.
@@ -87,7 +90,7 @@ class Ledger:
 
     @property
     def store_name(self) -> str:
-        """A name by which the store will know that it has this worker's counts, even if it was never reached yet."""
+        """The store's name, or a provisional one if the store has not been reached yet, which it will later adopt."""
         if replica := self.follower.replica:
             return replica.origins[0]
         self._has_used_provisional_name = True
@@ -108,9 +111,9 @@ class Ledger:
     def claim(self, token: str, click: Event, before: float, is_verified: bool, decided_at: float) -> bool:
         """Queue a click for the store, and return whether an impression is known to exist for it.
 
-        The click is queued either way, and counts only beyond what any worker has reported for its `token`. This worker
-        has reported `before`. A contextual model may learn from a verified click at once. `decided_at` is the Unix time
-        of the decision, or infinity for one of the caller's own IDs.
+        The click is queued either way, and counts only beyond what any worker has reported for its `token`. `before` is
+        the reward that this worker has already reported. A contextual model may learn from a verified click at once.
+        `decided_at` is the Unix time of the decision, or infinity for one of the caller's own IDs.
         """
         outbox = self.outbox
         scale = self._account.reward_scale
@@ -234,7 +237,7 @@ class Ledger:
             return None
         self._number += 1
         entry = Entry(self._worker, self._number, self._clock.latest(time.monotonic()), outbox.changes)
-        for key, first_shown, position, amounts in self._book(outbox) + outbox.relayed:
+        for key, first_shown, position, amounts in self._mark_as_learnt(outbox) + outbox.relayed:
             entry.counts.append((key, self._clock.earliest(first_shown), position, amounts))
         entry.details = outbox.details()
         self._due |= {key for key, _, _, _ in outbox.relayed}
@@ -248,7 +251,7 @@ class Ledger:
         entry.floors = self._floors
         self._floors = {}
         if not self._has_joined:
-            self._introduce(entry, replica)
+            self._add_join_details(entry, replica)
         return entry
 
     def _keys_to_share(self, replica: Replica) -> list[str]:
@@ -263,16 +266,17 @@ class Ledger:
             wanted = [key for key in wanted if key == self._keys.current]
         return [key for key in dict.fromkeys(wanted) if key not in replica.keys]
 
-    def _introduce(self, entry: Entry, replica: Replica) -> None:
+    def _add_join_details(self, entry: Entry, replica: Replica) -> None:
         """Add to a worker's first entry what the store must know of its catalogue and its settings."""
         entry.digest = self.merger.digest
         entry.half_life = self._account.learner.half_life
         entry.in_amounts = bool(self._account.reward_scale)
         entry.origin = self._provisional_name if self._has_used_provisional_name else ""
-        if entry.digest not in replica.digests:  # Else an item that the store lacks was removed from it.
+        # If the store has seen this catalogue before, any item that it lacks was removed, and must not be listed again.
+        if entry.digest not in replica.digests:
             entry.listed = self.merger.unlisted(replica)
 
-    def _book(self, outbox: Outbox) -> list[Counted]:
+    def _mark_as_learnt(self, outbox: Outbox) -> list[Counted]:
         """Return an outbox's counts, and note them as learnt, so that they are not learnt again from the store."""
         for key, change in outbox.changes.items():
             if change.removed:
@@ -296,7 +300,7 @@ class Ledger:
             if replica is None or self.follower.repair:
                 return False
             self._check_units(replica)
-            self._recognise(replica)
+            self._reconcile_saved_counts(replica)
             was_repair = bool(message.entry) and not message.claimant
             if reply.snapshot is not None or was_repair:
                 if self._sending and message.claimant:  # The store did not take the entry.
@@ -313,10 +317,10 @@ class Ledger:
             theirs, ours = ("amounts", "clicks") if replica.in_amounts else ("clicks", "amounts")
             raise InputError(f"the store counts {theirs}, and this bandit {ours}; share it under another name=")
 
-    def _recognise(self, replica: Replica) -> None:
+    def _reconcile_saved_counts(self, replica: Replica) -> None:
         """Note which of the learner's saved counts were already meant for this store, so that none is added twice.
 
-        Those that the store turns out to lack are queued for the next entry.
+        Saved counts that the store turns out to lack are queued for the next entry.
         """
         here = [part for part in self._in_other_stores if part.store in replica.origins]
         self._in_other_stores = [part for part in self._in_other_stores if part.store not in replica.origins]
@@ -360,11 +364,11 @@ class Ledger:
                 checkpoint = self.merger.take_checkpoint()
             if checkpoint:
                 rows = {key: replica.rows[key] for key in checkpoint.keys if key in replica.rows}
-                replica.checkpoint = checkpoint.dumps(), {key: _learnable(row) for key, row in rows.items()}
+                replica.checkpoint = checkpoint.dumps(), {key: _capped_totals(row) for key, row in rows.items()}
             return self.follower.cursor, replica.dumps(), keep_from
 
 
-def _learnable(row: Row) -> list[float]:
+def _capped_totals(row: Row) -> list[float]:
     """Return an item's times shown and its total reward, leaving out what lay above the cap on large rewards."""
     shown, reward = cells.total(row.cells)
     return [shown, reward - row.excess]

@@ -17,7 +17,7 @@ from .ledger import Ledger
 from .store import Store
 
 _logger = logging.getLogger("tlbandit")
-_MOST_EXCHANGES = 20  # for one entry; a store that must be read anew or repaired takes a few
+_MOST_EXCHANGES = 20  # the limit for sending one entry; a store that must be read anew or repaired takes a few
 _MOST_SYNCS_PER_INTERVAL = 20  # This limits how often a worker that has fallen behind syncs early.
 
 
@@ -37,7 +37,7 @@ def open_store(where: str | os.PathLike[str], name: str) -> Store:
 
 
 class SyncStatus(NamedTuple):
-    """How a shared bandit stands with its store.
+    """The state of a shared bandit's synchronisation with its store.
 
     Example:
         >>> from bandits import Bandit, Thompson
@@ -49,7 +49,7 @@ class SyncStatus(NamedTuple):
     age: float
     """The seconds since its last successful sync; infinite if there was none."""
     error: Exception | None
-    """Why the last sync failed, if it did. A `ConnectionError` may pass; an `InputError` will not."""
+    """Why the last sync failed, if it did. A `ConnectionError` may be temporary; an `InputError` is permanent."""
 
 
 class Link:
@@ -103,7 +103,7 @@ class Link:
             self.ledger.fell_behind.clear()
 
     def _try_sync(self, tolerated: type[Exception]) -> None:
-        """Sync, and log an error of the `tolerated` kind instead of raising it, unless the last sync had the same."""
+        """Sync, and swallow an error of the `tolerated` type. Log it unless the last sync failed with the same type."""
         before = self._error
         try:
             self.sync()
@@ -117,7 +117,7 @@ class Link:
 
         A failure is recorded in `status` and raised. A closed link does nothing.
         """
-        forks.notice()  # `atexit` comes here directly
+        forks.notice()  # The `atexit` hook calls this without going through the bandit, which would check for a fork.
         with self.exchanging:
             if not self._closed.is_set():
                 self._exchange()

@@ -49,14 +49,14 @@ class Merger:
 
     Attributes:
         holdings: By item key, the part of the store's counts that the learner has.
-        digest: A hash of the items and clusters that the account came with.
+        digest: A hash of the items and clusters that the account started with.
         brought: The keys of those items.
-        follows_since: The store's moves and features from before this time give way to the account's own.
-        rebuild: The mark of the rebuild that the account comes from, or "". It adopts only models with the same mark.
+        follows_since: The store's moves and features from before this time do not override the account's own.
+        rebuild: The mark of the rebuild that the account comes from, or "". If set, an adopted model must have it too.
         missed_records: Whether a snapshot has taken the place of records that the account has not learnt from.
-        complete_since: The Unix time from which it has seen every click that reached the store.
+        complete_since: The Unix time from which this worker has seen every click that reached the store.
         deferred: The keys of the items whose rewards in the store still await their impressions.
-        on_changed: This is told of each item whose place in the catalogue another worker changed.
+        on_changed: This is called with each item that another worker added, removed, moved or gave new features.
     """
 
     def __init__(self, account: Account) -> None:
@@ -67,7 +67,7 @@ class Merger:
         clusters = map(catalogue.cluster_of, catalogue.slots)
         places = sorted(f"{key} {cluster!r}" for key, cluster in zip(self.brought, clusters, strict=True))
         self.digest = hashlib.blake2b("\n".join(places).encode(errors="replace"), digest_size=8).hexdigest()
-        # An export of a table has as text the IDs that a service has as numbers, and a number's key is that text.
+        # A bandit exported from a table may have the ID "7" where a service has 7, whose key in the store is also "7".
         self._numbers_as_text = {item for item in catalogue.slots if isinstance(item, str) and item.isdecimal()}
         self._numbers_as_text -= set(self.brought)
         self.follows_since = math.inf
@@ -76,10 +76,10 @@ class Merger:
         self.complete_since = now() / 1000
         self.deferred: set[str] = set()
         self.on_changed: Callable[[Hashable], None] | None = None
-        self._learnt_clicks = ClickMemory()  # the rewards that a contextual model has had, confirmed or not
+        self._learnt_clicks = ClickMemory()  # the rewards that a contextual model has learnt, confirmed or not
 
     def unlisted(self, replica: Replica) -> list[str]:
-        """Return the keys of the items that the account came with, and that the store neither has nor has removed."""
+        """Return the keys of the account's initial items that the store neither has nor has removed."""
         removed_as_numbers = {key_of(text) for text in self._numbers_as_text if text in replica.retired}
         missing = (key for key in self.brought if key not in replica.rows and key not in removed_as_numbers)
         return [key for key in missing if key not in self.holdings or self.holdings[key].life is None]
@@ -104,7 +104,7 @@ class Merger:
                     reward = min(reward, max(store_reward - holding.reward, 0.0))
                     life = None
                 elif key not in replica.rows and key not in replica.retired and replica.retired_since <= part.time:
-                    life = None  # It was not removed: the store has lost it.
+                    life = None  # The item was not removed: the store has lost it.
                 holding.shown += shown
                 holding.reward += reward - excess
                 holding.add(EXCESS, 0.0, excess)
@@ -134,7 +134,7 @@ class Merger:
         updates = []
         for key in sorted(keys):
             item = from_key(key)
-            if key_of(self._account.catalogue.as_listed(item)) != key:  # Such as "7.0", which is not the key of 7.
+            if key_of(self._account.catalogue.as_listed(item)) != key:  # Skip a key such as "7.0", since 7 has another.
                 continue
             row = replica.rows.get(key)
             holding = self.holdings.get(key) or Holding()
@@ -202,7 +202,7 @@ class Merger:
         account.merge(itemise(events, list(map(self._as_event, plan.details))) if plan.details else events)
 
     def _place(self, update: Update, forget: Callable[[Hashable], None]) -> None:
-        """Add, remove, move or describe one item as the store has it."""
+        """Add, remove or move one item, or replace its features, to match the store."""
         account = self._account
         catalogue = account.catalogue
         item, row = update.item, update.row
@@ -226,7 +226,7 @@ class Merger:
         if self.on_changed:
             self.on_changed(item)
 
-    # A contextual model learns from a click at once, since it takes its own pending impressions for failures.
+    # A contextual model learns from a click at once, since until then it counts the impression as unrewarded.
 
     def anticipate(self, token: str, click: Event, before: float, decided_at: float) -> None:
         """Let a contextual model learn from a verified click that the store has yet to confirm and to count.

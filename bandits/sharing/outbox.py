@@ -1,4 +1,4 @@
-"""What a worker has counted or changed since its last entry. It is only touched under the bandit's lock."""
+"""A worker's unsent feedback and catalogue changes. They are only accessed under the bandit's lock."""
 
 import time
 from collections import defaultdict
@@ -20,7 +20,7 @@ class Outbox:
     """Collects a worker's feedback, summed by item and position, and its catalogue changes until they are sent.
 
     Attributes:
-        impressions: How many impressions it holds, which is also the clock by which they fade.
+        impressions: How many impressions the outbox holds, which is also the clock by which they decay.
         relayed: The counts of items that this worker does not have, and so has not learnt from.
         unclaimed: By item, how many impressions came by `update(item, 0)`.
         claimed: By item, how many such impressions, from any worker, this outbox's clicks expect to use up.
@@ -36,7 +36,7 @@ class Outbox:
         self._counts: dict[Hashable, tuple[float, cells.Cells]] = {}
         self.impressions = 0.0
         self.relayed: list[Counted] = []
-        self._details: list = []  # It is flat, since very many small objects would keep the garbage collector busy.
+        self._details: list = []  # The list is flat, since many small objects would keep the garbage collector busy.
         self._batch = cells.Batch(half_life)
         self._batch_started = 0.0
         self.unclaimed: dict[Hashable, int] = defaultdict(int)
@@ -95,7 +95,7 @@ class Outbox:
         self._note_update(events[0])
 
     def _note_update(self, impression: Event) -> None:
-        """Note whether an impression from `update` has no reward yet or the largest so far, and keep its context."""
+        """Record an `update` impression as unclaimed if it has no reward, or as the largest yet. Keep its context."""
         if not impression.reward:
             self.unclaimed[impression.item] += 1
         elif impression.reward > self.largest.get(impression.item, self._large_reward):
@@ -120,7 +120,7 @@ class Outbox:
         self._drain_batch()
         for by_item in (self._counts, self.unclaimed, self.largest):
             by_item.pop(item, None)
-        if self.claimed.pop(item, None) is not None:  # Every item with a click has an entry there.
+        if self.claimed.pop(item, None) is not None:  # Every item with a click has an entry in `claimed`.
             key = key_of(item)
             self.clicks = {token: click for token, click in self.clicks.items() if click.key != key}
 

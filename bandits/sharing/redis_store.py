@@ -63,9 +63,9 @@ if get('m' .. number) == mark and tonumber(get('base')) < tonumber(number) then
   for old = first, keep_from - 1 do redis.call('HDEL', state, 'm' .. old, 'r' .. old) end
 end
 """
-# What a server that is up may answer for a while, as in a failover or when its memory or disk is full.
-_PASSING = re.compile(r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|OOM|READONLY|TRYAGAIN)\b")
-_PASSING_KINDS = (
+# A running server may give these errors temporarily, as in a failover or when its memory or disk is full.
+_TRANSIENT_MESSAGE = re.compile(r"\b(BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|OOM|READONLY|TRYAGAIN)\b")
+_TRANSIENT_ERRORS = (
     redis.ConnectionError,
     redis.TimeoutError,
     redis.ReadOnlyError,
@@ -87,12 +87,12 @@ class RedisStore(Store):
         client = None
         try:
             parts = urlsplit(url)
-            # Else a part of the password would be taken for the host, and a bad database for database 0.
+            # Without these checks, part of a password could be taken for the host, or a bad database for database 0.
             is_socket = parts.scheme == "unix"
             is_cut = "@" in parts.path + parts.query + parts.fragment and bool(parts.netloc)
             if not is_cut and (is_socket or re.fullmatch(r"/?\d*/?", parts.path)):
                 client = redis.Redis.from_url(url, decode_responses=True, retry=Retry(NoBackoff(), 1), **timeouts)
-        except ValueError:  # its message quotes the URL
+        except ValueError:  # The error is dropped because its message quotes the URL, which may hold a password.
             pass
         if client is None:
             raise InputError(_BAD_URL)
@@ -100,8 +100,8 @@ class RedisStore(Store):
         self._exchange, self._compact = client.register_script(_EXCHANGE), client.register_script(_COMPACT)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """Turn the client's errors into ours. The messages leave the URL out, since it may hold a password."""
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn redis-py's errors into `InputError` or `ConnectionError`, leaving out the URL and its password."""
         try:
             yield
         except redis.AuthenticationError as error:
@@ -111,7 +111,7 @@ class RedisStore(Store):
         except redis.RedisError as error:
             if _is_tls_fault(error):
                 raise InputError(f"the TLS connection to Redis is refused: {error}") from error
-            if isinstance(error, _PASSING_KINDS) or _PASSING.search(str(error)):
+            if isinstance(error, _TRANSIENT_ERRORS) or _TRANSIENT_MESSAGE.search(str(error)):
                 # After a failover the open socket leads to a replica, and only a new one finds the primary.
                 self._client.connection_pool.disconnect()
                 raise ConnectionError(f"Redis is not available: {error}") from error
@@ -121,7 +121,7 @@ class RedisStore(Store):
         keys = [self._prefix + key for key in ("state", "meta", "click:")]
         values: list = [FORMAT, CLICK_MEMORY_SECONDS, *message.cursor, message.mark, message.entry, message.claimant]
         values += [part for claim in message.clicks for part in claim]
-        with self._reaching():
+        with self._translating_errors():
             found, *reply = self._exchange(keys, values)
             while not reply:
                 check_format(found, "the Redis store")
@@ -136,7 +136,7 @@ class RedisStore(Store):
         )
 
     def compact(self, cursor: Cursor, snapshot: str, keep_from: int) -> None:
-        with self._reaching():
+        with self._translating_errors():
             self._compact([self._prefix + "state"], [*cursor, snapshot, keep_from])
 
 

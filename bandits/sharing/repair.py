@@ -19,7 +19,7 @@ def repair_entry(found: Replica, its_records: Iterable[Record], known: Replica, 
         return _difference(found, _merged(found, known, are_disjoint=True))
     if _covers(found, known):
         return ""
-    # It was rolled back, or repaired by a worker that had seen less. Either side's last records may bridge the gap.
+    # The store was rolled back, or repaired by a worker that had seen less. Either side's records may bridge the gap.
     theirs = _extended(found, my_records)
     mine = _extended(known, its_records)
     if _covers(theirs, known):
@@ -56,7 +56,7 @@ def _merged(new: Replica, old: Replica, are_disjoint: bool) -> Replica:
         clock=combine(old.clock, new.clock),
         half_life=old.half_life or new.half_life,
     )
-    # A worker that came to the empty store with an old catalogue has listed again what was removed from that.
+    # A worker that joined the empty store with an old catalogue may have listed items again that had been removed.
     has_relisted = new.digests.keys() <= old.digests.keys()
     for key in old.rows | new.rows:
         sides = [(side, side.rows[key]) for side in (old, new) if key in side.rows]

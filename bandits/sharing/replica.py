@@ -1,4 +1,4 @@
-"""A worker's copy of what a store holds: the fleet's catalogue, counts and keys, as they follow from its log."""
+"""A worker's copy of a store's content: the shared catalogue, counts and keys that result from applying its log."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from .store import Record
 
 MOST_WORKERS = 500
 HOLD_SECONDS = 3_600.0  # A click waits this long for its item or its impression.
-_MOST_NAMES = 200  # of catalogues, and of the store itself
+_MOST_NAMES = 200  # This limits the remembered catalogue digests, and the remembered names of the store.
 _FEWEST_RETIRED = 1_000
 _MOST_HELD = 10_000
 
@@ -26,15 +26,15 @@ _MOST_HELD = 10_000
 class Row:
     """What the store knows of one item on offer."""
 
-    life: float = 0.0  # when it was last removed before it came back, which tells its counts from earlier ones
+    life: float = 0.0  # when the item was last removed before it came back; this tells its counts from earlier ones
     cluster: str | None = None
     placed: float = 0.0  # when a worker added or moved it
     added: bool = False  # whether a call of `add` brought it, so that every worker is to have it
     features: Features = field(default_factory=dict)
-    described: float = 0.0  # when a worker gave it those
+    described: float = 0.0  # when a worker last set its features
     reported: float = 0.0  # its impressions by `update(item, 0)`, which clicks under the caller's own IDs may claim
     first_reported: float = 0.0  # when the first of those was made
-    claimed: float = 0.0
+    claimed: float = 0.0  # how many of those impressions clicks have claimed
     largest: float = 0.0  # the largest amount that was learnt from one impression
     cells: dict[int, list[float]] = field(default_factory=dict)
 
@@ -71,16 +71,16 @@ class Detail(NamedTuple):
     reward: float
     context: str  # in Base64
     token: str = ""  # of a click
-    earned: float = 0.0  # all that the click's decision has earned
+    earned: float = 0.0  # the total reward of the click's decision so far
 
 
 class Advance(NamedTuple):
-    """Counts that a store took from a worker's file, and that may yet come from the worker that made them."""
+    """Counts that a store took from a saved bandit, and that the worker which made them may still send."""
 
     shown: float
     reward: float
     time: float
-    worker: str  # that brought the file
+    worker: str  # the worker that loaded the saved bandit
 
 
 @dataclass
@@ -92,14 +92,14 @@ class Replica:
     Attributes:
         origins: The names of this store, and of lost ones whose counts were put back into it.
         rows: The items on offer, by key.
-        retired: When each of the latest items to be removed was removed.
+        retired: The time of removal of each recently removed item.
         retired_since: No removal after this time has been forgotten.
-        digests: When a worker first came with each of the latest catalogues.
-        seen: The number and time of the last entry of each of the latest workers.
+        digests: For the hash of each recent catalogue, when a worker first joined with it.
+        seen: For each recent worker, the number and time of its last entry.
         forgotten: The time of the last entry of any worker that is no longer in `seen`.
         held: The clicks that await their item or their impression, by token, each with its worker.
         advances: By item key, counts taken from a saved bandit that the worker which made them may yet send.
-        keys: The keys of the fleet's decision IDs. A worker that joins issues its IDs under the first.
+        keys: The encryption keys for decision IDs. A worker that joins issues its IDs under the first.
         time: The time of the last entry, which rises with each one even if the store's clock goes back.
         clock: The number of impressions, by which counts fade.
         in_amounts: Whether rewards are amounts, as they were for the first worker to join.
@@ -157,10 +157,10 @@ class Replica:
         return self.seen[worker][0] >= number if worker in self.seen else time <= self.forgotten
 
     def apply(self, record: Record, reader: str = "", without_gaps: bool = False) -> set[str]:
-        """Apply one record of the log unless it is a repeat, and return the keys of the items that it has news of.
+        """Apply one record of the log unless it is a repeat, and return the keys of the items that it affects.
 
-        `reader` is the name of the worker that asks, to which its own impressions are no news. With `without_gaps`,
-        an entry is also skipped unless its worker's previous one is in.
+        `reader` is the name of the calling worker, whose own impressions are left out of the result and of `details`.
+        With `without_gaps`, an entry is also skipped unless its worker's previous entry has been applied.
         """
         stored = json.loads(record.entry)
         if "repairs" in stored:
@@ -176,7 +176,7 @@ class Replica:
         self.time = max(math.nextafter(self.time, math.inf), entry.time)
         self.keys += [key for key in entry.keys if key not in self.keys]
         if entry.digest:
-            self._welcome(entry)
+            self._register_worker(entry)
         for key, change in entry.changes.items():
             self._change(key, Change(*change))
         for key, floor in entry.floors.items():
@@ -195,8 +195,8 @@ class Replica:
 
     # The catalogue
 
-    def _welcome(self, entry: Entry) -> None:
-        """Take in what a worker's first entry says of its catalogue and its settings."""
+    def _register_worker(self, entry: Entry) -> None:
+        """Record the catalogue and the settings that a worker's first entry declares."""
         if entry.digest not in self.digests:
             self.rows |= {key: Row() for key in entry.listed if key not in self.rows and key not in self.retired}
         self.digests[entry.digest] = self.digests.pop(entry.digest, self.time)
@@ -244,7 +244,7 @@ class Replica:
             cells.add(row.cells, position, (shown, reward, shown, reward), self.clock, self.half_life)
 
     def _raise_to_floor(self, entry: Entry, key: str, floor: Floor) -> None:
-        """Add the counts that a worker's file has and the store never got, as from a worker that crashed."""
+        """Add the counts that a saved bandit has and the store never got, such as those of a worker that crashed."""
         row = self.rows.get(key)
         if row is None or (floor.life is not None and floor.life < row.life):
             return
@@ -300,7 +300,7 @@ class Replica:
             touched.add(click.key)
             if click.reward <= click.before:
                 continue
-            if click.token in self.held:  # Its earlier report has not counted yet, so the two become one.
+            if click.token in self.held:  # The click's earlier report is still held, so the two are merged.
                 click = Click(*self.held.pop(click.token)[0])._replace(reward=click.reward)
             if not self._settle(click, entry.worker):
                 self.held[click.token] = [click, entry.worker]

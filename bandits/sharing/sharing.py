@@ -76,7 +76,7 @@ class Sharing:
     def is_elsewhere(self, account: Account, item: Hashable) -> bool:
         """Return whether the account lacks an item that was removed lately, or that only other workers may have yet.
 
-        Mixing up 7 and "7" is still a mistake, so that does not count.
+        An item that is on offer under another spelling, such as 7 for "7", is a caller's mistake and gives False.
         """
         catalogue = account.catalogue
         if item in catalogue.slots:
@@ -89,7 +89,7 @@ class Sharing:
         return not any(spelling in catalogue.slots for spelling in other_spellings(item))
 
     def narrowed(self, account: Account, request: Request) -> Request:
-        """Return the request without the candidates and exclusions that were removed or only other workers have."""
+        """Return the request without any candidate or exclusion that was removed, or that only other workers have."""
         on_offer = account.catalogue.slots
         if all(map(on_offer.__contains__, chain(request.among or (), request.exclude or ()))):
             return request
@@ -110,7 +110,8 @@ class Sharing:
     def add(self, accounts: Sequence[Account], item: Hashable, cluster: Hashable, features: Features | None) -> None:
         """Add an item to the accounts that lack it. In those that have it, replace its features if any are given.
 
-        Without a store, raise `InputError` if all the accounts have it and it gets no features or another cluster.
+        Without a store, raise `InputError` if all the accounts have the item, and the call either gives no features or
+        names another cluster.
         """
         if all(item in account.catalogue.slots for account in accounts):
             if not self.links and (features is None or cluster not in (None, accounts[-1].catalogue.cluster_of(item))):
@@ -202,7 +203,7 @@ class Sharing:
         return state
 
     def unsettled(self) -> dict[str, float]:
-        """Return by token what each click that awaits the store had earned before. Hold the `ledger_locks` too."""
+        """Return by token the earlier reward of each click that the store has yet to confirm. Hold `ledger_locks`."""
         return {click.token: click.before for link in self.links.values() for click in link.ledger.unsettled()}
 
     # These are called without any lock.

@@ -21,7 +21,7 @@ _TABLES = [
     "TABLE IF NOT EXISTS tlbandit_clicks (name TEXT, token TEXT, worker TEXT, time REAL, PRIMARY KEY (name, token))",
     "INDEX IF NOT EXISTS tlbandit_click_times ON tlbandit_clicks (time)",
 ]
-_LASTING_FAULTS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY)
+_PERMANENT_ERRORS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_READONLY)
 _NOW = "SELECT (julianday('now') - 2440587.5) * 86400"
 
 
@@ -37,7 +37,7 @@ class SQLiteStore(Store):
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """Yield a new connection in a write transaction. None is kept, since a connection must never cross a fork."""
+        """Yield a new connection in a write transaction. It is closed afterwards, since it must never cross a fork."""
         try:
             with closing(sqlite3.connect(self._path, timeout=TIMEOUT_SECONDS, isolation_level=None)) as database:
                 if not self._path.stat().st_size:
@@ -53,11 +53,11 @@ class SQLiteStore(Store):
                     with suppress(sqlite3.OperationalError):
                         database.execute("VACUUM")
         except sqlite3.DatabaseError as error:
-            if self._may_pass(error):
+            if self._is_transient(error):
                 raise ConnectionError(f"{self._path} is not available: {error}") from error
             raise InputError(f"{self._path} is not a usable SQLite database: {error}") from error
 
-    def _may_pass(self, error: sqlite3.DatabaseError) -> bool:
+    def _is_transient(self, error: sqlite3.DatabaseError) -> bool:
         """Return whether an error may go away by itself, as a lock, a full disk or a lack of file descriptors may."""
         if not isinstance(error, sqlite3.OperationalError):
             return False
@@ -65,7 +65,7 @@ class SQLiteStore(Store):
         if code == sqlite3.SQLITE_CANTOPEN:  # SQLite does not say why, so ask whether the permissions are to blame.
             is_file_usable = not self._path.exists() or os.access(self._path, os.R_OK | os.W_OK)
             return is_file_usable and os.access(self._path.parent, os.W_OK | os.X_OK)
-        return code not in _LASTING_FAULTS
+        return code not in _PERMANENT_ERRORS
 
     def exchange(self, message: Message) -> Reply:
         name = self._name
@@ -103,7 +103,7 @@ class SQLiteStore(Store):
         return Cursor(*base)
 
     def _has(self, database: sqlite3.Connection, cursor: Cursor) -> bool:
-        """Return whether the log has the very record that the cursor stands at."""
+        """Return whether the log has a record with the cursor's number and mark."""
         known = "SELECT 1 FROM tlbandit_log WHERE name = ? AND number = ? AND mark = ?"
         return bool(database.execute(known, (self._name, *cursor)).fetchall())
 

@@ -1,6 +1,6 @@
-"""What a store must do: keep an ordered log of the workers' entries, and a snapshot in place of its older part.
+"""The interface of a store, which keeps an ordered log of the workers' entries and a snapshot of its older part.
 
-A store reads neither. Each worker applies the log to a `Replica` of its own, so all come to the same counts.
+A store treats both as opaque text. Each worker applies the log to its own `Replica`, so all reach the same counts.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ TIMEOUT_SECONDS = 5.0
 
 
 class Cursor(NamedTuple):
-    """A place in the log. The random mark tells it from the same place in a log that was lost or rolled back."""
+    """A place in the log. The random mark distinguishes it from the same place in a lost or rolled-back log."""
 
     number: int
     mark: str
@@ -26,7 +26,7 @@ class Record(NamedTuple):
 
     number: int
     mark: str
-    repeats: str  # what other entries had claimed of its clicks, as for `read_claim`, with commas between
+    repeats: str  # comma-separated "token=reward" for this entry's clicks that other entries had already reported
     entry: str
 
 
@@ -35,9 +35,9 @@ class Message:
     """What a worker sends in one exchange: how far it has read, and perhaps an entry to append."""
 
     cursor: Cursor
-    mark: str  # for the entry, or for the start of a store that is empty
+    mark: str  # a random mark for the new record, or for the start of a store that is empty
     entry: str  # "" to only read
-    claimant: str  # the same when an entry is sent again
+    claimant: str  # "worker.number", which identifies the entry and stays the same when it is sent again
     clicks: list[tuple[str, float]]  # tokens, and the rewards to claim for them
 
 
@@ -48,7 +48,7 @@ class Reply:
     If the store does not know the cursor, it appends nothing, and gives its snapshot and all its records.
     """
 
-    base: Cursor  # of the snapshot
+    base: Cursor  # the place in the log that the snapshot reaches
     snapshot: str | None  # "" if the store began empty
     records: list[Record]
     time: float  # the store's clock, in seconds since 1970

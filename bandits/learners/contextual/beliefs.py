@@ -1,4 +1,4 @@
-"""What a contextual bandit expects of each item and cluster."""
+"""Computes a contextual bandit's expected reward for each item and cluster."""
 
 from array import array
 from collections import defaultdict
@@ -27,9 +27,9 @@ def expected_rates(mean: np.ndarray, variance: np.ndarray | float, amounts: bool
 
 
 def usual_counts(model: Model) -> np.ndarray:
-    """Return each slot's impressions as they have faded, and the reward that a usual visitor would have given them.
+    """Return each slot's decayed impressions, and the reward that an average visitor would have given them.
 
-    The shape is (slots, 2). The impressions are taken to be spread over the positions as all items' are.
+    The shape is (slots, 2). Each item's impressions are assumed to have the overall distribution over positions.
     """
     model = model.copy()
     model.refit()
@@ -51,7 +51,7 @@ def list_beliefs(items: ItemSlots, model: Model, context: array, is_described: b
 
     `context` is the visitor's sparse feature vector, and `unit` the reward that the model counts as 1. `is_described`
     says that per-request features, such as popularity, are loaded for every item. An item's rates are those at the top
-    of a page, and a cluster's are the means of its items'.
+    of a page, and a cluster's rates are the means over its items.
     """
     catalogue = items.catalogue
     slots = list(catalogue.slots.values())

@@ -58,8 +58,8 @@ def pick_page(
     """Put up to `length` distinct slots in the record's `page`, and return the number of slots that were eligible.
 
     `candidates` and `excluded` are addresses of slots. The candidates may repeat, and are overwritten. With candidates,
-    the exclusions are ignored. Without any, all items on offer but the excluded ones are eligible. If the request
-    `is_described`, its candidates must be distinct, and their features in the record's `candidate_values`.
+    the exclusions are ignored. Without candidates, all items on offer but the excluded ones are eligible. If
+    `is_described`, the candidates must be distinct, and their features must be in the record's `candidate_values`.
     """
     core = read_core(address, 0, 1)
     core.is_described = is_described
@@ -75,7 +75,7 @@ def pick_page(
         return eligible
 
     slots = int64s(candidates, candidate_count)
-    is_listed = int32s(core.chances, core.slots)  # It is free until the page is filled.
+    is_listed = int32s(core.chances, core.slots)  # This buffer is not needed until the page is filled.
     for index in range(candidate_count):
         is_listed[slots[index]] = 0
     eligible = 0
@@ -127,7 +127,7 @@ def show_page(address: int, visitor: int, steps: int, page: int, length: int, sc
 
 @helper
 def _with_steps(core: Core, visitor: int, steps: int) -> int:
-    """Return the address of a visitor's sparse features together with one pick's, which are signed bytes at `steps`."""
+    """Return the address of a visitor's sparse features joined with one item's, which are signed bytes at `steps`."""
     values = float32s(core.vectors, core.candidate_width)
     for feature in range(core.candidate_width):
         values[feature] = np.int8(uint8s(steps, core.candidate_width)[feature]) / STEPS
@@ -147,7 +147,8 @@ def learn(
 ) -> None:
     """Update the model at `address` with impressions of an item, or if `shown` is 0, with a reward for an earlier one.
 
-    `picked_mean` and `picked_variance` are the score's when `decide` picked the item. Otherwise the variance is 0.
+    `picked_mean` and `picked_variance` describe the score when `decide` picked the item. For any other event the
+    variance is 0.
     """
     core = read_core(address, 0, 1)
     call_learn(core.learn_kernel, (core, context, slot, position, shown, reward, picked_mean, picked_variance))

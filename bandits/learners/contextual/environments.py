@@ -24,8 +24,8 @@ class LogisticVisitors(Unrestricted):
     visitors: int
     coefficients: Address  # shape (slots, features)
     width: int
-    visitor: int  # the one at hand
-    probability: float  # that this visitor clicks on the item that was last shown
+    visitor: int  # the index of the current visitor
+    probability: float  # the probability that this visitor clicks on the item that was last shown
 
     def arrive(self) -> int:
         self.visitor = read_rng(self.rngs, 1, 2).below(self.visitors)
@@ -59,17 +59,17 @@ class Choices(Unrestricted):
     positions: int
     rngs: Address
     learner: Address
-    ask: int  # the `id` of a Python function that fills the page in its place, or 0
-    starts: Address  # by user, in `chosen`
+    ask: int  # the `id` of a Python function that fills the page instead of the learner, or 0
+    starts: Address  # by user, where that user's items start in `chosen`
     chosen: Address  # each user's items, in order
     users: int
-    inside: Address  # the resample, as many as there are users
-    outside: Address
+    inside: Address  # the users of the bootstrap resample, which has `users` entries
+    outside: Address  # the `left_out` users that are not in the resample
     left_out: int
     page: Address
     tallies: Address  # shape (users, 2): pages scored, and hits weighted by position in millionths
-    visitor: int  # the user that it learns from
-    held_out: int  # the user that it is scored on
+    visitor: int  # the user that the learner learns from
+    held_out: int  # the user that the learner is scored on
 
     def arrive(self) -> int:
         rng, learner = read_rng(self.rngs, 1, 2), read_core(self.learner, 0, 1)

@@ -15,11 +15,11 @@ _CHUNK = 2_000  # This many items are encoded at a time, which bounds the memory
 
 
 class ItemSlots:
-    """The slots of a catalogue's items. A removed item keeps its slot for a while, since what it taught still holds.
+    """The slots of a catalogue's items. A removed item keeps its slot for a while, as its data still trains the model.
 
     Attributes:
         shown: How often each slot's item was shown.
-        reward: Its total reward.
+        reward: The total reward of each slot's item.
         retired: The slots of removed items, oldest first.
         changes: How many slots were filled or changed since the item encoder was fitted.
     """
@@ -49,7 +49,7 @@ class ItemSlots:
         return self.retired[-1]
 
     def described(self, slots: Iterable[int]) -> list[Features]:
-        """Return the features of these slots' items, with each one's cluster as one more."""
+        """Return the features of these slots' items, with each item's cluster added as a categorical feature."""
         described = []
         for slot in slots:
             features = self.catalogue.features_in(slot)

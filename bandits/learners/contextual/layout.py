@@ -9,9 +9,10 @@ has a deviation of its own. The first feature of every visitor and of every item
 
 What a request says about each of its candidates, such as a ranker's score, is a part of x that differs between items.
 
-An item has a *slot*. An item that was shown also has a *row*, which holds what its impressions say about its
-coefficients, and its posterior. The posterior of an item without a row follows from its features and the weights. In a
-dense model every slot has the row of the same number, which is faster while the catalogue is small.
+An item's *slot* is its index in the catalogue. An item that was shown also has a *row* in the model's tables, which
+holds the Gaussian likelihood of its coefficients, and its posterior. The posterior of an item without a row follows
+from its features and the weights. In a dense model every slot has the row of the same number, which is faster while the
+catalogue is small.
 
 Features are sparse, as `features.encoder` lays them out. A symmetric matrix is stored as its lower triangle, by rows.
 """
@@ -35,15 +36,16 @@ FILL = [types.int64] * 3
 LEARN = [types.int64] * 3 + [types.float64] * 4
 REFIT = [types.int64, types.float64]
 
-# These are the columns of a row's tallies. The last is the reward that its Gaussian factors were made to expect.
+# These are the columns of a row's tallies. EXPECTED is the reward that the model predicted as it added each factor.
 SHOWN, REWARD, EXPECTED = range(3)
-_GUIDED_IMPRESSIONS = 200.0  # With an order to go by, it explores half as much as usual after this many impressions.
+# When the candidates come ranked, exploration starts at 0 and reaches half its usual level after this many impressions.
+_GUIDED_IMPRESSIONS = 200.0
 
 
 class Core:
     """The sizes of a contextual model and the addresses of its arrays. It is also a learner for `engine.simulate`."""
 
-    listens: int  # always 1, since feedback matters to it
+    listens: int  # always 1, which tells the simulator that this learner uses feedback
     slots: int
     used: int  # the slots up to the last one that has held an item
     on_offer: int
@@ -53,9 +55,9 @@ class Core:
     width: int  # the number of a visitor's features, with those of positions
     first_candidate_feature: int
     candidate_width: int  # the number of those features that describe a candidate
-    is_guided: int  # whether they include one that ranks the items before any feedback
+    is_guided: int  # whether a candidate feature, such as the caller's order, ranks the items before any feedback
     item_width: int
-    most_item_features: int  # that one item can have set
+    most_item_features: int  # the most features that one item can have set
     amounts: int  # whether rewards are amounts
     half_life: float
     rank_kernel: int
@@ -72,17 +74,20 @@ class Core:
 
     # By row
     slot_of_row: Address
-    precisions: Address  # with the next, the natural parameters of the Gaussian factor that its impressions make
+    # `precisions` and `shifts` are the natural parameters of the Gaussian likelihood of the item's impressions.
+    precisions: Address
     shifts: Address
     moments: Address  # the sum of x x' over its impressions, up to a factor
     tallies: Address
     faded_at: Address
     is_stale: Address  # whether it has had an impression since its margins were worked out
-    margins: Address  # with the next, those parameters for `weights @ z`, with the item's deviation integrated out
+    # `margins` and `margin_shifts` are those parameters for `weights @ z`, with the item's deviation integrated out.
+    margins: Address
     margin_shifts: Address
-    means: Address  # its posterior, in shapes (features, rows) and (pairs, rows), so that one pass scores all items
+    # The posteriors have shapes (features, rows) and (pairs, rows), so that one pass scores all items.
+    means: Address
     covariances: Address
-    deferred_precisions: Address  # of the latest factors, which have moved its mean but not yet its covariance
+    deferred_precisions: Address  # precision that has been applied to the item's mean, but not yet to its covariance
 
     # Shared by the items
     weights: Address  # shape (visitor's features, item's features)
@@ -94,11 +99,11 @@ class Core:
     groups: Address  # as `FeatureEncoder.groups`
     item_groups: Address
     position_features: Address  # by position from 0, the index of its feature, or 0 if it has none
-    feature_sums: Address  # over the impressions, as they have faded; the first is the number of impressions
+    feature_sums: Address  # each feature's decayed sum over the impressions; the first is the number of impressions
     centre: Address  # the features' means, about which the priors are independent
     clock: float  # the impressions so far
-    earned: float  # the reward so far, as it has faded
-    summed_at: float  # the clock up to which that and `feature_sums` have faded
+    earned: float  # the decayed total reward
+    summed_at: float  # the clock when `earned` and `feature_sums` were last decayed
     usual_deviation: float  # the posterior standard deviation of the scores of the latest picks
 
     # The refit that is under way
@@ -108,31 +113,33 @@ class Core:
     iteration: int
     decrement: float
     blocks: Address  # shape (item pairs, visitor's features): a precision, later a covariance, for each row of weights
-    residual: Address  # with the next two, the vectors of conjugate gradients, shaped like the weights
+    # These three are the vectors of the conjugate gradient method, shaped like the weights.
+    residual: Address
     direction: Address
     product: Address
-    prior_squares: Address  # with the next, the evidence for each prior variance, shaped like the priors
+    # These two are the squared sizes and degrees of freedom that estimate the prior variances, shaped like the priors.
+    prior_squares: Address
     prior_freedom: Address
 
     # Scratch space
-    indexes: Address  # with the next, the features of the visitor at hand
+    indexes: Address  # `indexes` and `values` hold the current visitor's sparse features.
     values: Address
     term_addresses: Address
     term_factors: Address
-    scores: Address  # with the next three, by slot or by candidate
+    scores: Address  # This and the next three arrays are indexed by slot or by candidate.
     variances: Address
     chances: Address
     candidate_rows: Address
     candidate_values: Address  # shape (candidate_width, slots): the features of the request's candidates, by place
     added_variances: Address  # by place: what the features' own uncertainty adds to the score's variance
-    is_described: int  # whether the request has them
+    is_described: int  # whether the current request has candidate features
     covariance_sums: Address  # by candidate
     joined: Address  # the sparse features of a visitor together with one candidate's
-    row_scores: Address  # with the next, by row
+    row_scores: Address  # This and the next array are indexed by row.
     row_variances: Address
     matrix: Address  # a symmetric matrix over the visitor's or the item's features
-    vectors: Address  # four vectors over either
-    page: Address  # with the next two, by position
+    vectors: Address  # four vectors, each long enough for the visitor's or the item's features
+    page: Address  # This and the next two arrays are indexed by position.
     places: Address  # the index of each of the page's items among the candidates
     propensities: Address
     uniform_share: float
@@ -172,7 +179,7 @@ class Core:
     def join(self, context: int, values: int, stride: int) -> int:
         """Return the address of the visitor's sparse features at `context`, followed by one candidate's, rounded.
 
-        The candidate's are floats at the address `values`, `stride` floats apart.
+        The candidate's features are floats at the address `values`, `stride` floats apart.
         """
         length = 1 + 2 * int(float32s(context, 1)[0])
         joined = float32s(self.joined, 1 + 2 * self.width)
@@ -187,7 +194,7 @@ class Core:
         return self.joined
 
     def row_of(self, slot: int) -> int:
-        return int32s(self.row_of_slot, self.slots)[slot] + 0  # The sum has 64 bits, as other indexes do.
+        return int32s(self.row_of_slot, self.slots)[slot] + 0  # Adding 0 widens the index to 64 bits.
 
     def slot_of(self, row: int) -> int:
         return int32s(self.slot_of_row, self.row_capacity)[row] + 0
@@ -230,7 +237,7 @@ class Core:
         return float64s(address, self.width * (self.item_width + 1))
 
     def prior(self, feature: int, item_feature: int) -> float:
-        """Return a weight's prior variance, or with `item_width` as the item's feature, that of a deviation."""
+        """Return a weight's prior variance, or the prior variance of a deviation if `item_feature` is `item_width`."""
         return self.like_priors(self.priors)[feature * (self.item_width + 1) + item_feature]
 
     def vector(self, number: int) -> Any:

@@ -31,16 +31,17 @@ from .requests import Describer, PendingPicks, encode_eligible
 from .sampling import VisitorSampler
 
 _WARM_START_VISITORS = 10  # The column statistics count a warm start's visitor this many times.
+# Up to this many warm starts are replayed from scratch when another one arrives.
 _MOST_RELEARNT_STARTS = 40
 _MOST_SAMPLED_PAGES = 2_000
 _MOST_SAMPLED_SCORES = 2e8
 _ONE_SCORE = array("f", [0.0, 0.0])
 _NO_SLOTS = array("q")
-_SMALL_CATALOGUE = 30  # Below this many items, every change fits the item encoder anew.
+_SMALL_CATALOGUE = 30  # Below this many items, the item encoder is refitted after every change.
 
 
 class ContextualLearner(Learner):
-    """Encodes visitors and items for the contextual model, and keeps its features in step with what they bring."""
+    """Encodes visitors and items for the contextual model, and updates the model's features as the data changes."""
 
     uses_context = True
 
@@ -65,7 +66,7 @@ class ContextualLearner(Learner):
         self._unit = reward_scale or 1.0
         self._select = direct(calls.select)
         self._learn = direct(calls.learn)
-        # While they are all that it has learnt, these are its warm starts and the clock after the last of them.
+        # The warm starts are kept for replay as long as the model has learnt nothing else, which the clock shows.
         self._warm_starts: list[tuple[Reading, list[int], np.ndarray]] = []
         self._clock_after_warm_starts = 0.0
         model.core["amounts"] = bool(reward_scale)
@@ -93,7 +94,7 @@ class ContextualLearner(Learner):
         self._propensities = memoryview(model.scratch["propensities"])  # type: ignore[arg-type]
         self._row_of_slot = None if model.is_dense else memoryview(model.arrays["row_of_slot"])  # type: ignore[arg-type]
         self.describer.use(model)
-        self._longest_page = 1  # for which the model is known to have the positions' features
+        self._longest_page = 1  # the longest page for which the model is known to have position features
 
     # Picking
 
@@ -147,7 +148,7 @@ class ContextualLearner(Learner):
     def _encode_candidates(self, request: Request, candidates: array) -> Encoded | None:
         """Return the features that the caller gave for the `candidates`, or None if they have no features at all.
 
-        If they have any, the model gets the built-in ones that it lacks, and repeats are dropped from `candidates`.
+        If there are features, the model gains the built-in ones that it lacks, and `candidates` loses its duplicates.
         """
         if request.described:
             encoded = encode_eligible(request, self.catalogue, len(candidates))
@@ -240,7 +241,7 @@ class ContextualLearner(Learner):
         return tokens.join(tokens.NO_SCORE, self._pending.updated.get(item, b""), self.model.encoder.pack(visitor))
 
     def learn(self, events: Sequence[Event]) -> None:
-        # The features come first, so that the earliest of another worker's events are learnt with them too.
+        # The model's features are updated first, so that even the earliest of these events is learnt with them.
         for event in events:
             if event.shown and event.context and event.position <= 1:
                 self._observe_packed(*tokens.split(event.context)[2:])
@@ -285,10 +286,10 @@ class ContextualLearner(Learner):
         """
         where = self._address, context.buffer_info()[0], slot, max(position - 1, 0)
         reward /= self._unit
-        own_reward = reward if shown and self.reward_scale else min(reward, shown)
+        immediate_reward = reward if shown and self.reward_scale else min(reward, shown)
         if shown > 1e-9:
-            self._learn(*where, shown, own_reward, mean, variance)
-        late_reward = reward - own_reward
+            self._learn(*where, shown, immediate_reward, mean, variance)
+        late_reward = reward - immediate_reward
         if late_reward > 1e-9:
             late_events = 1 if self.reward_scale else math.ceil(late_reward - 1e-9)
             for _ in range(late_events):
@@ -307,7 +308,7 @@ class ContextualLearner(Learner):
             self._review()
         is_informative = evidence[:, 0] > 0
         starts = [(reading, np.array(slots, int)[is_informative].tolist(), evidence[is_informative])]
-        # What one visitor's values stand for only shows beside the others', so the first few are learnt anew each time.
+        # A visitor's encoding depends on the other visitors seen, so the first few warm starts are replayed each time.
         is_untouched = self.model.core["clock"] == self._clock_after_warm_starts
         relearns = is_untouched and len(self._warm_starts) < _MOST_RELEARNT_STARTS
         if relearns:
@@ -337,7 +338,7 @@ class ContextualLearner(Learner):
         return checkpoint
 
     def adopt(self, checkpoint: Checkpoint, counts: Mapping[Any, tuple[float, float]]) -> None:
-        """Add these (times shown, reward) `counts` by item, and learn from the checkpoint that stands for them."""
+        """Merge another worker's checkpoint into the model, in place of these missed (times shown, reward) by item."""
         if checkpoint.impressions >= self.model.core["clock"]:
             self.sampler = VisitorSampler.from_dict(checkpoint.values["sampler"])
         self.item_encoder, model = checkpoints.adopt(checkpoint, counts, self._items, self.model, self.reward_scale)
@@ -397,7 +398,7 @@ class ContextualLearner(Learner):
         self.model.arrays["is_open"][slot] = 0
         self.model.core["on_offer"] -= 1
 
-    # What it has learnt
+    # Inspection
 
     @property
     def attributes(self) -> list[str]:
@@ -437,7 +438,7 @@ class ContextualLearner(Learner):
         shares[0, columns] = (1 - uniform_share) * chances / chances.sum() + uniform_share / len(columns)
         return shares
 
-    # Its state
+    # Saving and restoring
 
     def reseed(self, seed: int | None) -> None:
         self.model.reseed(seed)

@@ -12,18 +12,19 @@ from ...kernels.jit import helper, outlined
 from ...kernels.memory import float32s, float64s, int64s
 from .layout import EXPECTED, REWARD, SHOWN, Core, call_refit, pair
 
-REFIT_SLICE = 150_000.0  # Each impression does this much of a refit that is under way, in multiplications.
+REFIT_SLICE = 150_000.0  # Each impression advances a running refit by this many multiplications.
 # The nodes and weights of five-point Gauss-Hermite quadrature.
 _NODES = np.array([-2.856970013872806, -1.355626179974266, 0.0, 1.355626179974266, 2.856970013872806])
 _NODE_WEIGHTS = np.array([0.0112574113277, 0.222075922005613, 8 / 15, 0.222075922005613, 0.0112574113277])
 _LEAST_VARIANCE = 1e-4
 _HIGHEST_SCORE = 30.0
-_LARGE_BATCH = 50.0  # From this many impressions in one sum on, the prior is widened so that the data dominates.
-# A click is overdue if the item's reward exceeds this multiple of what its factors expected, plus this margin.
+_LARGE_BATCH = 50.0  # From this batch size on, the prior is widened so that the data dominates.
+# A late click is overdue if the item's reward exceeds this multiple of its expected reward, plus this margin.
 _OVERDUE_RATIO = 1.3
 _OVERDUE_MARGIN = 2.0
-_MOST_MOMENT_WEIGHT = 1e5  # Beyond so many impressions the moments are halved, since they have single precision.
-_LEAST_SHRINKAGE = 0.02  # Factors are saved up until together they shrink a score's variance by this share.
+_MOST_MOMENT_WEIGHT = 1e5  # Beyond this many impressions the moments are halved, since they have single precision.
+# Covariance updates are deferred until together they would shrink a score's variance by this share.
+_LEAST_SHRINKAGE = 0.02
 
 
 @helper
@@ -45,7 +46,7 @@ def factor_of(mean: float, variance: float, shown: float, reward: float, amounts
     """Return the precision and shift of the Gaussian factor that stands for `reward` in `shown` impressions.
 
     Multiplied by a normal prior on the score with this mean and variance, the factor gives the mean and variance of the
-    exact posterior (Minka, 2001). Those come from quadrature around the mode, which Newton's method finds.
+    exact posterior (Minka, 2001). These moments come from quadrature around the mode, which Newton's method finds.
     """
     variance = max(variance, _LEAST_VARIANCE)
     mode = mean
@@ -155,8 +156,8 @@ def tally(core: Core, count: int, row: int, shown: float, reward: float, expecte
 def _pending_factor(mean: float, variance: float, amounts: int) -> tuple[float, float]:
     """Return the precision and shift of the Gaussian likelihood term for an impression that has had no click so far.
 
-    Its precision is at most what a click would give. A click may be encoded in other features than its impression was,
-    so it must never have to take precision back.
+    The precision is at most what a click would give, so that a later click never has to subtract precision. That would
+    be unsafe, because the encoder may have changed between the impression and its click.
     """
     precision, shift = factor_of(mean, variance, 1.0, 0.0, amounts)
     least = min(precision, factor_of(mean, variance, 1.0, 1.0, amounts)[0])
@@ -180,11 +181,11 @@ def _add_moments(core: Core, count: int, row: int, shown: float) -> None:
 
 @outlined
 def _add_overdue_click(core: Core, count: int, row: int, reward: float) -> None:
-    """Learn from a click that is one of many more than the factors of the item's impressions were made for.
+    """Learn from a late click on an item that has had many more clicks than its impressions' factors expected.
 
-    While their clicks were on the way, those impressions looked hopeless, and so were given almost no precision. The
-    click restores its share of what they say about the coefficients, by expanding their log likelihood around the
-    item's mean score, as one step of Newton's method would. With M as the mean of x x' over the impressions, m as the
+    While their clicks were delayed, those impressions had very low predicted rates, and so were given almost no
+    precision. The click restores its share of that information, by expanding their log likelihood around the item's
+    mean score, as one step of Newton's method would. With M as the mean of x x' over the impressions, m as the
     mean of x, and w as the information that comes with one unit of reward,
 
         precision += reward * w * (M + x x') / 2,    shift += reward * (w * mean score * (m + x) / 2 + x - m)
@@ -202,7 +203,7 @@ def _add_overdue_click(core: Core, count: int, row: int, reward: float) -> None:
     for feature in range(core.width):
         shift[feature] += (information * mean_score - reward) * moments[pair(feature, 0)] / moments[0]
     add_factor(core, count, row, information, information * mean_score + reward)
-    # The factors that the impressions did get still pull toward their hopeless scores, so all are raised alike.
+    # The impressions' original factors still pull toward their very low scores, so all scores are raised equally.
     rise = max(mean_score - shift[0] / precision[0], 0.0)
     for feature in range(core.width):
         shift[feature] += rise * precision[pair(feature, 0)]
@@ -222,7 +223,7 @@ def learn(
 
     The item must have a row in the model's tables. If a refit is due or under way, a slice of it is done too.
 
-    For an event of `decide`, `picked_mean` and `picked_variance` are the score's as they were when the item was picked.
+    For an event of `decide`, `picked_mean` and `picked_variance` describe the score when the item was picked.
     Its impression then counts as unrewarded until its reward comes. For any other event the variance is 0.
     """
     row = core.row_of(slot)
@@ -231,7 +232,8 @@ def learn(
     is_overdue = tallies[REWARD] + reward > _OVERDUE_RATIO * tallies[EXPECTED] + _OVERDUE_MARGIN
     if not shown and is_overdue and tallies[SHOWN] > 0 and core.moments_of(row)[0] > 0:
         _add_overdue_click(core, count, row, reward)
-        core.due_at -= reward * core.impressions / (core.earned + 1.0)  # It is as much news as its impressions were.
+        # The click brings the next refit forward by the average number of impressions per unit of reward.
+        core.due_at -= reward * core.impressions / (core.earned + 1.0)
         tally(core, count, row, 0.0, reward, reward / _OVERDUE_RATIO)
         call_refit(core.refit_kernel, (core, slot, 0.0))
     else:
@@ -246,7 +248,7 @@ def _add_event(
 ) -> None:
     """Learn from one event of the item in `row`: add its Gaussian factor, and update the tallies and the posterior.
 
-    The visitor's `count` features must be in the record's `indexes` and `values`. The rest are as for `learn`.
+    The visitor's `count` features must be in `core.indexes` and `core.values`. Other arguments are as for `learn`.
     """
     mean, variance = score_of(core, count, row)
     is_decision = picked_variance > 0
@@ -271,13 +273,13 @@ def _add_event(
 
 @helper
 def _condition(core: Core, count: int, row: int, precision: float, slope: float, variance: float) -> None:
-    """Apply a factor to the item's own posterior at once, as a Kalman filter would. Others gain from it at the refit.
+    """Apply a factor to the item's posterior at once, as a Kalman filter would. Other items benefit at the next refit.
 
         gain = covariance @ x,    damping = 1 / (1 + precision * variance)
         mean += damping * slope * gain,    covariance -= damping * precision * gain gain'
 
-    `slope` is that of the factor's logarithm at the score's mean, and `variance` is the score's. The covariance
-    is the costly part, so weak factors are saved up and applied together with the last one's x.
+    `slope` is the derivative of the log factor at the score's mean, and `variance` is the score's variance. The
+    covariance update is costly, so weak factors are accumulated and applied together with the last one's x.
     """
     indexes = int64s(core.indexes, core.width)
     values = float64s(core.values, core.width)

@@ -19,18 +19,20 @@ from .priors import first_priors, guesses_for, is_guided, prior_weights
 from .refit import IDLE
 
 MOST_FEATURES = 128  # of a visitor
-_MOST_ENTRIES = 25_000_000  # This bounds the items times the pairs of a visitor's features, should all items be shown.
-_MOST_DENSE_ENTRIES = 1_000_000  # Up to this many of those, at 20 bytes each, every item has a row from the start.
+# This bounds (items) * (pairs of a visitor's features), which is the size of a table once all items have been shown.
+_MOST_ENTRIES = 25_000_000
+# While that product is at most this, at 20 bytes an entry, every item has a row from the start.
+_MOST_DENSE_ENTRIES = 1_000_000
 _ROW_GROWTH = 1.06  # With the spare rows of `slots_for`, a model that is full grows by an eighth.
 _COPIED_ENTRIES = 50_000  # Rows are copied in parts of this size, so that no large temporary array is needed.
 _LARGE_BYTES = 500_000
 _POSITION_BANDS = np.array([1, 2, 3, 4, 6, 9, 16])  # Each band starts at one of these positions, counted from 0.
-_SHORT_WAIT = 3e7  # multiplications
+_BRIEF_REFIT_BUDGET = 3e7  # the multiplications that a refit may take while a request waits
 _SAVED_FIELDS = (
     *("used", "on_offer", "rows_used", "amounts", "clock", "earned", "summed_at", "usual_deviation"),
     *("due_at", "stage", "cursor", "iteration", "decrement"),
 )
-# These arrays hold what the impressions of each row say.
+# These arrays hold the statistics of each row's impressions.
 _BY_ROW = ("precisions", "shifts", "moments", "tallies", "margins", "margin_shifts")
 
 
@@ -57,7 +59,7 @@ def _pairs(width: int) -> int:
 
 
 def _zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarray:
-    """Return a table of zeros. A large one has pages of its own, which go back to the system when the model grows."""
+    """Return a table of zeros. A large one is memory-mapped, so its pages go back to the system when it is freed."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _LARGE_BYTES:
         return np.zeros(shape, dtype)
@@ -68,10 +70,10 @@ class Model:
     """The contextual model's memory, with the operations on it that are not compiled.
 
     Attributes:
-        arrays: The arrays that make up its state, by the names of their fields in `Core`.
-        scratch: Its other arrays.
+        arrays: The arrays that make up the model's state, by the names of their fields in `Core`.
+        scratch: The working arrays, which are not saved.
         core: The record's scalar fields.
-        stays_dense: Whether it is dense whatever its size, as a simulation and a fit to a log need.
+        stays_dense: Whether every slot has a row whatever the model's size, which simulations and fits to a log need.
     """
 
     def __init__(
@@ -82,9 +84,9 @@ class Model:
         half_life: float,
         row_capacity: int | None = None,
     ) -> None:
-        """Make a model that knows nothing, with a slot for each row of `item_features`, which it takes over.
+        """Make an untrained model with a slot for each row of `item_features`, which it may use without copying.
 
-        With a `row_capacity` it has room for so many shown items. Without one it is dense.
+        With a `row_capacity` it has room for that many shown items. Without one it is dense: every slot has a row.
         """
         self.encoder = encoder
         self.item_groups = item_groups
@@ -234,7 +236,7 @@ class Model:
 
     def refit_briefly(self, times: int = 1) -> None:
         """Refit up to `times` times, on a budget of work small enough for a request to wait for."""
-        self.refit(times, _SHORT_WAIT)
+        self.refit(times, _BRIEF_REFIT_BUDGET)
 
     def _publish(self, slot: int) -> None:
         direct(calls.work)(self.address, slot, 0.0)
@@ -264,7 +266,7 @@ class Model:
         return True
 
     def clear(self, slot: int) -> None:
-        """Forget what a slot's impressions said."""
+        """Reset the statistics of one slot's impressions."""
         row = self.arrays["row_of_slot"][slot]
         if row != NONE:
             for name in _BY_ROW:
@@ -293,11 +295,11 @@ class Model:
         item_groups: list[int] | None = None,
         more_slots: Sequence[int] = (),
     ) -> "Model":
-        """Return a model for this encoder that knows what this one does about the features that both have.
+        """Return a new model for this encoder, which keeps this model's data on the features that both have.
 
-        It may have other `item_features`, with at least as many slots. If they come from another item encoder, give its
-        `item_groups`. Each of `more_slots` gets a row. The new model's next refit is due at once, and
-        it may take over this one's item features.
+        The new model may have other `item_features`, with at least as many slots. If they come from another item
+        encoder, pass that encoder's `item_groups`. Each of `more_slots` gets a row. The new model's next refit is due
+        at once, and it may share this model's array of item features.
         """
         features = self.arrays["item_features"] if item_features is None else item_features
         groups = item_groups or self.item_groups
@@ -329,7 +331,7 @@ class Model:
         return model
 
     def _copy_shared(self, old: "Model", sources: np.ndarray, has_same_item_features: bool) -> None:
-        """Copy from the `old` model all but the items' own statistics and posteriors, such as weights and priors.
+        """Copy the state that is not kept by row, such as the weights and the priors, from the `old` model.
 
         `sources` has the index in the `old` model of each of this model's visitor features, or NONE.
         """
@@ -373,7 +375,7 @@ class Model:
                 new_arrays[name][new_rows] = old_arrays[name][old_rows]
             new_arrays["is_stale"][new_rows] = 1
 
-    # Its state
+    # Saving and restoring
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the model's scalars and its arrays. The arrays are its own, not copies."""
@@ -381,7 +383,7 @@ class Model:
         return values | {"row_capacity": None if self.is_dense else self.row_capacity}, self.arrays
 
     def set_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        """Take over the `state` of a model with the same layout."""
+        """Load the `state` of a model with the same layout."""
         for name, array in self.arrays.items():
             if arrays[name].shape != array.shape:
                 raise ValueError(f"its {name} do not match its features")
@@ -390,7 +392,7 @@ class Model:
             self.core[name] = values[name]
 
     def check(self) -> None:
-        """Raise `ValueError` if the state, as from a damaged file, could lead the kernels out of their arrays."""
+        """Raise `ValueError` if the state, perhaps from a damaged file, could make the kernels index out of bounds."""
         core = self.core
         features, is_open = self.arrays["item_features"], self.arrays["is_open"]
         row_of_slot, slot_of_row = self.arrays["row_of_slot"], self.arrays["slot_of_row"]

@@ -1,8 +1,9 @@
 """Scores the items for a visitor, and fills a page with those that have the highest upper bounds.
 
-    bound = mean + f * sqrt(2 * variance / (f + 10)),    f = ln(1 + information to come * variance)
+    bound = mean + f * sqrt(2 * variance / (f + 10)),    f = ln(1 + future information * variance)
 
-As for `hierarchical`, the optimism grows with the rounds to come, which are taken to be like those so far.
+The future information is the expected number of remaining impressions times the Fisher information of one. As in the
+`hierarchical` policy, the bonus grows with that horizon, which is extrapolated from the impressions so far.
 """
 
 import math
@@ -16,13 +17,15 @@ from ...kernels.rng import read_rng
 from .layout import Core, pair
 from .learning import unpack
 
-_FUTURE_SHARE = 0.55  # The rounds to come are this share of those so far plus `_HEAD_START`.
+_FUTURE_SHARE = 0.55  # The assumed horizon is this share of (the impressions so far + `_HEAD_START`).
 _HEAD_START = 8_000.0
 _OPTIMISM = 2.0
-_WINDOW = 0.25  # Items within this many deviations of the best share its picks, so that a batch does not all go to one.
-_MOST_UNIFORM = 0.01  # A share of the picks is uniform, so that every propensity is above 0.
+# Items within this many standard deviations of the best bound share the picks, so that a batch is not all one item.
+_WINDOW = 0.25
+_MOST_UNIFORM = 0.01  # At most this share of the picks is uniform, which keeps every propensity above 0.
 _UNIFORM_RATE = 0.2
-_OFFSET = 64.0  # This makes every eligible bound positive, and positive floats are in the order of their bits.
+# This offset makes every eligible bound positive, so that bounds can be compared by their bits, as integers.
+_OFFSET = 64.0
 _LOG_PER_BIT = math.log(2) / 2**23
 _BITS_OF_1 = 127 * 2**23
 _BLOCK = 64
@@ -36,7 +39,7 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
     predict(core, context, candidates, count)
     rate = (core.earned + 1.0) / (core.impressions + 10.0)
     information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
-    to_come = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
+    future_information = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
     optimism = np.float32(_OPTIMISM * core.exploration)
     scores = float32s(core.scores, count)
     variances = float32s(core.variances, count)
@@ -44,8 +47,8 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
         variances[place] += float32s(core.added_variances, count)[place]
     for place in range(count):
         variance = max(variances[place], np.float32(0.0))
-        # A float's bits are its logarithm to within 0.06, and unlike `log` they cost nothing.
-        bits = np.float32(np.float32(1.0) + to_come * variance).view(np.int32)
+        # A float's bits, read as an integer, give its logarithm to within 0.06, far faster than `log`.
+        bits = np.float32(np.float32(1.0) + future_information * variance).view(np.int32)
         future = np.float32(np.int32(bits - _BITS_OF_1)) * np.float32(_LOG_PER_BIT)
         bonus = future * np.sqrt(optimism * variance / (future + np.float32(10.0)))
         scores[place] = max(np.float32(1.0), scores[place] + bonus + np.float32(_OFFSET))
@@ -56,7 +59,7 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
 
 @outlined
 def predict(core: Core, context: int, candidates: int, count: int) -> None:
-    """Put the posterior means of `count` items' scores at the top position in `scores`, and likewise `variances`."""
+    """Put the posterior mean and variance of `count` items' scores at the top position in `scores` and `variances`."""
     features = unpack(core, context, 0)
     if candidates:
         rows = int32s(core.candidate_rows, count)
@@ -79,7 +82,7 @@ def predict(core: Core, context: int, candidates: int, count: int) -> None:
 
 @outlined
 def _add_candidate_terms(core: Core, features: int, candidates: int, count: int) -> None:
-    """Add to `scores` and `variances` what the candidates' own features c add to those of the unpacked features x.
+    """Add the terms of the candidates' features c to the `scores` and `variances` of the visitor's features x.
 
     mean += c . mean[c],    variance += 2 c' covariance[c, x] x + c' covariance[c, c] c
     """
@@ -109,7 +112,7 @@ def _add_candidate_terms(core: Core, features: int, candidates: int, count: int)
 
 @outlined
 def _add_products(core: Core, result: int, by_row: int, feature: int, factor: float, rows: int, count: int) -> None:
-    """Add `factor` * its value of `feature` * its entry in the array `by_row` to each candidate's float at `result`.
+    """For each candidate, add `factor` * (its value of `feature`) * (its entry in `by_row`) to its float at `result`.
 
     `rows` is the address of the candidates' indexes in `by_row`, or 0 if they have the first entries.
     """
@@ -212,7 +215,8 @@ def _predict_without_rows(core: Core, features: int, candidates: int, count: int
             value = item_features[2 + 2 * entry]
             mean += value * slopes[column]
             variance += value * value * slope_variances[column]
-        for number in range(core.candidate_width if core.is_described else 0):  # So far these were taken to be 0.
+        # The sums above took the candidate's features to be 0, so they are corrected here.
+        for number in range(core.candidate_width if core.is_described else 0):
             feature = core.first_candidate_feature + number
             change = core.values_of(number)[place]
             square_change = change * (change + 2.0 * centred[feature])
@@ -229,7 +233,7 @@ def _predict_without_rows(core: Core, features: int, candidates: int, count: int
 def fill(core: Core, count: int, eligible: int, length: int) -> None:
     """Draw `length` distinct indexes of the first `count` scores, of which `eligible` are positive, into `page`.
 
-    Each one's probability, given those before it, goes to `propensities`.
+    The probability of each draw, given the draws before it, goes to `propensities`.
     """
     scores = float32s(core.scores, count)
     chances = int32s(core.chances, count)
@@ -238,7 +242,7 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
     uniform_share = min(_MOST_UNIFORM, _UNIFORM_RATE * math.sqrt(core.on_offer / max(core.impressions, 1.0)))
     core.uniform_share = uniform_share
     for position in range(length):
-        total = _weigh(core, count)
+        total = _set_pick_weights(core, count)
         place = -1
         if rng.uniform() < uniform_share:
             left = rng.below(eligible - position)
@@ -278,7 +282,7 @@ def _place_of_weight(core: Core, count: int, weight: int) -> int:
 
 
 @helper
-def _weigh(core: Core, count: int) -> int:
+def _set_pick_weights(core: Core, count: int) -> int:
     """Put each item's weight for being picked in `core.chances`, and return the sum of the weights.
 
     The best score gets 1,024, and the weight falls to 0 a short way below it. The weights are whole numbers, so that

@@ -1,8 +1,8 @@
 """Learns the prior variances of the shared weights and the items' deviations, which say how much each column matters.
 
 Each refit takes one step of MacKay's (1992) update, variance = sum of squared coefficients / their degrees of freedom.
-A variance is the product of three factors, each estimated from a pool of coefficients and shrunk toward its guess: one
-for its kind, one for the visitor's column and one for the item's column.
+A variance is the product of three factors, each estimated from a pool of coefficients and shrunk toward an initial
+guess: one for the kind of coefficient, one for the visitor's column and one for the item's column.
 """
 
 import math
@@ -15,16 +15,16 @@ from ...kernels.jit import helper, outlined
 from ...kernels.memory import float64s, int64s
 from .layout import Core
 
-USUAL_SCORE = -2.0  # This is the prior mean of the first weight, the score of a usual item for a usual visitor.
+USUAL_SCORE = -2.0  # This is the prior mean of the intercept: the score of an average item for an average visitor.
 _USUAL_SCORE_VARIANCE = 4.0
 _NO_VARIANCE = 1e-10
 
 # A coefficient is common to all items, goes with an item's feature, or is one item's deviation.
 _COMMON, _BY_ITEM_FEATURE, _DEVIATION = range(3)
-# These are the variances of those three before any data: first for the intercept, then for a visitor's other features.
+# These are the initial variances of those three kinds: first for the intercept, then for a visitor's other features.
 _GUESSES = np.array([[_USUAL_SCORE_VARIANCE, 0.2, 1.0], [0.05, 0.03, 0.03]])
-# The intercept's guesses are multiplied by these where a feature already says much of which items are good.
-_SHARES_GIVEN = {ORDER: (1.0, 0.25, 0.25), POPULARITY: (1.0, 0.1, 0.05)}
+# The intercept's initial variances are multiplied by these if the caller's order or popularity already ranks the items.
+_SCALES_IF_RANKED = {ORDER: (1.0, 0.25, 0.25), POPULARITY: (1.0, 0.1, 0.05)}
 # A position's and a candidate's features have these variances, which are not learnt. The picks depend on a candidate's
 # features so closely that differences between the items' responses to them could not be told from chance.
 _POSITION_VARIANCES = (2.0, _NO_VARIANCE, _NO_VARIANCE)
@@ -33,12 +33,13 @@ _HISTORY_VARIANCES = {
     **dict.fromkeys((AFFINITY, REPEAT, HISTORY_LENGTH, POPULARITY), (0.2, 0.002, 0.01)),
     MATCH: (_NO_VARIANCE,) * 3,  # The match is learnt on the scale of the scores, so its weight stays at 1.
 }
-_KIND_STRENGTH = 5.0  # A guess counts as this many coefficients for a kind, and as the next for a column within it.
+# An initial guess has the weight of this many coefficients in the pool of a kind, and in that of a column.
+_KIND_STRENGTH = 5.0
 _COLUMN_STRENGTH = 3.0
 _LEAST_VARIANCE = 1e-5
 _MOST_VARIANCE = 30.0
 # A deviation's variance is at least this share of the common effect's. While one item gets nearly all the picks, its
-# own response looks common, and the variance would otherwise collapse and keep the others from being tried again.
+# own response looks common to all, and the variance would otherwise collapse and stop the exploration of the others.
 _LEAST_DEVIATION_SHARE = 0.25
 
 
@@ -49,7 +50,7 @@ def guesses_for(encoder: FeatureEncoder) -> np.ndarray:
     all items, one that goes with an item's feature, and one item's own deviation.
     """
     guesses = _GUESSES.copy()
-    guesses[0] *= min((shares for key, shares in _SHARES_GIVEN.items() if key in encoder.rules), default=(1, 1, 1))
+    guesses[0] *= min((shares for key, shares in _SCALES_IF_RANKED.items() if key in encoder.rules), default=(1, 1, 1))
     return guesses
 
 
@@ -71,7 +72,7 @@ def prior_weights(encoder: FeatureEncoder) -> np.ndarray:
 
 def is_guided(encoder: FeatureEncoder) -> bool:
     """Return whether the encoder has a feature that ranks the items before any feedback."""
-    return any(key in encoder.rules for key in _SHARES_GIVEN)
+    return any(key in encoder.rules for key in _SCALES_IF_RANKED)
 
 
 @helper
@@ -82,12 +83,12 @@ def prior_mean(core: Core, feature: int, column: int) -> float:
 
 @helper
 def _is_learnt(core: Core, feature: int) -> bool:
-    """Return whether a feature's prior variances are learnt, as those of the intercept and the visitor are."""
+    """Return whether a feature's prior variances are learnt, which holds for the intercept and visitor features."""
     return feature < core.first_candidate_feature
 
 
 @helper
-def _part_of(core: Core, column: int) -> int:
+def _kind_of_coefficient(core: Core, column: int) -> int:
     return _COMMON if column == 0 else _DEVIATION if column == core.item_width else _BY_ITEM_FEATURE
 
 
@@ -103,7 +104,7 @@ def update_priors(core: Core) -> None:
     for feature in range(core.width):
         for column in range(columns):
             at = feature * columns + column
-            part = _part_of(core, column)
+            part = _kind_of_coefficient(core, column)
             if part != _DEVIATION:
                 weight = core.like_weights(core.weights)[feature * core.item_width + column]
                 variance = core.like_weights(core.weight_variances)[feature * core.item_width + column]
@@ -127,7 +128,7 @@ def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
     and stage 2 by the item's attribute. The result is -1 if this stage leaves the coefficient's variance alone.
     """
     group = int64s(core.groups, core.width)[feature]
-    part = _part_of(core, column)
+    part = _kind_of_coefficient(core, column)
     if not _is_learnt(core, feature) or (feature == 0 and column == 0):
         return -1
     if stage == 0:

@@ -5,8 +5,8 @@
 3. Multiply: solve for the weights' mean by conjugate gradients, with those covariances as the preconditioner.
 4. Publish: give each item its posterior, and then update the priors.
 
-All progress is in the record, so a refit can stop after any item, and be saved. It works in centred features, in which
-the priors are independent. Each step returns about how many multiplications it took.
+All progress is kept in `Core`, so a refit can stop after any item, and be saved. The refit works in centred features,
+in which the priors are independent. Each step returns about how many multiplications it took.
 """
 
 import math
@@ -22,9 +22,10 @@ IDLE, _GATHER, _INVERT, _MULTIPLY, _PUBLISH = range(5)
 _GROWTH = 0.2  # A refit is due when the impressions have grown by this share, or by `_LEAST_GAP`.
 _LEAST_GAP = 5.0
 _MOST_ITERATIONS = 15
-_CLOSE_ENOUGH = 0.1  # in log likelihood
+_SOLVER_TOLERANCE = 0.1  # The solver stops once the remaining gain in log likelihood is about this small.
 _NEGLIGIBLE = 0.1  # Terms are not integrated out while their prior variance times precision sums to less than this.
-# A position's variance is given the other weights, with which it is much confounded, so it is widened by this factor.
+# A position effect's variance is conditional on the other weights, with which it is strongly confounded, so it is
+# widened by this factor.
 _POSITION_INFLATION = 4.0
 
 
@@ -61,8 +62,8 @@ def _enter(core: Core, stage: int) -> int:
 
 
 @helper
-def _kept_since(core: Core, clock: float) -> float:
-    """Return the share of what was learnt up to this clock that has not faded since."""
+def _decay_since(core: Core, clock: float) -> float:
+    """Return the factor by which data has decayed since the model's clock stood at `clock`."""
     return 0.5 ** ((core.clock - clock) / core.half_life) if core.half_life else 1.0
 
 
@@ -90,7 +91,7 @@ def _begin(core: Core) -> None:
     This also sets when the next refit is due.
     """
     sums = float64s(core.feature_sums, core.width)
-    kept = _kept_since(core, core.summed_at)
+    kept = _decay_since(core, core.summed_at)
     _scale(sums, core.width, kept)
     core.earned *= kept
     core.summed_at = core.clock
@@ -115,8 +116,8 @@ def _begin(core: Core) -> None:
 def _integrate_out(core: Core, size: int, first_prior: int, step: int) -> int:
     """Integrate an independent normal term out of each variable of a Gaussian likelihood, and return the work it took.
 
-    Its precision is in `core.matrix` and its shift in scratch vector 0, and both are overwritten. The terms' variances
-    are every `step`-th of the priors from `first_prior` on.
+    The likelihood's precision is in `core.matrix` and its shift in scratch vector 0, and both are overwritten. The
+    terms' variances are every `step`-th of the priors from `first_prior` on.
     """
     precision = float64s(core.matrix, pair(size, 0))
     shift, column = core.vector(0), core.vector(1)
@@ -222,7 +223,7 @@ def _gather(core: Core, row: int) -> int:
     width = core.width
     if core.half_life:
         faded_at = float64s(core.faded_at, core.row_capacity)
-        kept = _kept_since(core, faded_at[row])
+        kept = _decay_since(core, faded_at[row])
         faded_at[row] = core.clock
         _scale(core.precision_of(row), core.pairs, kept)
         _scale(core.shift_of(row), width, kept)
@@ -297,7 +298,7 @@ def _choose_direction(core: Core) -> int:
     for at in range(width * columns):
         direction[at] = product[at] + momentum * direction[at]
         product[at] = direction[at] / core.prior(at // columns, at % columns)
-    is_done = not decrement > (_CLOSE_ENOUGH if core.iteration else 0.0) or core.iteration == _MOST_ITERATIONS
+    is_done = not decrement > (_SOLVER_TOLERANCE if core.iteration else 0.0) or core.iteration == _MOST_ITERATIONS
     core.decrement = decrement
     core.iteration += 1
     return width * columns * columns + _enter(core, _PUBLISH if is_done else _MULTIPLY)
@@ -309,7 +310,7 @@ def _multiply(core: Core, row: int) -> int:
 
     Return about how many multiplications that took.
     """
-    if not core.margin_of(row)[0] > 0:  # Its first impression, if any, came after its turn to be gathered.
+    if not core.margin_of(row)[0] > 0:  # The item had no impression yet when the gather stage reached it.
         return 4
     work = _apply_to_item(core, row, core.direction)
     _add_outer_product(core, row, core.product)
@@ -441,11 +442,12 @@ def _add_deviation(core: Core, row: int, is_evidence: bool) -> None:
         for other in range(one + 1):
             covariance[pair(one, other)] = -prior * margin[pair(one, other)] * priors[other]
         covariance[pair(one, one)] += prior
-        if groups[one] >= 0:  # As far as the item's own impressions fix a coefficient, the weights no longer matter.
+        # The better the item's own impressions determine a coefficient, the less the weights' uncertainty adds to it.
+        if groups[one] >= 0:
             centring = centre[one] * (2.0 * precision[pair(one, 0)] - centre[one] * precision[0])
             information = max(precision[pair(one, one)] - centring, 0.0)
             covariance[pair(one, one)] += shared_variances[one] / (1.0 + prior * information) ** 2
-    # An item that always stood low is only as well known at the top as its position's effect is.
+    # If an item was only shown low on the page, its score at the top inherits the uncertainty of the position effect.
     response = core.vector(1)
     for position in range(width):
         for one in range(width if groups[position] < 0 else 0):

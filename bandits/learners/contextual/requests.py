@@ -1,4 +1,4 @@
-"""Turns what a request says beyond its visitor, the candidates' features and the history, into the model's features."""
+"""Turns a request's candidate features and history into features of the contextual model."""
 
 import math
 from array import array
@@ -88,9 +88,10 @@ class Describer:
         return lacking
 
     def load(self, encoded: Encoded, history: list | None, candidates: array) -> None:
-        """Put the features of the `candidates`, or without any of all slots, where the kernels read them.
+        """Copy the features of the `candidates`, or of all slots if there are none, to the kernels' input arrays.
 
-        `encoded` has those that the caller gave. The model must have a history's features, and any others are 0.
+        `encoded` has the features that the caller gave. If there is a `history`, the model must already have the
+        history features. Any other feature of the model is set to 0.
         """
         count = len(candidates) or len(self._catalogue.items)
         self.chosen = _NO_SLOTS
@@ -165,7 +166,7 @@ class Describer:
         joined[0] = len(joined) // 2
         return joined
 
-    # Its state
+    # Saving and restoring
 
     def start_from(self, histories: Sequence[Sequence[Hashable]], popular: Sequence[Sequence[Hashable]]) -> None:
         """Learn which items go together from some `histories`, and which are popular from those in `popular`."""
@@ -173,7 +174,7 @@ class Describer:
         self.has_popularity = bool(popular)
 
     def add_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], most_bytes: float = math.inf) -> None:
-        """Add a copy of any models of histories to a learner's or a checkpoint's values and arrays."""
+        """Add a copy of the history models, if there are any, to a learner's or a checkpoint's values and arrays."""
         if self.history:
             values["history"], own_arrays = self.history.state(most_bytes)
             arrays |= {_PREFIX + name: rows for name, rows in own_arrays.items()}
@@ -198,8 +199,10 @@ class PendingPicks:
 
     def __init__(self) -> None:
         self._awaiting: dict[Hashable, deque[bytes]] = {}
-        self.updated: dict[Hashable, bytes] = {}  # of each item's latest update, for a click under the caller's own ID
-        self.keys_seen: list[int] = []  # of the latest request's features, which the next update tells the statistics
+        # This keeps the packed features of each item's latest update, for a later click under the caller's own ID.
+        self.updated: dict[Hashable, bytes] = {}
+        # These are the keys of the latest request's features, which the next update passes to the column statistics.
+        self.keys_seen: list[int] = []
 
     def __bool__(self) -> bool:
         return bool(self._awaiting or self.updated)

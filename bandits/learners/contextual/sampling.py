@@ -6,7 +6,7 @@ from ...features.encoder import FeatureEncoder
 from ...features.statistics import ColumnStatistics
 from ...features.values import Reading
 
-_ALL_OBSERVED = 500  # The first so many visitors are all observed, and after that one in `_MEAN_GAP`.
+_ALL_OBSERVED = 500  # This many visitors are all observed at first, and after that one in `_MEAN_GAP`.
 _MEAN_GAP = 16
 _FIRST_REVIEW = 4
 _REVIEW_GROWTH = 1.5
@@ -34,7 +34,8 @@ class VisitorSampler:
         """
         self.statistics.observe(reading, is_exact)
         self._observed += 1
-        if self._observed >= _ALL_OBSERVED:  # The gaps vary, so that no rhythm in the traffic hides a kind of visitor.
+        # The gaps vary, so that a periodic pattern in the traffic cannot hide a kind of visitor.
+        if self._observed >= _ALL_OBSERVED:
             self.to_skip = _MEAN_GAP // 2 + self._observed * _GOLDEN_RATIO_HASH % 2**32 * _MEAN_GAP // 2**32
         return self._observed >= self._review_at
 

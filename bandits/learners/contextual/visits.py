@@ -1,11 +1,11 @@
-"""The environment of a forecast from a log: its visits come again, with their context, history and eligible items.
+"""The environment of a forecast, which replays a log's visits with their context, history and eligible items.
 
 An impression of item a at position k, for a visit with context row x, is rewarded with probability
 
     rate[a] * multipliers[x, a] * factors[k] * fatigue[earlier exposures] * (continuation after a click, else 1)
 
 Where items compete, that is further multiplied by s ** frailty, where s is the probability of no click above: a
-visitor who has passed over a good page is less keen than one who has passed over a poor one.
+visitor who has passed over good items is less likely to click than one who has passed over poor ones.
 
 A share of the clicks that the learner sees may be those of bots, which earn nothing. They click each item at a rate of
 its own, whatever its position.
@@ -41,10 +41,10 @@ def _find(starts: Any, items: int, row: int, item: int) -> int:
 
 
 class Visits:
-    """Draws logged visits without replacement. After a cycle of them, their users start afresh from the log's end.
+    """Draws logged visits without replacement. After each cycle, users' histories are reset to those in the log.
 
-    A visit meets its user's logged history without its own page. That is the leave-one-out estimate of what a future
-    visitor has seen: a user with one logged visit counts as new.
+    A visit sees its user's logged history minus the visit's own page. That is the leave-one-out estimate of what a
+    future visitor has seen: a user with one logged visit counts as new.
     """
 
     items: Address  # by slot, an `Item` with the rate and the count of picks
@@ -63,7 +63,7 @@ class Visits:
     fatigue: Address  # by the number of earlier exposures
     fatigue_length: int  # 0 without fatigue
     multipliers: Address  # shape (rows, items), or 0 if the context plays no part
-    unsupported: Address  # flags of the same shape, or 0
+    unsupported: Address  # flags of the same shape for the (context, item) pairs that lack overlap in the log, or 0
 
     # Visit v has the context and the eligible items of row `row_of[v]`.
     visits: int
@@ -99,18 +99,18 @@ class Visits:
 
     # The current page.
     visit: int
-    visitor: int  # its row
-    no_click_probability: float  # that no earlier position was clicked
+    visitor: int  # the current visit's context row
+    no_click_probability: float  # the probability that no earlier position was clicked
     has_click: int
     last_reward: float
     is_barred: Address  # flags by slot
     barred: Address  # the slots whose flags are set
     barred_count: int
     eligible: Address  # scratch space for slots
-    picked: Address  # scratch space by position, as is the next
+    picked: Address  # `picked` and `propensities` are scratch space by position.
     propensities: Address
 
-    # Totals over the impressions that the log has no rows like.
+    # Totals over the impressions that are flagged in `unsupported`.
     unsupported_picks: float
     unsupported_reward: float
 
@@ -153,7 +153,8 @@ class Visits:
         rate = min(rate, 1.0)
         expected = rate * (self.no_click_probability + self.continuation * (1.0 - self.no_click_probability))
         click_rate = rate * self.continuation if self.has_click else rate
-        if record.learn != record.score:  # The learner meets the level of the moment, and is scored at the average.
+        # The learner's clicks follow the item's current rate, but the policy is scored at the item's average rate.
+        if record.learn != record.score:
             click_rate *= record.learn / max(record.score, 1e-30)
         if self.bot_share:
             click_rate += self.bot_share * (float64s(self.bot_rates, self.slots)[item] - click_rate)

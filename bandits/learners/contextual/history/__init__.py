@@ -1,1 +1,1 @@
-"""What the contextual policy learns from visitors' histories. `model.HistoryModel` is the way in."""
+"""The contextual policy's models of visitors' histories. The entry point is `model.HistoryModel`."""

@@ -1,11 +1,11 @@
-"""Learns from rewards which items suit those who chose which others, by a factorisation machine (Rendle, 2010).
+"""Learns from rewards which items suit which histories, with a factorisation machine (Rendle, 2010).
 
 Each item has a vector of factors f. For a visitor whose latest items are h,
 
     match(a) = f[a] . z,    z = sum over h of f[i] / |h| ** 1/4
 
 adds to the item's score. Each factor has an independent normal posterior, which each event updates as in Matchbox
-(Stern et al., 2009). Unlike counts of what was chosen together, this is not misled by what the bandit itself has shown.
+(Stern et al., 2009). Unlike co-occurrence counts, this is not biased by what the bandit itself has shown.
 """
 
 import math
@@ -22,11 +22,13 @@ from ..learning import rate_of
 
 FACTORS = 16
 _PRIOR_VARIANCE = 0.28
-_PRIOR_VARIANCE_AFTER_A_START = 0.03  # Starting histories already say most of what goes with what.
-_FIRST_DEVIATION = 0.02  # Factors start at random values this small, since at 0 none would ever move.
-_FIRST_ROWS = _FIRST_DEVIATION * np.random.default_rng(0).standard_normal((4_096, FACTORS), np.float32)
+# The prior is narrower after a start from given histories, since those explain most of the items' co-occurrence.
+_PRIOR_VARIANCE_AFTER_A_START = 0.03
+_INITIAL_DEVIATION = 0.02  # Factors start at random values this small, since at 0 none would ever move.
+_FIRST_ROWS = _INITIAL_DEVIATION * np.random.default_rng(0).standard_normal((4_096, FACTORS), np.float32)
 _LENGTH_EXPONENT = -0.25
-_DRIFT = 0.0005  # Each impression gives this share of an item's lost variance back, since the others' factors move.
+# Each impression restores this share of an item's lost variance, since the other items' factors keep moving.
+_DRIFT = 0.0005
 _EXPLORED_SHARE = 0.12  # This share of the match's variance counts toward a pick's upper bound.
 
 
@@ -36,7 +38,7 @@ class Factors:
     slots: int
     amounts: int  # whether rewards are amounts
     prior_variance: float
-    means: Address  # with the next, of shape (slots, factors)
+    means: Address  # `means` and `variances` both have shape (slots, factors).
     variances: Address
     # Scratch space
     sums: Address  # shape (3, factors): the mean and the variance of the history's embedding z, and a gradient
@@ -103,10 +105,10 @@ def _learn(
     score: float,
     score_variance: float,
 ) -> None:
-    """Learn from an impression of a slot, or with nothing `shown`, from a reward for an earlier one.
+    """Update the factors with an impression of an item, or if `shown` is 0, with a reward for an earlier one.
 
-    `score` and `score_variance` are the contextual model's for that impression. With g as the score's gradient in a
-    factor, v as the score's whole variance, and w as the information in one impression,
+    `score` and `score_variance` come from the contextual model for that impression. With g as the score's gradient in a
+    factor, v as the score's total variance, and w as the Fisher information of one impression,
 
         mean += variance * g * (reward - shown * rate) / (1 + w v)
         variance -= shown * w * (variance g)^2 / (1 + w v)
@@ -126,21 +128,22 @@ def _learn(
     damping = 1.0 / (1.0 + information * total_variance)
     step = np.float32(damping * (reward - shown * rate))
     shrinkage = np.float32(damping * shown * information)
-    # A reward takes its gradients as they were before its impression was learnt as a miss, which moved them.
+    # The impression was already learnt as a non-click, which moved the factors. A late reward undoes that move in its
+    # gradients.
     miss = np.float32(0.0 if shown else damping * rate)
-    own_gradient, others_gradient = sums, float32s(model.sums + 8 * FACTORS, FACTORS)
+    item_gradient, history_gradient = sums, float32s(model.sums + 8 * FACTORS, FACTORS)
     for factor in range(FACTORS):
-        others_gradient[factor] = means[factor] + miss * variances[factor] * sums[factor]
-        own_gradient[factor] += miss * sums[FACTORS + factor] * means[factor]
+        history_gradient[factor] = means[factor] + miss * variances[factor] * sums[factor]
+        item_gradient[factor] += miss * sums[FACTORS + factor] * means[factor]
     for entry in range(length):
         other = int64s(history, length)[entry]
         other_means, other_variances = model.means_of(other), model.variances_of(other)
         for factor in range(FACTORS if other != slot else 0):
-            gain = other_variances[factor] * weight * others_gradient[factor]
+            gain = other_variances[factor] * weight * history_gradient[factor]
             other_means[factor] += step * gain
             other_variances[factor] -= shrinkage * gain * gain
     for factor in range(FACTORS):
-        gain = variances[factor] * own_gradient[factor]
+        gain = variances[factor] * item_gradient[factor]
         means[factor] += step * gain
         variances[factor] -= shrinkage * gain * gain
         variances[factor] += shown * _DRIFT * (model.prior_variance - variances[factor])
@@ -165,13 +168,13 @@ class ResponseFactors:
     """A factorisation machine that learns from rewards which items suit visitors with which histories.
 
     Attributes:
-        by_slot: Its arrays, which have a row for each slot, by name.
+        by_slot: The model's arrays by name. Each has a row for each slot.
     """
 
     def __init__(self, hashes: np.ndarray, are_amounts: bool, is_started: bool) -> None:
-        """Make a model that knows nothing, with a slot for each of these hashes of items.
+        """Make an untrained model with a slot for each of these hashes of items.
 
-        `is_started` says whether the bandit has had histories to start from.
+        `is_started` says whether the bandit was given starting histories, which narrows the prior.
         """
         self._prior_variance = _PRIOR_VARIANCE_AFTER_A_START if is_started else _PRIOR_VARIANCE
         self._means = _FIRST_ROWS[hashes % len(_FIRST_ROWS)]
@@ -197,15 +200,15 @@ class ResponseFactors:
         direct(_learn_each)(*where, shown, reward)
 
     def fade(self, kept: float) -> None:
-        """Keep this share of what the events have said, which moves each posterior toward the prior."""
+        """Multiply the weight of all past events by `kept`, which moves each posterior toward the prior."""
         prior_precision = 1 / self._prior_variance
         variances = 1 / (prior_precision + kept * (1 / self._variances - prior_precision))
         is_learnt = self.is_learnt
-        self._means[is_learnt] *= (kept * variances / self._variances)[is_learnt].clip(min=_FIRST_DEVIATION)
+        self._means[is_learnt] *= (kept * variances / self._variances)[is_learnt].clip(min=_INITIAL_DEVIATION)
         self._variances[is_learnt] = variances[is_learnt]
 
     def forget(self, slot: int, item_hash: int) -> None:
-        """Start a slot afresh for the item with this hash."""
+        """Reset a slot's factors to their initial values for the item with this hash."""
         self._means[slot] = _FIRST_ROWS[item_hash % len(_FIRST_ROWS)]
         self._variances[slot] = self._prior_variance
 

@@ -1,9 +1,9 @@
 """Describes each candidate by one visitor's history, with five features whose weights the contextual model learns.
 
-- *Affinity* is how much more often than usual the item is found together with those of the history (`svd`).
-- *Match* is what the rewards of visitors with such histories add to that (`factors`).
+- *Affinity* is the log of how much more often than usual the item occurs with the history's items (`svd`).
+- *Match* is a factorisation machine's correction to the score, learnt from rewards (`factors`).
 - *Repeat* is 1 if the item is in the history itself.
-- *Length* is ln(1 + the items in the history). It keeps keen visitors' clicks from being credited to their items.
+- *Length* is ln(1 + the items in the history). It keeps active visitors' clicks from being credited to their items.
 - *Popularity* is ln(its count in the starting histories / the mean count), and 0 for an item that was added later.
 """
 
@@ -34,7 +34,7 @@ from ....kernels.memory import float32s, int32s, int64s, uint8s
 from ....request import LONGEST_HISTORY
 from . import factors, svd
 
-RECENT_ITEMS = 16  # The match goes by this many of those, and a context token holds their hashes.
+RECENT_ITEMS = 16  # The match uses this many of a history's latest items, and a context token holds their hashes.
 HISTORY_KEYS = (AFFINITY, MATCH, MATCH_VARIANCE, REPEAT, HISTORY_LENGTH)
 _FADES_PER_HALF_LIFE = 5
 
@@ -58,8 +58,8 @@ def _describe(
 ) -> int:
     """Write the history features of `count` candidates, and return how many distinct known items the history has.
 
-    All arguments but the lengths `listed` and `count` are addresses. Those items' slots are moved to the front of
-    `history`, and the latest ones' hashes are written to `recent_hashes`.
+    All arguments but the lengths `listed` and `count` are addresses. The slots of the distinct known items are moved to
+    the front of `history`, and the latest ones' hashes are written to `recent_hashes`.
     """
     model = svd.read_directions(directions, 0, 1)
     slots, is_chosen = int64s(history, listed), uint8s(model.is_chosen, model.slots)
@@ -102,7 +102,7 @@ class HistoryModel:
     """
 
     def __init__(self, catalogue: Catalogue, slots: int, half_life: float, are_amounts: bool) -> None:
-        """Make a model that knows nothing, with room for this many slots."""
+        """Make an untrained model with room for this many slots."""
         self._catalogue = catalogue
         self._half_life = half_life
         self._are_amounts = are_amounts
@@ -135,15 +135,15 @@ class HistoryModel:
         return array("q", struct.pack(f"{len(latest)}q", *map(self._catalogue.slots.get, latest, repeat(NONE))))
 
     def slots_of_hashes(self, hashes: Iterable[int]) -> array:
-        """Return the distinct slots of those of these items' hashes that are on offer."""
+        """Return the distinct slots of the items with these hashes, leaving out any that are not on offer."""
         slots = dict.fromkeys(map(self._slot_of_hash.get, hashes, repeat(NONE)))
         return array("q", [slot for slot in slots if slot != NONE])
 
     def describe(self, history: array, candidates: array, count: int, targets: int) -> bytes:
         """Write the features of `count` items, and return the hashes of the history's latest items for a context token.
 
-        `history` is what `slots_of` returned, and is left with only its distinct known slots. Without `candidates`, the
-        items are the first slots. `targets` is the address of where to write each of `HISTORY_KEYS`, in order.
+        `history` is what `slots_of` returned, and is cut down in place to its distinct known slots. Without
+        `candidates`, the items are the first slots. `targets` points to an output address for each of `HISTORY_KEYS`.
         """
         address = candidates.buffer_info()[0] if candidates else 0
         models = self._svd.address, self._factors.address, self._hashes.buffer_info()[0], self._recent_address
@@ -152,7 +152,7 @@ class HistoryModel:
         return self._recent[:length].tobytes()
 
     def popularity_of(self, candidates: array, count: int) -> np.ndarray:
-        """Return the popularity of the `candidates`, or without any of the first `count` slots."""
+        """Return the popularity of the `candidates`, or of the first `count` slots if there are no candidates."""
         return self.popularity.take(candidates) if candidates else self.popularity[:count]
 
     # Learning
@@ -160,8 +160,8 @@ class HistoryModel:
     def start_from(self, histories: Sequence[Sequence[Hashable]], popular: Sequence[Sequence[Hashable]]) -> None:
         """Start afresh from the items that each person chose. Raise `InputError` if none of them is on offer.
 
-        Popularity is counted in the histories in `popular`, if there are any. A bandit's own clicks would not do for
-        that, since they follow what it showed.
+        Popularity is counted in the histories in `popular`, if there are any. A bandit's own clicks are unsuitable for
+        that, since they depend on what it showed.
         """
         people, slots = self._pairs_in(histories)
         if not len(slots):
@@ -197,7 +197,7 @@ class HistoryModel:
     def learn(self, history: array, slots: array, scores: array, shown: float, reward: float) -> None:
         """Learn from an impression of each of the `slots`, or from a reward for an earlier one, given the history.
 
-        `scores` has the mean and the variance of each one's score in turn.
+        `scores` holds the mean and then the variance of each item's score.
         """
         self._factors.learn(history[-RECENT_ITEMS:], slots, scores, shown, reward)
 
@@ -206,11 +206,11 @@ class HistoryModel:
     def make_room(self, slots: int) -> None:
         """Grow to this many slots, if it has fewer."""
         if slots > len(self.popularity):
-            self._svd.refit()  # Its sketch is of random columns that are about to change.
+            self._svd.refit()  # Resizing draws new random columns, so the pending sketch must be used first.
             self.set_state(*self.state(), slots)
 
     def open(self, slot: int) -> None:
-        """Forget the slot's earlier item for the one that it now has."""
+        """Reset a slot for the new item that the catalogue has put in it."""
         self._hashes[slot] = hash_of_item(self._catalogue.items[slot])
         self._slot_of_hash[self._hashes[slot]] = slot
         self._svd.forget(slot)
@@ -221,7 +221,7 @@ class HistoryModel:
         """Stop recognising the item that was removed from this slot."""
         self._slot_of_hash.pop(self._hashes[slot], None)
 
-    # Its state
+    # Saving and restoring
 
     def _by_slot(self) -> dict[str, np.ndarray]:
         return self._svd.by_slot | self._factors.by_slot | {"popularity": self.popularity}
@@ -239,7 +239,7 @@ class HistoryModel:
         return {"svd": self._svd.state(), "faded_at": self._faded_at, **flags}, stored
 
     def set_state(self, values: dict[str, Any], stored: dict[str, np.ndarray], slots: int) -> None:
-        """Take over the `state` of a model with the same catalogue, and have room for this many `slots`."""
+        """Load the `state` of a model with the same catalogue, and make room for this many `slots`."""
         self._is_started = values["is_started"]
         self.has_popularity = values["has_popularity"]
         self._allocate(slots)
@@ -257,6 +257,6 @@ class HistoryModel:
             return
         slots = np.array([self._slot_of_hash.get(item, -1) for item in stored["hashes"].tolist()], int)
         shared = {name: rows[slots >= 0] for name, rows in stored.items()} | {"slots": slots[slots >= 0]}
-        shared["sketch"][:] = shared["new_counts"][:] = 0  # The sketch is of random columns that differ here.
+        shared["sketch"][:] = shared["new_counts"][:] = 0  # The other's sketch used different random columns.
         values = values | {"svd": values["svd"] | {"sketched": 0.0}, "faded_at": clock}
         self.set_state(values, shared, len(self.popularity))

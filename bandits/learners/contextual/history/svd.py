@@ -1,4 +1,4 @@
-"""Learns which items go together in histories: the `svd` recommender's model, kept up to date as histories come.
+"""Learns item co-occurrence from histories. This is the `svd` recommender's model, updated as histories arrive.
 
 With x as a history's 0/1 vector, n as each item's weighted count and d = n ** 1/4, it keeps the leading eigenvectors V
 and eigenvalues L of
@@ -6,12 +6,12 @@ and eigenvalues L of
     C = sum over histories of weight * (x / d) (x / d)'
 
 and scores item a by s[a] = d[a] * V[a] . (F * V' (x / d)), leaving a itself out of x. The filter is F = S / (S + ridge
-* L[0]), where S is L less the noise that its last entry shows, as in probabilistic PCA (Tipping and Bishop, 1999). Then
+* L[0]), where S is L less its last entry (the noise), as in probabilistic PCA (Tipping and Bishop, 1999). Then
 
     affinity = ln(floor + (1 - floor) * (s[a] / sum of s) / (n[a] / sum of n))
 
 No history is kept. Each one is added to the sketch C [V, random columns], from which the Nyström method (Tropp et al.,
-2017) gives the next V. So a request costs its history and its candidates, times the rank.
+2017) gives the next V. A request takes time in proportion to (history length + candidates) * rank.
 """
 
 import math
@@ -26,10 +26,12 @@ from ....kernels.memory import float32s, int32s, int64s, uint8s
 from ....kernels.structs import Address, Record, reader
 
 RANK = 56
-_COLUMNS = RANK + 8  # The further ones are random, so that the sketch can find directions that V lacks.
+_COLUMNS = RANK + 8  # The extra columns are random, so that the sketch can find directions that V lacks.
 _ITEM_EXPONENT = 0.25
-_START_EXPONENT = -0.5  # A starting history weighs its length to this power,
-_SERVED_EXPONENT = -1.0  # and a request's to this one, since a history comes again each time that it has grown.
+# A history's weight is its length to one of these powers. A request's history is weighted less than a starting history,
+# since it is seen again each time that it has grown.
+_START_EXPONENT = -0.5
+_SERVED_EXPONENT = -1.0
 _PSEUDO_COUNT = 0.5  # This is added to each item's weighted count.
 _RIDGE = 0.04
 _AFFINITY_FLOOR = 0.05
@@ -47,7 +49,7 @@ class Directions:
 
     slots: int
     directions: Address  # shape (slots, columns): V, and then random columns
-    sketch: Address  # of the same shape: C times those, over the histories since the last refit
+    sketch: Address  # the same shape: C @ directions, over the histories since the last refit
     counts: Address  # by slot: n, as of the last refit
     new_counts: Address  # by slot: what the histories since then add to n
     inverse_scales: Address  # by slot: 1 / d
@@ -55,7 +57,7 @@ class Directions:
     own_scores: Address  # by slot: what the item itself would add to s / d
     filters: Address  # by column: F, or 0 for a random column
     totals: Address  # by column: the sum over the items of d * V
-    fingerprints: Address  # of recent histories, so that a visitor who keeps coming counts once between refits
+    fingerprints: Address  # hashes of recent histories, so that a repeated one counts once between refits
     fitted: float  # the decayed count of the histories that the eigenvectors V were fitted to
     sketched: float  # the count of the histories in the Nyström sketch, from which the next V is fitted
     refits: int
@@ -152,13 +154,13 @@ class StreamingSvd:
     """A truncated SVD of which items occur together in histories, which is updated without keeping the histories.
 
     Attributes:
-        by_slot: Its arrays that have a row for each slot, by name.
+        by_slot: The model's arrays that have a row for each slot, by name.
         address: The address of the struct that compiled code reads, which changes with each refit.
         due_at: The next refit is due once this many histories have come since the last.
     """
 
     def __init__(self, slots: int) -> None:
-        """Make a model that knows nothing, with room for this many slots."""
+        """Make an untrained model with room for this many slots."""
         self.by_slot: dict[str, np.ndarray] = {
             name: np.zeros((slots, _COLUMNS), np.float32) for name in ("directions", "sketch")
         }
@@ -232,7 +234,7 @@ class StreamingSvd:
         self._publish({"fitted": fitted, "sketched": 0.0, "refits": values["refits"] + 1})
 
     def _set_fit(self, slots: np.ndarray, directions: np.ndarray, eigenvalues: np.ndarray, counts: np.ndarray) -> None:
-        """Take these `directions` for these `slots` and none for the others, with all slots' `counts` and no sketch."""
+        """Store a new fit and clear the sketch. `directions` has a row for each of `slots`, and other slots get 0."""
         for values in self.by_slot.values():
             values[:] = 0
         self.by_slot["directions"][slots, : len(eigenvalues)] = directions
@@ -262,12 +264,12 @@ class StreamingSvd:
         self._inverse_scales[slot] = _PSEUDO_COUNT**-_ITEM_EXPONENT
 
     def state(self) -> dict[str, Any]:
-        """Return all of its state but `by_slot`, in a form that JSON can hold."""
+        """Return the model's state apart from `by_slot`, in a form that JSON can hold."""
         fingerprints = self._fingerprints.astype(np.uint8).tobytes().hex()
         return self._values() | {"eigenvalues": self._eigenvalues.tolist(), "fingerprints": fingerprints}
 
     def set_state(self, stored: dict[str, Any]) -> None:
-        """Take over what `state` returned, once `by_slot` has been filled."""
+        """Load the values that `state` returned. `by_slot` must have been filled first."""
         self._eigenvalues = np.array(stored["eigenvalues"][:RANK], float)
         self._fingerprints[:] = np.frombuffer(bytes.fromhex(stored["fingerprints"]), np.uint8)
         self._publish({name: stored[name] for name in _SAVED_FIELDS})
