@@ -86,7 +86,7 @@ class Placement:
             self._version = version
             try:
                 new_bandit = await asyncio.to_thread(self._open)
-            except (InputError, OSError) as error:
+            except Exception as error:  # A user's own policy can raise anything while its kernels are compiled.
                 self.file_error = error
                 _logger.error("%s goes on as it was, since its new file cannot be served: %s", self.name, error)
             else:

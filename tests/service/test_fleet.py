@@ -1,16 +1,21 @@
 """Several real workers against a plain ledger, through faults and a rebuild."""
 
+import asyncio
 import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import replay
 from bandits import Bandit, Hierarchical, InputError, Thompson
+from bandits.service.placement import Placement
+from bandits.service.settings import ServiceSettings
 
 from ..servers import redis_server, store  # noqa: F401
 from .server import Server, wait_until
@@ -125,6 +130,20 @@ def test_one_command_takes_a_running_fleet_back_from_a_tracking_fault(cli, tmp_p
     assert '"user": 3,' not in logs and logs.count('"exact"') == impressions  # The erased lines still count.
     kept = impressions - (tmp_path / "tlbandit-logs/policy/.erased.jsonl").read_text().count('"exact"')
     assert f"{kept:,.0f} impressions" in replay.estimate(tmp_path / "tlbandit-logs").attrs["notes"][0]
+
+
+def test_any_error_in_a_new_file_is_a_fault_and_the_next_file_is_still_loaded(tmp_path):
+    Bandit(Thompson(), ["old"]).save(file := tmp_path / "policy.bandit")
+    settings = ServiceSettings(files={"policy": file}, store=str(tmp_path / "store.sqlite"), log_dir=tmp_path)
+    with closing(Placement("policy", settings)) as placement:
+        first = placement.bandit
+        Bandit(Hierarchical(), ["old"]).save(file)
+        with mock.patch("bandits.service.placement.warm_up", side_effect=ZeroDivisionError):
+            asyncio.run(placement.follow_file())
+        assert placement.bandit is first and list(placement.faults) == ["file"]
+        Bandit(Thompson(alpha=2), ["old"]).save(file)
+        asyncio.run(placement.follow_file())
+        assert placement.bandit.policy == Thompson(alpha=2) and not placement.faults
 
 
 def test_a_closed_terminal_loses_nothing(tmp_path):
