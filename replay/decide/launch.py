@@ -1,13 +1,13 @@
-"""Whether to launch the best bandit in place of what runs today, and how much traffic the next step needs.
+"""Decides whether to launch the best bandit in place of production, and how much traffic the next step needs.
 
 If the log holds an A/B test, its measurement decides. Otherwise the burden of proof is on a launch, which takes
 all of these:
 
 1. The log identifies the bandit's value, on grounds that were checked, hold by design, or were accepted by the user.
 2. The log has at least `FEWEST_CLICKS` rewards.
-3. The lift's interval is above 0, with no reward for the picks that the log cannot speak for.
-4. That holds at a level that allows for every policy that is tied for the lead.
-5. It holds both on the replicates that chose the leader and on fresh ones.
+3. The lift's interval is above 0, with no reward for the picks that lack overlap.
+4. Condition 3 holds at a significance level that is adjusted for all the policies that are tied for the lead.
+5. Condition 3 holds both on the replicates that chose the leader and on fresh ones.
 """
 
 import math
@@ -59,14 +59,14 @@ class Launch:
     lift: Interval | None  # over production, or None if it is withheld
     today: float  # production's mean reward for an impression
     doubts: tuple[Doubt, ...] = ()
-    tested_lift: float | None = None  # that the advised A/B test is sized to find
-    visitors: int | None = None  # that the next step needs
-    days: int | None = None  # that those take at the log's traffic
+    tested_lift: float | None = None  # the lift that the recommended A/B test is sized to detect
+    visitors: int | None = None  # the number of visitors that the recommended next step needs
+    days: int | None = None  # how long those visitors take to come, at the log's traffic
     test: Measurement | None = None  # if the log holds an A/B test
 
     @property
     def measured(self) -> Interval | None:
-        """The lift of a valid test's leading variant other than the control, or None if it has no finite range."""
+        """The measured lift of the best non-control variant, or None without a valid test or a finite interval."""
         if self.test is None or self.test.ruling is Ruling.INVALID:
             return None
         lift = [float(values[self.test.challenger]) for values in self.test.lifts]
@@ -86,27 +86,31 @@ def decide(protocol: Log, verdict: Verdict, contenders: Sequence[Outcome]) -> La
 
 
 def _decide_by_forecast(protocol: Log, verdict: Verdict, contenders: Sequence[Outcome]) -> Launch:
-    log, data = protocol.log, protocol.log.data
+    """Return the decision from the simulated lift, whose interval spans those of the initial and fresh replicates."""
+    log = protocol.log
+    data = protocol.log.data
     if verdict.fresh is None or not data.reward_events or not protocol.production_mean:
-        today = data.total(data.reward) / data.impressions * data.units.scale
+        production_mean = data.total(data.reward) / data.impressions * data.units.scale
         visitors, days = _effort(log.traffic, _visitors_for_random_pages(log))
-        return Launch(Decision.UNSURE, None, today, visitors=visitors, days=days)
+        return Launch(Decision.UNSURE, None, production_mean, visitors=visitors, days=days)
 
     alpha = simultaneous_alpha(protocol, contenders)
-    first, fresh = lift(protocol, contenders[0], alpha), lift(protocol, verdict.fresh, alpha)
-    gain = Interval(fresh.value, min(fresh.low, first.low), max(fresh.high, first.high))
+    initial = lift(protocol, contenders[0], alpha)
+    fresh = lift(protocol, verdict.fresh, alpha)
+    gain = Interval(fresh.value, min(fresh.low, initial.low), max(fresh.high, initial.high))
     doubts = _doubts(protocol)
-    today = protocol.production.mean
+    production_mean = protocol.production.mean
     if gain.high < 0 and not doubts:
-        return Launch(Decision.KEEP, gain, today)
+        return Launch(Decision.KEEP, gain, production_mean)
     decision = Decision.LAUNCH if gain.low > 0 and not doubts else Decision.UNSURE
     tested_lift = gain.value if decision is Decision.LAUNCH else max(gain.value, SMALLEST_TESTED_LIFT)
-    size = _test_size(log, today / data.units.scale, tested_lift, protocol.exposure(verdict.fresh))
-    return Launch(decision, gain, today, doubts, tested_lift, *_effort(log.traffic, size))
+    size = _test_size(log, production_mean / data.units.scale, tested_lift, protocol.exposure(verdict.fresh))
+    return Launch(decision, gain, production_mean, doubts, tested_lift, *_effort(log.traffic, size))
 
 
 def _doubts(protocol: Log) -> tuple[Doubt, ...]:
-    found, doubts = protocol.identification, []
+    found = protocol.identification
+    doubts = []
     if isinstance(found, Identified) and found.unconfoundedness is Unconfoundedness.UNCHECKED:
         doubts.append(Doubt.UNCHECKED_ASSUMPTION)
     if protocol.log.data.reward_events < FEWEST_CLICKS:
@@ -114,16 +118,19 @@ def _doubts(protocol: Log) -> tuple[Doubt, ...]:
     return tuple(doubts)
 
 
-def _test_size(log: LogAnalysis, today: float, gain: float, picks: Floats) -> float:
-    """Return the visitors, in both halves together, with which `abtest` finds a lift of `gain`.
+def _test_size(log: LogAnalysis, production_mean: float, gain: float, picks: Floats) -> float:
+    """Return how many visitors, in both arms together, `abtest` needs to detect a lift of `gain`.
 
-    With v as one visitor's variance over the squared mean of production, which earns `today`, a visitor is worth 1 / v
-    effective rewards. The bandit's v is larger if its shares of the `picks` bring larger amounts than the log's.
+    Let v be the variance of one visitor's reward divided by its squared mean under production. A visitor then counts as
+    1 / v effective rewards. If the bandit's shares of the `picks` bring larger amounts than the log's, v is raised in
+    proportion.
     """
-    data, model = log.data, log.model
+    data = log.data
+    model = log.model
     mean, variance = mean_and_variance(data, data.ones)
-    control_variance = variance / mean * log.traffic.visitors / today
-    amounts, rates = model.counts.dispersion.typical_amount, model.sample(0).rates[-1]
+    control_variance = variance / mean * log.traffic.visitors / production_mean
+    amounts = model.counts.dispersion.typical_amount
+    rates = model.sample(0).rates[-1]
     if data.units.name:
         rates = np.mean([model.sample(number).rates[-1] for number in range(model.draw_count)], axis=0)
     bandit_amount, logged_amount = (
@@ -134,7 +141,7 @@ def _test_size(log: LogAnalysis, today: float, gain: float, picks: Floats) -> fl
 
 
 def _visitors_for_random_pages(log: LogAnalysis) -> float:
-    """Return how many visitors it takes until the `RANDOM_SHARE` of them has given every item enough clicks."""
+    """Return how many visitors give every item enough clicks, if `RANDOM_SHARE` of them get random pages."""
     clicks_by_visitor = max(log.data.total(log.data.reward), 1) / log.traffic.visitors
     return CLICKS_AN_ITEM * log.data.item_count / clicks_by_visitor / RANDOM_SHARE
 

@@ -21,8 +21,8 @@ def screen(
 ) -> list[Outcome]:
     """Return each cell's outcome on `count` replicates, or on the first of them if it was clearly behind by then.
 
-    A cell stops when the interval of the leader's gain over it is above 0, at a level that allows for all the cells
-    and for each look at them. Only cells whose outcome `is_ranked` can lead or be stopped.
+    A cell stops when the interval of the leader's gain over it is above 0, with a Bonferroni correction for the number
+    of cells and of interim looks. Only cells whose outcome `is_ranked` can lead or be stopped.
     """
     looks = _looks(protocol, count)
     outcomes: dict[int, Outcome] = {}  # The key is the cell's index.
@@ -39,7 +39,7 @@ def screen(
 
 
 def _looks(protocol: Protocol, count: int) -> list[int]:
-    """Return the numbers of replicates after which to compare the cells. By the first, each posterior draw was met."""
+    """Return the numbers of replicates at the interim looks. No look comes before every posterior draw was used."""
     fewest = max(_FEWEST_REPLICATES, protocol.draw_count)
     shares = (count // 2**halvings for halvings in range(_HALVINGS, 0, -1))
     return [replicates for replicates in shares if replicates >= fewest]

@@ -1,7 +1,8 @@
 """Intervals for a cell's expected CTR, for the difference between two cells, and for a lift over production.
 
-Under replay, the variance is the simulation's plus the data's, which comes from influence functions. Under a reward
-model it is the variance between posterior draws. docs/model.md has the formulas.
+A cell is one policy with one clustering. Under bootstrapped replay, the variance is the Monte Carlo variance plus the
+sampling variance of the data, which comes from influence functions. Under a reward model it is the variance between
+posterior draws. docs/model.md has the formulas.
 """
 
 import math
@@ -34,13 +35,13 @@ class Interval:
 class Margins(NamedTuple):
     """Two independent parts of an interval's half-width."""
 
-    simulation: float  # more replicates shrink it
-    data: float  # only more data does
+    simulation: float  # the Monte Carlo error, which more replicates shrink
+    data: float  # the sampling or posterior uncertainty, which only more data shrinks
 
 
 @dataclass(frozen=True)
 class Played:
-    """A cell's outcome, with what the statistics ask of its protocol."""
+    """A cell's outcome together with its protocol, which supplies the outcome's influence terms and bias bounds."""
 
     protocol: Protocol
     outcome: Outcome
@@ -56,51 +57,57 @@ class Played:
 
 def expected_ctr(protocol: Protocol, outcome: Outcome) -> Interval:
     """Return the outcome's mean CTR with its 95% interval, which also allows for the protocol's bias."""
-    ctr, bias = float(outcome.scores.mean()), protocol.bias(outcome)
+    ctr = float(outcome.scores.mean())
+    bias = protocol.bias(outcome)
     if protocol.draw_count:
         low, high = _log_interval(_draw_means(outcome.scores, protocol.draw_count), ALPHA)
     else:
         margin = math.hypot(*_margins(protocol, outcome.scores, protocol.influence(outcome), ALPHA, ALPHA))
         low, high = ctr - margin, ctr + margin
-    most = max(protocol.units.scale, ctr)
-    return Interval(ctr, float(np.clip(low - bias.too_high, 0, ctr)), float(np.clip(high + bias.too_low, ctr, most)))
+    largest_ctr = max(protocol.units.scale, ctr)
+    return Interval(
+        ctr, float(np.clip(low - bias.too_high, 0, ctr)), float(np.clip(high + bias.too_low, ctr, largest_ctr))
+    )
 
 
 def difference(one: Played, other: Played, comparisons: int = 1) -> tuple[Interval, Margins]:
-    """Return the CTR of `one` less that of `other`, on the replicates that both have, and its interval's margins.
+    """Return the CTR of `one` minus that of `other`, paired on the replicates that both have, and its margins.
 
     The level is `ALPHA` divided by the number of `comparisons` (Bonferroni).
     """
     shared = min(len(one.outcome.scores), len(other.outcome.scores))
     gaps = one.outcome.scores[:shared] - other.outcome.scores[:shared]
     alpha = ALPHA / comparisons
-    # Replicates are added until a gap is clear, so the simulation's level is halved for those further looks.
+    # Replicates are added until a difference is significant. To allow for those repeated looks, the Monte Carlo margin
+    # uses half the level, unless the protocol has posterior draws.
     margins = _margins(one.protocol, gaps, one.influence - other.influence, alpha / 2, alpha)
-    gap, margin = float(gaps.mean()), math.hypot(*margins)
+    gap = float(gaps.mean())
+    margin = math.hypot(*margins)
     # A bias that both cells share cancels.
     too_low = one.bias.too_low - other.bias.too_low
     too_high = one.bias.too_high - other.bias.too_high
     low = gap - margin + min(too_low, 0.0) - max(too_high, 0.0)
     high = gap + margin + max(too_low, 0.0) - min(too_high, 0.0)
-    most = one.protocol.units.scale
-    return Interval(gap, max(low, -most), min(high, most)), margins
+    largest_gap = one.protocol.units.scale
+    return Interval(gap, max(low, -largest_gap), min(high, largest_gap)), margins
 
 
 def lift(protocol: Protocol, outcome: Outcome, alpha: float = ALPHA) -> Interval:
-    """Return the outcome's CTR over production's, less 1. The two are paired by posterior draw.
+    """Return the lift, which is the outcome's CTR / production's CTR - 1. The two are paired by posterior draw.
 
-    No policy earns more than the largest reward. The interval therefore ends, at the latest, at that reward over the
-    lower end of production's own interval.
+    No policy earns more than the largest reward. The ratio's upper end is therefore capped at that reward divided by
+    the lower end of production's own interval.
     """
     production = protocol.production_mean
     if not production:
         return Interval(math.nan, math.nan, math.nan)
-    ratio, bias = float(outcome.scores.mean()) / production, protocol.bias(outcome)
+    ratio = float(outcome.scores.mean()) / production
+    bias = protocol.bias(outcome)
     low, high = _log_interval(_ratios_by_draw(protocol, outcome), alpha)
     least_production, _ = _log_interval(_draw_means(outcome.measures["production"], protocol.draw_count), alpha)
-    most = max(protocol.units.scale / (least_production or production), ratio)
+    largest_ratio = max(protocol.units.scale / (least_production or production), ratio)
     low = np.clip(low - bias.too_high / production, 0, ratio)
-    high = np.clip(high + bias.too_low / production, ratio, most)
+    high = np.clip(high + bias.too_low / production, ratio, largest_ratio)
     return Interval(ratio - 1, float(low) - 1, float(high) - 1)
 
 
@@ -116,7 +123,7 @@ def simultaneous_alpha(protocol: Protocol, contenders: Sequence[Outcome]) -> flo
     directions = centred[lengths > 0] / lengths[lengths > 0, None]
     if len(directions) < 2:
         return ALPHA
-    root = np.linalg.qr(directions.T, "r")  # of the contenders' correlation matrix
+    root = np.linalg.qr(directions.T, "r")  # root.T @ root is the contenders' correlation matrix
     normals = np.random.default_rng(0).standard_normal((_NORMAL_SAMPLES, len(root))) @ root
     return min(2 * float(ndtr(-np.quantile(np.abs(normals).max(axis=1), 1 - ALPHA))), ALPHA)
 
@@ -158,7 +165,8 @@ def _margins_over_draws(scores: Floats, draw_count: int, alpha: float) -> Margin
     """Split the prediction interval over the draws' means into Monte Carlo error and posterior uncertainty."""
     means = _draw_means(scores, draw_count)
     total = monte_carlo = means.var(ddof=1)
-    if len(scores) >= 2 * draw_count:  # else the two cannot be told apart
+    # With fewer, the two parts cannot be separated, and all counts as Monte Carlo error.
+    if len(scores) >= 2 * draw_count:
         within = np.sum((scores - means[np.arange(len(scores)) % draw_count]) ** 2) / (len(scores) - draw_count)
         monte_carlo = min(within * draw_count / len(scores), total)
     quantile = stdtrit(len(means) - 1, 1 - alpha / 2) * math.sqrt(1 + 1 / len(means))
@@ -166,7 +174,7 @@ def _margins_over_draws(scores: Floats, draw_count: int, alpha: float) -> Margin
 
 
 def selection_bias(contenders: list[Played]) -> float:
-    """Return how much sampling error in the data would add to the best of these cells' CTRs, were they truly equal."""
+    """Return the upward bias that sampling error gives the highest of these cells' CTRs, if all are truly equal."""
     influences = np.array([contender.influence for contender in contenders])
     variances, directions = np.linalg.eigh(np.einsum("ik,jk->ij", influences, influences))
     normals = np.random.default_rng(0).standard_normal((2_000, len(contenders)))
@@ -176,6 +184,7 @@ def selection_bias(contenders: list[Played]) -> float:
 
 def mean_interval(values: Floats) -> tuple[Floats, Floats]:
     """Return the ends of Student's 95% interval for the mean over the first axis; NaN with a single value."""
-    count, mean = len(values), values.mean(axis=0)
+    count = len(values)
+    mean = values.mean(axis=0)
     margin = stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else np.nan
     return mean - margin, mean + margin

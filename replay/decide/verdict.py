@@ -1,4 +1,4 @@
-"""Which cell is best, which are tied with it, and what it gains over its natural rivals."""
+"""Finds which cell is best, which cells are tied with it, and what it gains over its baselines."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MOST_CONTENDERS = 30  # The estimate of selection bias considers at most this m
 
 @dataclass(frozen=True)
 class Comparison:
-    """A cell's CTR less a rival's."""
+    """Compares a cell with a baseline, `rival`. The `gain` is the cell's CTR minus the baseline's."""
 
     cell: Cell
     rival: Cell
@@ -25,22 +25,23 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Verdict:
-    """With nothing but `best` and `tied`, it says that every estimate is withheld."""
+    """The result of comparing a run's cells. If every estimate is withheld, only `best` and `tied` are set."""
 
     best: Cell
-    tied: list[Cell]  # the others that cannot be told from it
-    fresh: Outcome | None = None  # the best cell's, on replicates that took no part in the ranking
-    confirmed: Interval | None = None  # its CTR on those
+    tied: list[Cell]  # the other cells that the best does not beat significantly
+    fresh: Outcome | None = None  # the best cell's outcome on replicates that took no part in the ranking
+    confirmed: Interval | None = None  # the best cell's CTR on those fresh replicates
     # The best cell against "random", "flat", "shuffled" and "shared"; and under "context", the best contextual cell
     # against the best other one.
     comparisons: dict[str, Comparison] = field(default_factory=dict)
-    cells: Sequence[Cell] = ()  # the distinct ones, as the first replicates ranked them
-    replicates: int = 0  # in that ranking
+    cells: Sequence[Cell] = ()  # the distinct cells, as the initial replicates ranked them
+    replicates: int = 0  # the number of initial replicates
     beat_uniform: Sequence[Cell] = ()
-    seem_to_beat_uniform: Sequence[Cell] = ()  # taken alone, if no cell clearly does
-    undecided: Sequence[Cell] = ()  # more replicates might tell these from the best
-    rows_needed: float | None = None  # if a log is too thin to rank policies
-    selection_bias: float | None = None  # of the best cell's CTR, where the replicates share their data
+    # If no cell beats a uniform pick after the correction for multiple comparisons, these cells do without it.
+    seem_to_beat_uniform: Sequence[Cell] = ()
+    undecided: Sequence[Cell] = ()  # more replicates might separate these cells from the best
+    rows_needed: float | None = None  # the rows needed to rank policies, if the log has too few
+    selection_bias: float | None = None  # the winner's curse in the best cell's CTR, if replicates share their data
 
     @property
     def gains(self) -> dict[str, Interval]:
@@ -58,18 +59,21 @@ def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome]
         distinct.setdefault(cell.identity, (cell, outcome))
     cells, outcomes = zip(*distinct.values(), strict=True)
     contest = Contest(protocol, cells, outcomes, play, count)
-    best, tied, fresh = contest.leader, contest.tied, contest.fresh()
+    best = contest.leader
+    tied = contest.tied
+    fresh = contest.fresh()
     beat_uniform = [cell for cell in cells if contest.gap(cell, contest.uniform).low > 0]
     rows_needed = protocol.log.support.rows_needed(shows_gain=bool(beat_uniform)) if protocol.log else None
 
-    def compare(cell: Cell, rival: Cell) -> Comparison:
-        return Comparison(cell, rival, contest.gap(cell, rival), float(contest[rival].outcome.scores.mean()))
+    def compare(cell: Cell, baseline: Cell) -> Comparison:
+        return Comparison(cell, baseline, contest.gap(cell, baseline), float(contest[baseline].outcome.scores.mean()))
 
-    comparisons, bias = {}, None
+    comparisons = {}
+    bias = None
     if rows_needed:
         tied = [cell for cell in cells if cell is not best]
     else:
-        comparisons = {role: compare(best, rival) for role, rival in contest.rivals.items()}
+        comparisons = {role: compare(best, baseline) for role, baseline in contest.rivals.items()}
         if pair := contest.contextual_and_rival():
             comparisons["context"] = compare(*pair)
         if protocol.sample_size < math.inf:

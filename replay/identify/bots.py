@@ -14,7 +14,8 @@ from ..logged.data import LoggedData
 # A user ID is tested as a bot if it has this many times the impressions of the user at the 95th percentile.
 ACTIVITY_FACTOR = 4.0
 SIGNIFICANCE = 0.001
-# The prior of a bot's rate is this weak because a program tends to click an item always or never.
+# The prior on a bot's click rate has the weight of this many impressions. It is weak because a program tends to click
+# an item always or never.
 PRIOR_IMPRESSIONS = 0.2
 _FEWEST_USERS = 100
 
@@ -23,17 +24,18 @@ _FEWEST_USERS = 100
 class Bots:
     """The user IDs of a log that were found to be programs, with what they were shown and what they clicked."""
 
-    ids: int
+    ids: int  # the number of bot IDs
     impressions: int
     is_bot: Flags  # by row
-    share: float  # of all impressions
-    shown: Floats  # their impressions of each item
-    rewards: Floats  # and their total reward on each
+    share: float  # the bots' share of all impressions
+    shown: Floats  # the bots' impressions of each item
+    rewards: Floats  # the bots' total reward on each item
 
     def sample_rates(self, maturity: float, rng: np.random.Generator) -> Floats:
-        """Return a posterior draw of the bots' mean reward on each item, under a weak beta prior at their mean.
+        """Return a posterior draw of the bots' mean reward on each item.
 
-        `maturity` is the share of all rewards that had come by the log's end.
+        The prior is a weak beta distribution centred on the bots' mean reward over all items. `maturity` is the share
+        of all rewards that had arrived by the log's end.
         """
         rewards = np.minimum(self.rewards / maturity, self.shown)
         mean = (rewards.sum() + 0.5) / (self.shown.sum() + 1)
@@ -43,8 +45,8 @@ class Bots:
 def find_bots(data: LoggedData) -> Bots | None:
     """Return the rows of the very active IDs whose clicks do not fit the other users' rates, or None without any.
 
-    An ID's misfit is the Poisson deviance of its clicks by item. It is compared with the chi-squared distribution of
-    the same mean, in which an item counts for at most one degree of freedom and less if few clicks are expected.
+    The test statistic is the Poisson deviance of an ID's clicks by item. It is compared with a chi-squared distribution
+    of about the same mean: each item adds at most one degree of freedom, and less if few clicks are expected on it.
     """
     if data.user is None or not data.has_returning_users:
         return None

@@ -1,4 +1,4 @@
-"""How the logging policy depends on the log's context columns, by permutation weighting (Arbour et al., 2021).
+"""Estimates how the logging policy depends on the context, by permutation weighting (Arbour et al., 2021).
 
 A classifier learns to tell logged (context, item) pairs from pairs whose item was swapped with a neighbouring page's.
 Its odds estimate
@@ -19,19 +19,21 @@ from ..boosting import CrossFittedTrees, context_features, item_categories
 from ..logged.data import FOLDS, LoggedData
 from .swaps import Swaps
 
-DEPENDENCE_SIGNIFICANCE = 0.001  # This is the significance level of all of a log's tests for context together.
+DEPENDENCE_SIGNIFICANCE = 0.001  # This is the family-wise significance level of the tests for dependence on context.
 _MOST_PAIRS = 60_000
 _PSEUDO_COUNT = 2.0
-_ROWS_BY_VALUE = 5  # A column's single values are encoded if they average at least this many rows.
+_ROWS_BY_VALUE = 5  # A column is also encoded by raw value if it averages more than this many rows per value.
 _L2_PENALTY = 10.0
 _CALIBRATION_BINS = 200
 LOG_ODDS_LIMIT = 6.0
 
 
 class _Encoding:
-    """The pointwise mutual information of a column's value v and a choice a, such as the item, from counts n.
+    """Estimates the pointwise mutual information (PMI) of a column's value v and a choice a, such as the item.
 
-    pmi(v, a) = ln((n[v, a] + k) / (n[v] n[a] / n + k))
+        pmi(v, a) = ln((n[v, a] + k) / (n[v] n[a] / n + k))
+
+    Here n counts rows, and k is a pseudo-count.
     """
 
     def __init__(self, value: Ints, value_count: int, choice: Ints, choice_count: int, fold: Ints) -> None:
@@ -41,12 +43,12 @@ class _Encoding:
         self._choices = crossed(choice, fold, None, choice_count, FOLDS)
 
     def within(self, value: Ints, choice: Ints, fold: Ints) -> Floats:
-        """Return the PMI of each pair by the counts of its given `fold` alone."""
+        """Return the PMI of each (value, choice) pair, counting only the rows in the pair's entry of `fold`."""
         joint = self._joint_by_fold(value.astype(np.int64) * FOLDS + fold, choice)
         return _pmi(joint, self._values[value, fold], divide(self._choices, self._choices.sum(axis=0))[choice, fold])
 
     def without(self, value: Ints, choice: Ints, fold: Ints) -> Floats:
-        """Return the PMI of each pair by the counts of all but its given `fold`."""
+        """Return the PMI of each (value, choice) pair, counting only the rows outside the pair's entry of `fold`."""
         joint = self._joint(value, choice) - self._joint_by_fold(value.astype(np.int64) * FOLDS + fold, choice)
         values = self._values.sum(axis=1, keepdims=True) - self._values
         choices = self._choices.sum(axis=1, keepdims=True) - self._choices
@@ -58,7 +60,7 @@ def _pmi(joint: Floats, value_total: Floats, choice_share: Floats) -> Floats:
 
 
 class ContextOdds:
-    """The fitted odds of a log that has context columns or candidate lists.
+    """Fits odds(x, a) = P(a | x) / P(a) to a log that has context columns or candidate lists.
 
     The classifier is a logistic regression on two held-out scores: the sum of the columns' PMIs, and boosted trees.
     Picks are far more plentiful than clicks, so the trees are cross-fitted on halves: the even and the odd folds.
@@ -70,7 +72,8 @@ class ContextOdds:
     def __init__(self, data: LoggedData, swaps: Swaps) -> None:
         self._data = data
         self._item_category = item_categories(data)
-        # A quantity is encoded by its band. Any column with many values, such as a postcode, is also encoded by value.
+        # A view is a pair of a column's number and a map from its codes to the values whose PMI is taken. A numeric
+        # column is viewed in bins. A column with many values, such as a postcode, is also viewed by raw value.
         self._views = [(number, column.levels) for number, column in enumerate(data.context)]
         self._views += [
             (number, np.arange(len(column.levels)))
@@ -114,7 +117,7 @@ class ContextOdds:
         """Return the context columns whose PMI with the item, or with the item in its position, is significant."""
         data = self._data
         choices = [(self._encodings, items)]
-        if data.position_count > 1:  # a policy may also show everyone the same items, in an order of their own
+        if data.position_count > 1:  # A policy may also show everyone the same items, and personalise only their order.
             slot = data.item.astype(np.int64) * data.position_count + data.position
             encodings = self._fit_encodings(sampled_rows, slot, data.item_count * data.position_count)
             choices.append((encodings, items.astype(np.int64) * data.position_count + data.position[rows]))
@@ -127,7 +130,7 @@ class ContextOdds:
         return sorted(dependent)
 
     def _values(self, rows: Ints) -> list[Ints]:
-        """Return these rows' value in each view of a context column."""
+        """Return these rows' values, binned or raw, with one array for each view of a context column."""
         return [view[self._data.context[number].codes[rows]] for number, view in self._views]
 
     def _fit_encodings(self, rows: Ints, choice: Ints, choice_count: int) -> list[_Encoding]:
@@ -138,7 +141,8 @@ class ContextOdds:
 
     def _scores(self, rows: Ints, items: Ints) -> Floats:
         """Return the two held-out scores of each (row, item) pair, with shape (pairs, 2)."""
-        fold, total_pmi = self._data.fold[rows], np.zeros(len(rows))
+        fold = self._data.fold[rows]
+        total_pmi = np.zeros(len(rows))
         for encoding, value in zip(self._encodings, self._values(rows), strict=True):
             total_pmi += encoding.without(value, items, fold)
         features = self._tree_features(rows, items, (fold + 1) % FOLDS)[0]
@@ -169,7 +173,7 @@ def _paired_z(scores: Floats, unit: Ints) -> float:
 
 
 def _calibrate(scores: Floats, is_logged: Floats) -> tuple[Floats, Floats]:
-    """Return knots and the log odds at each, which rise with the score, from bins of equally many pairs."""
+    """Return the knots and log odds of an isotonic calibration curve, fitted on quantile bins of the `scores`."""
     from scipy.optimize import isotonic_regression  # slow to import
 
     bin_count = int(np.clip(len(scores) // 500, 1, _CALIBRATION_BINS))

@@ -1,7 +1,8 @@
-"""How the logging policy depends on the user's earlier pages, beyond what the context columns explain.
+"""Measures how the logging policy depends on the user's earlier pages, beyond what the context columns explain.
 
-A policy that knows something lasting about a user, such as their taste, shows them the same items again. So for each
-impression we count how often the user's earlier pages had its item, and likewise for the swapped item:
+A policy that knows a lasting preference of a user shows that user the same items again. So for each impression we count
+how often the user's earlier pages had the logged item, and how often they had the swapped item, which is the one that a
+neighbouring page of another user showed (see `swaps`):
 
     repeat ratio = sum(repeats of the logged item) / sum(odds(x, swapped item) * repeats of the swapped item)
 
@@ -19,25 +20,31 @@ from ..logged.data import LoggedData
 from .swaps import Swaps
 
 PERSONALISATION_Z = 3.0
-# The model of the context may miss this share of the log repeat ratio that it explains.
+# An excess of repeats is put down to error in the context model if, on the log scale, it is at most this share of the
+# excess that the model explains.
 MISFIT_SHARE = 0.1
-WIDEST_CHECK = 0.04  # The check counts as made if the log repeat ratio has at most this standard error.
+# The check for hidden personalisation is informative only if the log repeat ratio has at most this standard error.
+WIDEST_CHECK = 0.04
 # The check also needs at least this many repeats to be expected by chance.
 FEWEST_REPEATS = 200.0
-LEAST_REPEAT_RATIO = 0.85  # Below this ratio the site avoids repeats, so their absence proves nothing.
-# A site hides consumed items if chance would have shown at least this many clicked items again,
+# A repeat ratio below this value indicates a frequency cap, which would mask any personalisation.
+LEAST_REPEAT_RATIO = 0.85
+# A site is taken to hide consumed items only if chance alone would have repeated at least this many clicked items.
 _FEWEST_AVOIDED = 20.0
-# and it showed at most this share of those.
+# Such a site must also have shown less than this share of those expected repeats.
 _MOST_LEAKED = 0.05
 
 
 @dataclass(frozen=True)
 class Repeats:
-    """Repeats of the logged items, against those expected from the time and the context. Each row counts twice."""
+    """Compares the repeats of the logged items with the number expected from the time and the context alone.
+
+    Each row counts twice, because it is paired with both its previous and its next neighbour.
+    """
 
     observed: float
     expected: float
-    expected_without_context: float  # and without any lists of eligible items, which are a part of it
+    expected_without_context: float  # expected from the time alone, ignoring the context and any candidate lists
     standard_error: float  # of observed - expected, clustered by user
 
     @property
@@ -56,8 +63,8 @@ class Repeats:
 class HistoryEffects:
     """How the logging policy's picks depended on what the same user saw and clicked earlier."""
 
-    of_seen: Repeats  # of all items that the user was shown; without clicked ones, if the site hides those
-    of_clicked: Repeats
+    of_seen: Repeats  # repeats of any item that the user was shown, except clicked items if the site hides those
+    of_clicked: Repeats  # repeats of the items that the user clicked
     hides_consumed: bool  # a user is never shown an item again once they have clicked it
 
     @property
@@ -66,7 +73,7 @@ class HistoryEffects:
 
     @property
     def is_informative(self) -> bool:
-        """Whether personalisation would have shown: enough users return, and no frequency cap hides their repeats."""
+        """Whether the check could detect personalisation: enough users return, and no frequency cap masks it."""
         expected = self.of_seen.expected
         is_precise = expected >= 2 * FEWEST_REPEATS and self.of_seen.standard_error <= WIDEST_CHECK * expected
         return is_precise and not self.avoids_repeats
@@ -86,7 +93,7 @@ class HistoryEffects:
         user = data.user[swaps.row]
         is_known = user >= 0
         histories = _Histories(data, swaps.sampled_rows)
-        logged_seen, logged_clicked = histories.of_own_items(swaps.row)
+        logged_seen, logged_clicked = histories.of_logged_items(swaps.row)
         swapped_seen, swapped_clicked = histories.counts(swaps.row, swaps.swapped_item)
         seen = np.stack([logged_seen, swapped_seen])
         clicked = np.stack([logged_clicked, swapped_clicked])
@@ -96,7 +103,7 @@ class HistoryEffects:
             odds = divide(swapped_odds[entries], swapped_odds[entries].sum() / max(entries.sum(), 1))
             excess_by_user = np.bincount(user[entries], logged - odds * swapped)
             error = float(np.linalg.norm(excess_by_user))
-            # If nothing was fitted, the comparison of exchangeable pages is exact, and leaves no room for a misfit.
+            # If no odds were fitted, the comparison of exchangeable pages is exact, so no model error is allowed for.
             unadjusted = counts[1, is_known if np.any(swapped_odds != 1) else entries].astype(float)
             without_context = unadjusted.sum() * entries.sum() / max(len(unadjusted), 1)
             return Repeats(float(logged.sum()), float(odds @ swapped), float(without_context), error)
@@ -111,7 +118,7 @@ class HistoryEffects:
 
 
 class _Histories:
-    """What each user was shown and clicked, as sorted keys of (user, item, time)."""
+    """Indexes what each user was shown and clicked, as sorted integer keys of (user, item, time)."""
 
     def __init__(self, data: LoggedData, sampled_rows: Ints) -> None:
         """Index the `sampled_rows`, which are in time order, of a log that has users."""
@@ -125,7 +132,7 @@ class _Histories:
         self._clicked = np.sort(keys[data.reward[sampled_rows] > 0])
 
     def _keys(self, rows: Ints, items: Ints) -> tuple[Ints, Ints]:
-        """Return the keys of each row's user with its entry of `items`: at the log's start, and at the row's time."""
+        """Return two keys for each row's user and its entry of `items`: at the log's start, and at the row's time."""
         assert self._data.user is not None
         user = self._data.user[rows].astype(np.int64) + 1
         start = (user * self._data.item_count + items) * len(self._sampled_rows)
@@ -141,7 +148,7 @@ class _Histories:
             found[order] = np.searchsorted(history, now) - np.searchsorted(history, start)
         return counts
 
-    def of_own_items(self, rows: Ints) -> Floats:
+    def of_logged_items(self, rows: Ints) -> Floats:
         """Return `counts` for these sampled rows' logged items. A row that is listed twice is looked up only once."""
         place_in_sample = np.zeros(len(self._data), np.int32)
         place_in_sample[self._sampled_rows] = np.arange(len(self._sampled_rows))

@@ -14,18 +14,18 @@ from .logging_policy import MOST_UNSUPPORTED, LoggingPolicy
 
 
 class Evidence(StrEnum):
-    """How the items of a log came to be shown."""
+    """The study design of a log: how its items were assigned to visitors."""
 
-    EXPERIMENT = "experiment"  # it holds an A/B test
-    RANDOMISED = "randomised"  # uniformly, or with real propensities
+    EXPERIMENT = "experiment"  # the log contains an A/B test
+    RANDOMISED = "randomised"  # the items were picked uniformly, or with valid logged propensities
     OBSERVATIONAL = "observational"
 
 
 class Unconfoundedness(Enum):
-    """Why we take it that the logging policy used no information about a user beyond the log's columns."""
+    """The grounds for assuming that the logging policy used no information about a user beyond the log's columns."""
 
-    BY_DESIGN = auto()  # or else its propensities remove that information's effect
-    CHECKED = auto()  # returning users show no sign of it
+    BY_DESIGN = auto()  # the picks were uniform, or valid propensities remove the effect of any such information
+    CHECKED = auto()  # the repeat ratio of returning users shows no hidden personalisation
     ASSUMED = auto()  # the log cannot test this assumption, and the user has accepted it
     UNCHECKED = auto()  # the log cannot test this assumption, so the estimates hold only if it is true
 
@@ -34,11 +34,11 @@ class Reason(Enum):
     """Why estimates are withheld."""
 
     HIDDEN_PERSONALISATION = auto()  # users get the same items again, and the columns do not explain it
-    DETERMINISTIC = auto()  # every propensity is 1, yet like visits got different items
-    SCORES_FOR_PROPENSITIES = auto()  # they cannot be real, yet they predict the reward
-    FIXED_POSITIONS = auto()
-    UNSHOWN_ITEMS = auto()
-    NO_OVERLAP = auto()
+    DETERMINISTIC = auto()  # every propensity is 1, yet similar visits got different items
+    SCORES_FOR_PROPENSITIES = auto()  # the logged propensities are invalid, yet they predict the reward
+    FIXED_POSITIONS = auto()  # items kept to fixed positions, so item and position effects cannot be separated
+    UNSHOWN_ITEMS = auto()  # the logging policy could never show too many of the items
+    NO_OVERLAP = auto()  # too many of the target policy's (context, item) pairs lack overlap
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def identify(policy: LoggingPolicy, assume_unconfounded: bool) -> Identified | N
     evidence = Evidence.RANDOMISED if is_randomised else Evidence.OBSERVATIONAL
     if policy.data.experiment:
         evidence = Evidence.EXPERIMENT
-    # Propensities that are alike for all visitors say that nobody was treated differently, which the log may belie.
+    # Propensities that are equal for all visitors claim that nobody was treated differently. The log may contradict
+    # that claim, so it is still checked for confounding.
     explains_differences = policy.data.is_decision_log or policy.weights is not None
     if not explains_differences and (reason := _evidence_of_confounding(policy)):
         return NotIdentified(Evidence.EXPERIMENT if policy.data.experiment else Evidence.OBSERVATIONAL, reason)
@@ -78,12 +79,13 @@ def identify(policy: LoggingPolicy, assume_unconfounded: bool) -> Identified | N
 
 
 def _evidence_of_confounding(policy: LoggingPolicy) -> Reason | None:
+    """Return the first sign that the logging policy used information that the log lacks, or None if there is none."""
     if policy.history and policy.history.shows_personalisation:
         return Reason.HIDDEN_PERSONALISATION
     if policy.propensities.predicts_reward:
         return Reason.SCORES_FOR_PROPENSITIES
-    # A deterministic policy that ignores the user repeats its last page or takes items in turn. If neighbouring pages
-    # agree about as often as any two do, it chose by something about the user.
+    # A deterministic policy that ignores the user either repeats its last page or rotates its items. If neighbouring
+    # pages instead agree about as often as two random pages do, the policy must have depended on the user.
     data = policy.data
     varies = data.shown.max() < 0.9 * data.impressions / data.position_count
     looks_random = 0.5 < policy.neighbour_agreement < 2
@@ -93,7 +95,7 @@ def _evidence_of_confounding(policy: LoggingPolicy) -> Reason | None:
 
 
 def has_fixed_positions(policy: LoggingPolicy) -> bool:
-    """Return whether so many items kept to their own positions that appeal cannot be told from position.
+    """Return whether so many items kept to fixed positions that item effects are confounded with position effects.
 
     Two positions can be compared only if a chain of items, each shown in two positions, links them.
     """

@@ -1,8 +1,8 @@
-"""The one model of the logging policy. It factors the probability of showing item a as
+"""Models the logging policy. The probability of showing item a is factored as
 
     P(a | time, context, history) = share(a | time) * odds(context, a) * repeat ratio(history, a)
 
-It says whether production personalised, gives the importance weights, and measures overlap.
+The model says whether the logging policy personalised, gives the stabilised weights, and measures overlap.
 """
 
 from dataclasses import dataclass
@@ -44,12 +44,15 @@ class LoggingPolicy:
     propensities: PropensityCheck
     odds: ContextOdds | None  # None unless the policy depends on the context
     history: HistoryEffects | None  # None unless users return
-    neighbour_agreement: float  # how often a neighbouring page has the same item, over how often any other page has
+    # This is P(a neighbouring page has the same item) / P(a random page has it), or NaN if it was not computed.
+    neighbour_agreement: float
 
     @classmethod
     def fit(cls, data: LoggedData) -> Self:
         timeline = find_timeline(data)
-        odds, history, agreement = None, None, np.nan
+        odds = None
+        history = None
+        agreement = np.nan
         has_context = bool(data.context) or bool(data.eligibility and data.eligibility.candidates.ranks.nnz)
         if has_context or data.has_returning_users or data.claims_certainty:
             swaps = find_swaps(data, order_is_time=timeline.is_adaptive)
@@ -68,13 +71,14 @@ class LoggingPolicy:
 
     @property
     def has_real_propensities(self) -> bool:
-        """Whether the picks were randomised with known probabilities. A `Bandit` logs all that it depends on."""
+        """Whether the picks were randomised with known probabilities, as they always are in a `Bandit`'s own log."""
         return self.data.is_decision_log or self.propensities.status is Status.REAL
 
     @cached_property
     def is_uniform(self) -> bool:
         """Whether every eligible item was shown about equally often in each position, whatever the time and user."""
-        data, is_shown = self.data, self.data.shown > 0
+        data = self.data
+        is_shown = self.data.shown > 0
         if self.timeline.is_adaptive or self.odds or (self.history and self.history.shows_personalisation):
             return False
         if data.claims_certainty or self.weights is not None:
@@ -90,7 +94,9 @@ class LoggingPolicy:
     @cached_property
     def _uniform_shares(self) -> Floats:
         """Each item's share of the impressions under a uniform choice among the eligible items that were shown."""
-        data, timeline, is_shown = self.data, self.timeline, self.data.shown > 0
+        data = self.data
+        timeline = self.timeline
+        is_shown = self.data.shown > 0
         if data.eligibility and not timeline.has_turnover:
             sizes = data.eligibility.sizes(np.asarray(float(is_shown.sum())))
             return data.eligibility.total_by_item(data.count / sizes) / data.impressions
@@ -106,7 +112,7 @@ class LoggingPolicy:
 
     @cached_property
     def logged_log_odds(self) -> Floats:
-        """The log odds of each row's own item."""
+        """The value of ln(P(item | context) / P(item)) for each row's logged item."""
         return self.log_odds(np.arange(len(self.data)), self.data.item)
 
     @cached_property
@@ -115,8 +121,8 @@ class LoggingPolicy:
 
             w = share(a | time) * odds(x, a) / logged propensity
 
-        The reward model adjusts for the time and the context x. These weights remove whatever else the logging policy
-        knew, which only real propensities can show.
+        The reward model adjusts for the time and the context x. These weights remove the effect of whatever else the
+        logging policy knew, so they need valid logged propensities.
         """
         data = self.data
         if data.propensity is None or data.is_decision_log or self.propensities.status is not Status.REAL:
@@ -124,10 +130,11 @@ class LoggingPolicy:
         is_alike = self._propensity_variance(data.propensity) < SMALL_PROPENSITY_VARIANCE
         if is_alike and reward_z(data, data.propensity) < PROPENSITY_REWARD_Z:
             return None
-        changes = self.timeline.is_adaptive or self.timeline.has_turnover
-        stretch = data.time_bin if changes else np.zeros(len(data), np.int8)
-        cell, ones = group_rows(stretch, data.item), np.ones(len(data))
-        weights = data.total_by(cell, ones)[cell] / data.total_by(stretch, ones)[stretch] / data.propensity
+        changes_over_time = self.timeline.is_adaptive or self.timeline.has_turnover
+        period = data.time_bin if changes_over_time else np.zeros(len(data), np.int8)
+        cell = group_rows(period, data.item)
+        ones = np.ones(len(data))
+        weights = data.total_by(cell, ones)[cell] / data.total_by(period, ones)[period] / data.propensity
         if self.odds:
             weights *= np.exp(self.logged_log_odds)
         return weights
@@ -135,20 +142,21 @@ class LoggingPolicy:
     def _propensity_variance(self, propensity: Floats) -> float:
         """Return the variance of the log propensity between visitors, for one item in one position at one time.
 
-        It is half the mean squared difference between successive such rows (von Neumann, 1941). Under an adaptive
-        policy only the closer half of those pairs count, since the propensity also moves as the policy learns.
+        The estimate is half the mean squared difference between successive rows with the same item and position (von
+        Neumann, 1941). Under an adaptive policy only the half of those pairs that are closest in time count, since the
+        propensity also moves as the policy learns.
         """
         data = self.data
         moves_with_time = self.timeline.is_adaptive and data.clock is not None
         rows = data.chronological if moves_with_time else data.shuffled
         slot = group_rows(data.item[rows], data.position[rows])
-        moment = np.argsort(slot, kind="stable")
-        is_pair = np.diff(slot[moment]) == 0
+        by_slot = np.argsort(slot, kind="stable")
+        is_pair = np.diff(slot[by_slot]) == 0
         if not is_pair.any():
             return np.inf
         if moves_with_time:
-            is_pair &= np.diff(moment) <= np.median(np.diff(moment)[is_pair])
-        return float(np.mean(np.diff(np.log(propensity[rows[moment]]))[is_pair] ** 2) / 2)
+            is_pair &= np.diff(by_slot) <= np.median(np.diff(by_slot)[is_pair])
+        return float(np.mean(np.diff(np.log(propensity[rows[by_slot]]))[is_pair] ** 2) / 2)
 
     @cached_property
     def estimated_propensities(self) -> Floats | None:
@@ -167,8 +175,9 @@ class LoggingPolicy:
 
     @cached_property
     def prior_preference(self) -> Floats | None:
-        """How often the policy showed each item before it could learn from this log; None if that says nothing."""
-        data, timeline = self.data, self.timeline
+        """How often the policy showed each item before it could learn from this log, or None if uninformative."""
+        data = self.data
+        timeline = self.timeline
         if self.is_uniform or (timeline.is_adaptive and timeline.has_turnover):
             return None
         if not timeline.is_adaptive:
@@ -176,7 +185,7 @@ class LoggingPolicy:
         rows = data.chronological
         until_clicks = int(np.searchsorted(np.cumsum(data.reward[rows] > 0), _OPENING_CLICKS))
         opening = rows[: max(int(_OPENING_SHARE * len(rows)), until_clicks)]
-        # Until an item is first shown it has no rewards to be judged by, so its wait also reflects a prior belief.
+        # An item has no rewards until it is first shown, so the time until then also reflects a prior belief.
         wait = np.full(data.item_count, len(rows))
         wait[data.item[rows[::-1]]] = np.arange(len(rows))[::-1]
         by_wait = len(opening) / np.maximum(wait, len(opening))
@@ -194,10 +203,11 @@ class LoggingPolicy:
 
     @cached_property
     def never_shown_by_rule(self) -> Floats:
-        """For each item, the probability that the policy could never show it, so that the log says nothing about it.
+        """For each item, the probability that its propensity was 0, so that the log says nothing about it.
 
-        Chance that leaves items unshown also leaves some with one impression, which bounds their number from below
-        by ones^2 / (2 (twos + 1)) (Chao, 1984). The remaining unshown items are taken to be barred.
+        If items go unshown by chance, others will have been shown only once or twice. With `ones` and `twos` as the
+        numbers of those, ones^2 / (2 (twos + 1)) is a lower bound on the number unshown by chance (Chao, 1984). The
+        remaining unshown items are taken to have had a propensity of 0.
         """
         data = self.data
         is_offered = (self.timeline.time_on_offer > 0) & (self.eligible_share > 0)
@@ -209,18 +219,22 @@ class LoggingPolicy:
 
     @property
     def misses_most_items(self) -> bool:
+        """Whether more than `MOST_UNSUPPORTED` of the items, weighted by time available, could never be shown."""
         return float(np.average(self.never_shown_by_rule, weights=self.timeline.time_on_offer)) > MOST_UNSUPPORTED
 
     @cached_property
     def servable(self) -> Flags:
-        """The items of an export: those on offer at the log's end, less the unshown ones if those are too many."""
+        """The items that an exported bandit may show, which are those that are available at the log's end.
+
+        If the logging policy `misses_most_items`, the items that it never showed are left out.
+        """
         offered = self.timeline.offered_at_end
         return offered & (self.data.shown > 0) if self.misses_most_items else offered
 
     def is_unsupported(self, log_odds: Floats) -> Flags:
-        """Return whether the log has too few rows like the pairs with these log odds to speak for them.
+        """Return whether each (context, item) pair with these log odds lacks overlap with the log.
 
-        Real propensities show how small the odds of an explored pair can be, so they lower the limit.
+        Valid propensities show how small the odds of an explored pair can be, so they lower the threshold.
         """
         least_odds = LEAST_ODDS
         if self.data.propensity is not None and self.has_real_propensities:

@@ -22,23 +22,23 @@ class Status(Enum):
     ABSENT = auto()
     ALL_ONE = auto()  # a placeholder, or a deterministic policy
     IMPLAUSIBLE = auto()
-    CONDITIONAL = auto()  # real, but each holds given the items above it on the page
+    CONDITIONAL = auto()  # valid, but each is conditional on the items above it on the page
     REAL = auto()
 
 
 @dataclass(frozen=True)
 class PropensityCheck:
-    """The result of testing a log's propensities against the number of items on offer."""
+    """The result of testing a log's propensities against the number of eligible items."""
 
     status: Status
     implied_items: float = np.nan  # the mean of 1 / propensity
-    predicts_reward: bool = False  # although they are implausible; so they are a score that knows the user
+    predicts_reward: bool = False  # they are implausible yet predict the reward, so they may be a personalised score
 
 
 def check_propensities(data: LoggedData, timeline: Timeline) -> PropensityCheck:
     """Test the identity E[1 / p] = K, which holds for real propensities p over K eligible items.
 
-    The mean is winsorised, so that a handful of tiny propensities cannot vouch for all the others.
+    The mean is winsorised, so that a handful of tiny propensities cannot make an invalid column pass.
     """
     if data.propensity is None:
         return PropensityCheck(Status.ALL_ONE if data.claims_certainty else Status.ABSENT)

@@ -10,7 +10,7 @@ from tlbandit.arrays import Floats
 from .logging_policy import LoggingPolicy
 from .propensities import Status
 
-# To tell an item that is half again as good as the rest, at 5% error and 80% power: (2.8 / 0.5)^2.
+# This many clicks per item detect a click rate 50% above the others', at the 5% level with 80% power: (2.8 / 0.5)^2.
 CLICKS_AN_ITEM = 31
 FEWEST_CLICKS = 100  # A ranking or a decision needs this many clicks.
 
@@ -22,18 +22,19 @@ class Support:
     impressions: int
     total_reward: float
     reward_events: float  # clicks, or impressions that earned an amount
-    effective_impressions: float  # of a uniform log that would be as informative
+    effective_impressions: float  # the size of a uniformly random log that would be as informative
     offered_items: int
     shown_items: int
     unshown_items: int
 
     @classmethod
     def of(cls, policy: LoggingPolicy, effective_by_item: Floats) -> Self:
-        """Work out a log's sizes.
+        """Return the counts and the effective sample size of the logging policy's log.
 
         `effective_by_item` is each item's Kish effective number of impressions.
         """
-        data, timeline = policy.data, policy.timeline
+        data = policy.data
+        timeline = policy.timeline
         is_shown = data.shown > 0
         if policy.is_uniform:
             effective = float(data.impressions)
@@ -55,7 +56,7 @@ class Support:
     def rows_needed(self, shows_gain: bool) -> float | None:
         """Return how many rows it would take to rank policies, or None if this log has enough.
 
-        `shows_gain` says that some policy clearly beats a uniform pick, for which fewer clicks will do.
+        `shows_gain` says that some policy clearly beats a uniform pick, in which case `FEWEST_CLICKS` are enough.
         """
         efficiency = self.effective_impressions / self.impressions
         wanted = max(CLICKS_AN_ITEM * self.shown_items, FEWEST_CLICKS)

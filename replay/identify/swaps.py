@@ -19,7 +19,7 @@ _MOST_SKIPPED = 20  # The search for a neighbour skips at most this many rows of
 
 @dataclass(frozen=True)
 class Swaps:
-    """Entry i pairs the logged row `row[i]` with the item `swapped_item[i]`. A row has up to two entries."""
+    """Holds the swaps: entry i pairs the logged row `row[i]` with `swapped_item[i]`. A row has up to two entries."""
 
     sampled_rows: Ints  # all the rows that were looked at, in time order
     row: Ints
@@ -31,8 +31,8 @@ class Swaps:
 def find_swaps(data: LoggedData, order_is_time: bool) -> Swaps:
     """Pair each row with its previous and its next neighbour.
 
-    `order_is_time` says that the file's order follows time, in a log that has no times. Of a large log, a sample of
-    whole users is taken.
+    `order_is_time` says that the file's order follows time, in a log that has no times. A large log is first reduced to
+    a sample of whole users.
     """
     rows = _sample(data, order_is_time)
     arm = np.zeros(len(rows), np.int8) if data.experiment is None else data.experiment.variant[rows] + 1

@@ -1,4 +1,4 @@
-"""When each item was on offer, and whether the logging policy changed over time."""
+"""Finds when each item was available, and whether the logging policy changed over time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ class Timeline:
 
     item_count: int
     clock: Clock | None
-    offers: Availability | None  # None in a log without times
+    offers: Availability | None  # each item's availability window, or None in a log without times
     is_adaptive: bool  # the items' shares of the impressions changed over time
 
     @property
@@ -30,14 +30,14 @@ class Timeline:
 
     @cached_property
     def windows(self) -> Floats:
-        """Each item's first and last moment on offer, as shares of the log's impressions. The shape is (2, items)."""
+        """The start and end of each item's availability, as shares of the log's impressions, with shape (2, items)."""
         if self.clock is None or self.offers is None:
             return np.outer([0.0, 1.0], np.ones(self.item_count))
         return self.clock.bounds[[self.offers.start, self.offers.end]]
 
     @property
     def time_on_offer(self) -> Floats:
-        """For each item, the share of the log's impressions that were made while it was on offer."""
+        """For each item, the share of the log's impressions that were made while it was available."""
         return self.windows[1] - self.windows[0]
 
     @property
@@ -45,7 +45,7 @@ class Timeline:
         return np.ones(self.item_count, bool) if self.offers is None else self.offers.at_the_end
 
     def count_on_offer(self, is_counted: Flags) -> Floats | float:
-        """Return for each row of the log how many of the counted items were on offer at its time."""
+        """Return for each row how many of the items in the mask `is_counted` were available at the row's time."""
         if self.clock is None or self.offers is None or self.offers.is_fixed:
             return float(is_counted.sum())
         return self.offers.total(is_counted)[self.clock.tick]
@@ -60,7 +60,8 @@ def find_timeline(data: LoggedData) -> Timeline:
         is_adaptive = not data.is_summed and _shares_follow_file_order(data.item[rows], data.item_count)
         return Timeline(data.item_count, None, None, is_adaptive)
 
-    clock, time = data.clock, data.time
+    clock = data.clock
+    time = data.time
     count = data.effective_count
     appearances = Appearances(
         clock, data.item, data.reward > 0 if data.units.name else data.reward, count, data.item_count

@@ -19,14 +19,15 @@ from ..schema.schema import Role
 from .data import ContextColumn, LoggedData
 from .eligibility import Eligibility, Lists, Sequences
 
-_LONGEST_PAGE = 100  # An ID that more rows than this share names a placement or an algorithm, and not a page.
+_LONGEST_PAGE = 100  # An ID that averages more rows than this names a placement or an algorithm, and not a page.
 # A column is numeric if at least this share of its filled cells are numbers.
 _LEAST_NUMERIC_SHARE = 0.99
 
 
 def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
     """Return the typed log of a data set. `roles` has the role of each of its further columns."""
-    events, log = dataset.events, dataset.visits
+    events = dataset.events
+    log = dataset.visits
     rows = len(events["item"])
     position = events.get("position", np.zeros(rows, np.int8))
     page = None if "count" in events else _number_pages(dataset, position)
@@ -134,7 +135,7 @@ def _lists(lists: ItemLists | None, page: Ints | None, rows: int, catalogue: pd.
 
 
 def _list_of_page(lists: ItemLists, page: Ints | None) -> Ints:
-    """Return the number of the list on any row of each row's page, or without one the number after the last list's."""
+    """Return for each row the index of the list given on its page, or that of a final empty list if none was given."""
     list_of = lists.list_of
     if page is not None:
         list_of_page = np.full(page.max() + 1, -1)
@@ -144,7 +145,7 @@ def _list_of_page(lists: ItemLists, page: Ints | None) -> Ints:
 
 
 def _histories(lists: ItemLists, page: Ints | None, catalogue: pd.Index) -> tuple[Sequences, Ints]:
-    """Return a decision log's distinct histories, followed by an empty one, and the number of each row's."""
+    """Return a decision log's distinct histories, followed by an empty one, and each row's index among them."""
     owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
     items = catalogue.get_indexer(lists.items.names)[lists.items.codes]
     return Sequences.of(owners, items, len(lists.starts)), _list_of_page(lists, page)

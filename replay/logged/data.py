@@ -37,12 +37,12 @@ _ROW_FIELDS = (
 
 @dataclass(frozen=True)
 class ContextColumn:
-    """One thing that was known about each visit before the pick."""
+    """A context variable, which was known for each visit before the item was picked."""
 
     label: str  # for reports only
     codes: Ints  # by row
-    levels: Ints  # by code: a band of a quantity, or a category with letter case folded
-    numbers: Floats | None  # by code, if the column is a quantity
+    levels: Ints  # by code: the bin of a numeric value, or the category with letter case folded
+    numbers: Floats | None  # by code, if the column is numeric
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class LoggedData:
 
     item_ids: np.ndarray  # by item
     item: Ints
-    reward: Floats  # of one impression, divided by `units.scale`
+    reward: Floats  # the reward of one impression, divided by `units.scale`
     count: Ints  # the number of equal impressions that the row stands for
     units: Units
     position: Ints  # from 0, and all 0 in a log without positions
-    kept_rows: Ints | None = None  # its number in the data set that was read, or None if all of those rows are here
+    kept_rows: Ints | None = None  # each row's number in the data set that was read, or None if no row was dropped
     position_labels: tuple[str, ...] = ()
     page: Ints | None = None  # None if every row is a page of its own
     time: Floats | None = None
@@ -64,9 +64,8 @@ class LoggedData:
     claims_certainty: bool = False  # every logged propensity was 1
     context: tuple[ContextColumn, ...] = ()
     eligibility: Eligibility | None = None
-    earlier_choices: Sequences | None = (
-        None  # from a history file: one for each of the log's users, and then for others
-    )
+    # These come from a history file. There is one sequence for each of the log's users, and then for any other users.
+    earlier_choices: Sequences | None = None
     experiment: Experiment | None = None
     stated_availability: Floats | None = None  # shape (2, items): start and end in the item file, or NaN
     sampling: Sampling = NO_SAMPLING
@@ -74,7 +73,7 @@ class LoggedData:
     decision_ids: Column | None = None
     # These are the distinct user histories in the requests, and for each row the index of its history among them.
     logged_histories: tuple[Sequences, Ints] | None = None
-    offered: Floats | None = None  # the number of items on offer, or NaN where the request narrowed the choice
+    offered: Floats | None = None  # the number of available items, or NaN where the request narrowed the choice
 
     def __len__(self) -> int:
         return len(self.item)
@@ -106,13 +105,14 @@ class LoggedData:
 
     @property
     def is_summed(self) -> bool:
+        """Whether the log is aggregated or weighted, so that some rows stand for several impressions."""
         return self.impressions > len(self)
 
     @cached_property
     def effective_count(self) -> Floats | None:
-        """The number of independent impressions that each row is worth to a test of shares, or None for one each.
+        """Each row's effective number of impressions in tests of the items' shares, or None for one each.
 
-        The rows of an uneven sample count for their weights, scaled to Kish's (1965) effective sample size.
+        If the rows have unequal sampling weights, those are scaled to add up to Kish's (1965) effective sample size.
         """
         if not self.sampling.is_uneven:
             return self.count if self.is_summed else None
@@ -127,7 +127,7 @@ class LoggedData:
 
     @cached_property
     def learnable_reward(self) -> Floats:
-        """Each row's reward as far as a bandit learns from it, which is less than all of it for a wild amount."""
+        """Each row's reward as a bandit would learn it, which means that outlying amounts are capped."""
         return bound_amounts(self.reward, self.item, 1.0) if self.units.name else self.reward
 
     @cached_property
@@ -137,7 +137,7 @@ class LoggedData:
 
     @property
     def ones(self) -> Floats:
-        """A 1 for each row, which takes no memory."""
+        """An array with a 1 for each row. It is a broadcast view, so it takes no memory."""
         return np.broadcast_to(np.float32(1), len(self))
 
     def total(self, values: Floats) -> float:
@@ -166,21 +166,23 @@ class LoggedData:
 
     @cached_property
     def time_bin(self) -> Ints:
-        """Which of `BINS` equally busy stretches of time each row falls in; all 0 without a clock."""
+        """Which of `BINS` time bins of about equal traffic each row falls in; all 0 without a clock."""
         if self.clock is None:
             return np.zeros(len(self), np.int8)
         return np.minimum(self.clock.bins, BINS - 1).astype(np.int8)[self.clock.tick]
 
     @cached_property
     def unit(self) -> Ints | None:
-        """The independent unit of each row: its user, or its page if that is unknown. None if that is the row.
+        """The independent unit of each row: its user, or else its page. It is None if every row is its own unit.
 
-        A row of an uneven sample is one unit, however many impressions it stands for.
+        Under unequal sampling weights it is never None, because a row is one unit however many impressions it stands
+        for.
         """
         rows = np.arange(len(self)) if self.sampling.is_uneven else None
         if self.user is None:
             return self.page if rows is None else rows
-        if self.user.min() == 0 and np.bincount(self.user).all():  # The users' numbers serve as they are.
+        # The user numbers have no gaps, so they can number the units.
+        if self.user.min() == 0 and np.bincount(self.user).all():
             return self.user if self.user.max() + 1 < len(self) else rows
         anonymous = np.arange(len(self)) if self.page is None else self.page
         unit = group_rows(np.where(self.user >= 0, self.user, self.user.max() + 1 + anonymous))
@@ -212,10 +214,10 @@ class LoggedData:
         return group_rows(self.fold, *lists, *(column.codes for column in self.context))
 
     def distinct_pairs(self, rows: Ints, items: Ints, *further: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the rows and items of the pairs that differ in context, fold or item, and each pair's index in those.
+        """Deduplicate (row, item) pairs that have the same context, fold and item.
 
-        A cross-fitted model of the context then has to be evaluated only once for each. Any `further` arrays, by
-        row, tell contexts apart too.
+        Return the distinct pairs' rows and items, and each given pair's index among them. A cross-fitted model of the
+        context then has to be evaluated only once for each. `further` arrays, by row, count as more context columns.
         """
         pair = group_rows(self._context_kind[rows], items, *(codes[rows] for codes in further))
         first = first_rows(pair)

@@ -13,14 +13,14 @@ from tlbandit.arrays import Flags, Floats, Ints
 
 @dataclass(frozen=True)
 class Sequences:
-    """Some sequences of items. Sequence i is `items[starts[i]:starts[i + 1]]`."""
+    """Stores item sequences of different lengths. Sequence i is `items[starts[i]:starts[i + 1]]`."""
 
     starts: Ints
     items: Ints
 
     @classmethod
     def of(cls, owners: Ints, items: Ints, count: int) -> Self:
-        """Return `count` sequences from the pairs of a sequence's number and an item, without the items below 0."""
+        """Return `count` sequences, where `items[i]` belongs to sequence `owners[i]`. Negative items are dropped."""
         owners, items = owners[items >= 0], items[items >= 0]
         return cls(
             np.append(0, np.bincount(owners, minlength=count).cumsum()), items[np.argsort(owners, kind="stable")]
@@ -50,7 +50,7 @@ class Lists:
     list_of: Ints  # by row
     ranks: sparse.csr_array  # shape (lists, items): an item's place in the list from 1, or 0 if it is not in it
     scores: Floats | None = None  # aligned with `ranks.data`
-    features: Floats | None = None  # likewise, with a column for each of `feature_keys`
+    features: Floats | None = None  # aligned with `ranks.data`, with a column for each of `feature_keys`
     feature_keys: list[int] = field(default_factory=list)
 
     @classmethod

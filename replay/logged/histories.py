@@ -14,10 +14,10 @@ from .eligibility import Sequences
 
 @dataclass(frozen=True)
 class Histories:
-    """A row's history is a beginning of one of some sequences of items, each of which is oldest first.
+    """Stores each row's history as a prefix of a shared sequence of items, which is ordered oldest first.
 
-    In a decision log that has histories, each distinct one is a sequence. In any other log each user has one: what they
-    chose before the log, as far as that is given, and then their clicks.
+    In a decision log that records histories, each distinct history is a sequence. In any other log each user has one
+    sequence: their choices before the log, if a history file gives those, followed by their clicks in the log.
     """
 
     sequences: Sequences
@@ -57,7 +57,7 @@ class Histories:
         return self.sequences.items[start + max(self.length[row] - LONGEST_HISTORY, 0) : start + self.length[row]]
 
     def to_learn_from(self, data: LoggedData, held_out_fold: int | None) -> list[list[int]]:
-        """Return one history for each person: all that they chose, but no click of the rows in a `held_out_fold`."""
+        """Return one full training history for each person, leaving out the clicks in any `held_out_fold`."""
         earlier = data.earlier_choices
         if data.logged_histories:  # A person's history is that of their last page.
             rows = data.chronological[::-1]

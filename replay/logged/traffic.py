@@ -9,7 +9,7 @@ from .data import LoggedData
 
 LONGEST_PAGE = 50
 _SECONDS_PER_WEEK = 7 * 86_400
-# Traffic changes in the course of a day, so a log that is over an hour short of one says nothing about a week.
+# Traffic varies over the day, so a log shorter than this, in seconds, is not extrapolated to a week.
 _SHORTEST_DURATION = 23 * 3_600
 
 
@@ -20,7 +20,7 @@ class Traffic:
     impressions: float
     pages: float
     visitors: float  # distinct users, with each page of an unknown user counted as one
-    weeks: float | None  # that the log lasts, if its times are dates that span a day
+    weeks: float | None  # the log's duration, or None unless its times are dates that span a day
 
     @classmethod
     def of(cls, data: LoggedData) -> Self:

@@ -1,1 +1,1 @@
-"""The reward model: a posterior over what any item would have earned from any of a log's visits."""
+"""The reward model, which is a posterior distribution of every item's expected reward on each of a log's visits."""

@@ -28,10 +28,10 @@ DRAWS = 50
 
 @dataclass(frozen=True)
 class LogAnalysis:
-    """A log with what has been found about it. Each stage is worked out when it is first needed."""
+    """Holds a log with its logging policy, identification and reward model, each computed when first needed."""
 
     data: LoggedData  # without the rows of bots, or of a bandit's holdout
-    items: Ints  # its catalogue, as rows of the data set's
+    items: Ints  # the items of `data`, as row numbers in the data set's catalogue
     roles: dict[str, Role]  # of the further columns, for reports and for encoding
     inputs: Inputs
     bots: Bots | None
@@ -41,7 +41,7 @@ class LogAnalysis:
     shown_scores: tuple[str, ...] = ()  # for reports: the columns that may be production's score of the item shown
     whole_test: LoggedData | None = None  # all the rows, if the log holds an A/B test
     tries_history: bool = False  # whether the reward model may use each user's earlier items as features
-    target_shares: Floats | None = None  # as `RewardModel.fit` takes them
+    target_shares: Floats | None = None  # each item's share of a target policy's picks, as a covariate of the rates
 
     @classmethod
     def of(
@@ -51,7 +51,8 @@ class LogAnalysis:
         data = logged_data(dataset, roles)
         whole_test = data if data.experiment else None
         if data.experiment and data.experiment.is_holdout:
-            # The caller's own order involves no chance, so those rows' propensities cannot correct for what it knew.
+            # The holdout is shown the caller's ranking without randomisation, so its propensities cannot correct for
+            # what that ranking knew.
             data = data.take(np.flatnonzero(~data.experiment.is_control))
         if bots := find_bots(data):
             data = data.take(np.flatnonzero(~bots.is_bot))
@@ -79,7 +80,7 @@ class LogAnalysis:
     def with_target(self, shares: Floats) -> Self:
         """Return this analysis with a reward model that has a target's `shares` of the picks as a covariate."""
         analysis = replace(self, target_shares=shares)
-        vars(analysis)["policy"] = self.policy  # it does not depend on the target, so it is not fitted again
+        vars(analysis)["policy"] = self.policy  # The logging policy does not depend on the target, so it is reused.
         return analysis
 
     @cached_property
@@ -106,7 +107,8 @@ class LogAnalysis:
 
     @cached_property
     def support(self) -> Support:
-        data, weight = self.data, self.policy.weights
+        data = self.data
+        weight = self.policy.weights
         if weight is None:
             return Support.of(self.policy, data.shown)
         return Support.of(self.policy, divide(data.total_by_item(weight) ** 2, data.total_by_item(weight**2)))
@@ -114,9 +116,9 @@ class LogAnalysis:
     def start_counts(self, members: Flags | None = None) -> tuple[Floats, Floats]:
         """Return a warm start's raw and corrected counts, each with shape (items, 2): impressions and total reward.
 
-        Raw counts would credit an item with its positions, its visitors and its times. The corrected ones weigh each
-        impression by those, and leave out the periods before most items changed their rates. With `members`, only
-        those rows count, and their context is not corrected for, since it is what sets them apart.
+        Raw counts confound an item's rate with its positions, visitors and times. The corrected counts weight each
+        impression by those factors, and leave out the periods before most items changed their rates. If the mask
+        `members` selects a segment, only its rows count, and they are not corrected for the context that defines it.
         """
         return self._counts_of_all if members is None else self._counts(members, self.model.row_factors)
 
@@ -127,7 +129,8 @@ class LogAnalysis:
 
     def _counts(self, members: Flags, exposure: Floats) -> tuple[Floats, Floats]:
         """Return the raw and corrected counts of the flagged rows, given each row's multiplier of its item's rate."""
-        data, model = self.data, self.model
+        data = self.data
+        model = self.model
         raw = np.column_stack([data.total_by_item(members), data.total_by_item(members * data.reward)])
         weight: Floats = members & (data.time_bin >= model.counts.periods.stable_since)
         if self.policy.weights is not None:

@@ -1,7 +1,8 @@
-"""The features that an item has as a candidate of one logged visit: the ranker's scores, and the visitor's history.
+"""Computes the features of an item as a candidate for a logged visit, from the ranker's scores and the user's history.
 
-They are those that a served `contextual` bandit would compute. A row's history is judged by a model that has seen no
-click of the row's fold. That model stays as it is during a forecast, though a served one goes on learning.
+These are the features that a served `contextual` bandit would compute. They are cross-fitted: a row's history features
+come from a model that has seen no click of the row's fold. That model is frozen during a forecast, although a served
+one goes on learning.
 """
 
 from array import array
@@ -21,20 +22,20 @@ from ..logged.data import LoggedData
 from ..logged.histories import Histories
 from .poisson import Term, fit_poisson
 
-# Histories that are made from a log's own clicks are used if the affinity's slope is this many standard errors above 0,
+# Histories built from a log's own clicks are used only if the affinity's slope is this many standard errors above 0.
 HISTORY_Z = 3.0
-# and if one standard deviation of the affinity changes the log rate by this much.
+# One standard deviation of the affinity must also change the log rate by at least this much.
 LEAST_HISTORY_EFFECT = 0.1
-_FEWEST_REWARDS = 100  # among the rows that have a history
+_FEWEST_REWARDS = 100  # The test needs this many rewards among the rows that have a history.
 _MOST_TESTED_ROWS = 40_000
 _HISTORY_FEATURES = (AFFINITY, REPEAT, HISTORY_LENGTH)
 
 
 class HistoryUse(Enum):
-    """What became of the visitors' histories."""
+    """Whether the reward model uses the visitors' histories, and if not, why."""
 
     ABSENT = auto()  # the log has none, or too few
-    USELESS = auto()  # they were tried, and say little about the rewards
+    USELESS = auto()  # the histories were tested, and say little about the rewards
     USED = auto()
 
 
@@ -48,7 +49,7 @@ class HistoryFeatures:
         self._models: dict[int, HistoryModel] = {}  # The key is the fold that a model has not seen.
 
     def __getstate__(self) -> dict:
-        return vars(self) | {"_models": {}}  # The models hold addresses, and are fitted again where they are needed.
+        return vars(self) | {"_models": {}}  # The models hold memory addresses, so they are refitted after unpickling.
 
     def _model_without(self, fold: int) -> HistoryModel:
         """Return the model of the histories without the clicks of this `fold`. It is fitted on first use."""
@@ -61,8 +62,9 @@ class HistoryFeatures:
         return self._models[fold]
 
     def values(self, rows: Ints, items: Ints) -> dict[int, Floats]:
-        """Return each of its features for these pairs, by key."""
-        histories, fold = self.histories, self._data.fold
+        """Return the history features of these (row, item) pairs, as an array for each feature key."""
+        histories = self.histories
+        fold = self._data.fold
         table = np.zeros((len(HISTORY_KEYS), len(rows)), np.float32)
         pairs = np.flatnonzero(histories.length[rows])
         if len(pairs):
@@ -82,7 +84,7 @@ class HistoryFeatures:
         return {key: values[key] for key in self.keys}
 
     def start(self, learner: ContextualLearner) -> None:
-        """Give a learner for this log's items the model of all the histories."""
+        """Initialise the history model of a `learner` for this log's items from all the histories."""
         data = self._data
         earlier = data.earlier_choices.as_lists() if data.earlier_choices else []
         histories, popular = (
@@ -96,8 +98,8 @@ class HistoryFeatures:
 class PairFeatures:
     """The features of (row, item) pairs.
 
-    Histories that the log was given are used, and those that are made from its own clicks only if they help. That is
-    found out when it is first needed.
+    Histories from a history file or a decision log are always used. Histories built from the log's own clicks are used
+    only if they predict the reward, which is tested on first use.
 
     Attributes:
         given_keys: The keys of the features that come from the log's lists of candidates.
@@ -141,7 +143,7 @@ class PairFeatures:
     def _history_helps(self, history: HistoryFeatures, rows: Ints) -> bool:
         """Return whether the affinity predicts these rows' rewards, beyond the item, position and other features."""
         data = self._data
-        others = history.values(rows, data.item[rows]) | self._given(rows, data.item[rows])
+        others = history.values(rows, data.item[rows]) | self._given_features(rows, data.item[rows])
         affinity = others.pop(AFFINITY)
         terms = {
             "affinity": Term.of_values(affinity, 1.0),
@@ -153,7 +155,7 @@ class PairFeatures:
         effect = fit.coefficients()["affinity"][0] * affinity.std()
         return bool(fit.z_score("affinity") >= HISTORY_Z and effect >= LEAST_HISTORY_EFFECT)
 
-    def _given(self, rows: Ints, items: Ints) -> dict[int, Floats]:
+    def _given_features(self, rows: Ints, items: Ints) -> dict[int, Floats]:
         """Return by key the features that the log's lists of candidates give these pairs."""
         if not (self._data.eligibility and self.given_keys):
             return {}
@@ -161,11 +163,11 @@ class PairFeatures:
 
     def values(self, rows: Ints, items: Ints) -> Floats:
         """Return the features of each row with the item that is paired with it, in shape (pairs, keys)."""
-        by_key = self._given(rows, items) | (self.history.values(rows, items) if self.history else {})
+        by_key = self._given_features(rows, items) | (self.history.values(rows, items) if self.history else {})
         return np.array([by_key[key] for key in self.keys], np.float32).reshape(len(self.keys), len(rows)).T
 
     def table(self, rows: Ints) -> Floats:
-        """Return the features of every eligible item for these rows, in shape (rows, items, keys). Others' are 0."""
+        """Return every item's features for these rows, with shape (rows, items, keys). Ineligible items get 0."""
         data = self._data
         table = np.zeros((len(rows), data.item_count, len(self.keys)), np.float32)
         if self.keys:
@@ -175,9 +177,10 @@ class PairFeatures:
         return table
 
     def joined(self, contexts: Floats, first_index: int, rows: Ints, items: Ints) -> Floats:
-        """Return the sparse `contexts` of these rows, or the one that all share, with the features of each one's item.
+        """Return the sparse `contexts` extended with the features of each (row, item) pair.
 
-        Those features are numbered from `first_index`.
+        `contexts` has one entry for each of the `rows`, or a single one that they all share. The added features are
+        numbered from `first_index`.
         """
         if not self.keys:
             return contexts

@@ -1,4 +1,4 @@
-"""Finds the times at which items' rates changed against each other, by binary segmentation.
+"""Finds the times at which the items' rates changed relative to each other, by binary segmentation.
 
 At a change point each item draws a new rate with probability `share`, and keeps its rate otherwise. With m the
 gamma-Poisson marginal likelihood, the log Bayes factor of a change is
@@ -20,7 +20,7 @@ from tlbandit.arrays import Floats, Ints
 from ..logged.clock import BINS
 from . import gamma
 
-# Chance reaches this log Bayes factor, at the best of all cuts, in about one log of a thousand.
+# Without any change, the best cut reaches this log Bayes factor in about one log of a thousand.
 LEAST_LOG_BAYES_FACTOR = 9.0
 MOST_PERIODS = 12
 _MOST_ITEMS = 4_000
@@ -50,7 +50,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Periods:
-    """The stretches of a log between change points."""
+    """The periods into which change points divide a log."""
 
     edges: tuple[int, ...] = (0, BINS)  # in time bins
     changes: tuple[Change, ...] = ()  # from each period to the next
@@ -71,7 +71,10 @@ class Periods:
 
 
 def find_periods(item: Ints, time_bin: Ints, exposure: Floats, rewards: Floats) -> Periods:
-    """Cut the log in two for as long as that fits clearly better. The arrays are effective counts by cell."""
+    """Return the periods found by splitting the log recursively while the Bayes factor favours a change.
+
+    The arrays have an entry for each cell of `Counts`. `exposure` and `rewards` are effective counts.
+    """
     if not time_bin.any():
         return Periods()
     item_totals = np.bincount(item, exposure)
@@ -86,7 +89,7 @@ def find_periods(item: Ints, time_bin: Ints, exposure: Floats, rewards: Floats) 
         return _fit_change(cumulative[cut] - cumulative[start], cumulative[end] - cumulative[cut])
 
     def best_cut(start: int, end: int) -> tuple[float, int]:
-        """Search a coarse grid first, and then near its best cut if that is promising."""
+        """Return the highest log Bayes factor and its cut, from a coarse grid that is refined if promising."""
         step = max((end - start) // 8, 1)
         evidence, cut = max(
             (change_at(start, cut, end).log_bayes_factor, cut) for cut in range(start + step, end, step)
@@ -96,7 +99,8 @@ def find_periods(item: Ints, time_bin: Ints, exposure: Floats, rewards: Floats) 
         nearby = range(max(cut - step, start) + 1, min(cut + step, end))
         return max((change_at(start, cut, end).log_bayes_factor, cut) for cut in nearby)
 
-    edges, waiting = [0, BINS], [(0, BINS)]
+    edges = [0, BINS]
+    waiting = [(0, BINS)]
     while waiting and len(edges) <= MOST_PERIODS:
         start, end = waiting.pop(0)
         evidence, cut = best_cut(start, end) if end - start > 1 else (0.0, 0)
@@ -108,7 +112,7 @@ def find_periods(item: Ints, time_bin: Ints, exposure: Floats, rewards: Floats) 
 
 
 def _fit_change(before: Floats, after: Floats) -> Change:
-    """Return the most likely change between two sets of counts, each with shape (exposure or rewards, items)."""
+    """Return the most likely change between two periods. Each has shape (2, items): exposure, and then rewards."""
     exposure, rewards = np.maximum(before + after, 0)
     if min(before[0].sum(), after[0].sum()) < 1 or not rewards.any():
         return Change()

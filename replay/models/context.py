@@ -1,9 +1,9 @@
-"""How a visit's context multiplies each item's rate: a cross-fitted stack of learners (Wolpert, 1992).
+"""Models how a visit's context multiplies each item's rate, as a cross-fitted stacked ensemble (Wolpert, 1992).
 
     ln multiplier(x, a) = b1 linear(x, a) + b2 trees(x, a) + spline[a](log odds(x, a)) - constant[a]
 
-- `linear` is the log rate under the contextual policy's own model, which has any candidates' features and histories.
-- `trees` is what boosted trees find in the held-out residuals of the rest.
+- `linear` is the log rate under the `contextual` policy's own model, including any candidate and history features.
+- `trees` is the prediction of boosted trees that are fitted to the held-out residuals of the other terms.
 - The spline lets the rate follow whatever the logging policy knew of the context and the learners missed (Little and
   An, 2004). The items share its shape, and each adds a slope of its own.
 
@@ -39,7 +39,7 @@ TREES_Z = 2.0  # The trees stay in the stack if b2 is this many standard errors 
 MOST_STACKED_ROWS = 120_000
 _MOST_RANKED_PAIRS = 20_000_000
 _ODDS_GRID = np.linspace(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT, 481)
-_MOST_OTHER_ITEMS = 40  # This many of the most shown items stand for all in `others`.
+_MOST_OTHER_ITEMS = 40  # `Predictions.others` averages over this many of the most shown items.
 _TREE_ITEM_FEATURES = 16
 _L2_PENALTY = 20.0  # in clicks
 
@@ -53,9 +53,7 @@ class Predictions:
     trees: Floats
     log_odds: Floats  # 0 for an unsupported pair, since the spline has no data there
     is_unsupported: Flags
-    grid_point: (
-        Ints  # the flat index of its item's group and its log odds, in a table with a column for each grid value
-    )
+    grid_point: Ints  # the pair's flat index in a table of spline values, of shape (item groups, log odds grid)
 
     def take(self, pairs: Ints) -> Self:
         return type(self)(*(getattr(self, field.name)[pairs] for field in fields(self)))
@@ -63,11 +61,11 @@ class Predictions:
 
 @dataclass(frozen=True)
 class LoggedPairs:
-    """Rows of the log with their own items, prepared once so that many posterior draws can be evaluated on them."""
+    """Holds rows with their logged items, prepared once so that many posterior draws can be evaluated on them."""
 
     item: Ints
     contexts: Floats  # encoded for the linear model
-    centring: Floats
+    centring: Floats  # added to each draw's log rates; see `ContextModel._centring`
     predictions: Predictions
 
 
@@ -89,7 +87,8 @@ class ContextModel:
 
         `exposure` is each row's known multiplier, apart from its position.
         """
-        self._policy, self._inputs = policy, inputs
+        self._policy = policy
+        self._inputs = inputs
         self._data = data = policy.data
         self.visits = visits
         self.rows = visits.rows
@@ -111,25 +110,28 @@ class ContextModel:
         self._fold_coefficients = np.array(
             [linear.coefficients_from(np.flatnonzero(sample.fold != fold)) for fold in range(FOLDS)]
         )
-        # Each fold's model has its own estimate of an item's mean rate. That is the item model's job, so it is removed.
+        # Each fold's model has its own estimate of an item's mean rate. `ItemModel` estimates that rate, so it is
+        # subtracted from the linear predictions.
         fold_rates = (np.exp(self._log_rates(self._table_scores(each))) for each in self._fold_coefficients)
         self._fold_means = np.log(list(map(self._item_means, fold_rates)))
         self._trees: CrossFittedTrees | None = None
-        self._tree_folds = FOLDS if len(sample.row) < MOST_STACKED_ROWS else 2  # halves of a long log are enough
+        self._tree_folds = FOLDS if len(sample.row) < MOST_STACKED_ROWS else 2  # two folds suffice for a long log
         regression = self._fit_stack(sample, sample.weight * exposure[sample.row])
         self.coefficients = regression.coefficients()
-        self._draw_means: dict[int, Floats] = {}  # of each draw's unscaled table, by item
+        self._draw_means: dict[int, Floats] = {}  # by draw: each item's mean multiplier before it is scaled to 1
         self._stacking_draws = regression.sample(draw_count, rng)
 
     def _fit_stack(self, sample: Observations, exposure: Floats) -> Regression:
         """Fit the stack without trees, then the trees to its residuals, and keep them if they predict held-out rows."""
-        data, rows = self._data, sample.row
+        data = self._data
+        rows = sample.row
         item = data.item[rows]
         held_out = self._predictions(rows, item, sample.fold)
         terms = {"linear": Term.of_values(held_out.linear, STACKING_SD, prior_mean=1.0)}
         if data.position_count > 1:
             terms["position"] = Term.of_levels(data.position[rows], data.position_count, 1.0)
-        if data.has_returning_users:  # Users see most often what suits them, so fatigue would hide a part of that.
+        # Users see the items that suit them most often, so omitting fatigue would understate the context's effect.
+        if data.has_returning_users:
             terms["fatigue"] = fatigue_term(data.earlier_exposures[rows])
         if self._policy.odds:
             terms["spline"] = Term.of_values(_spline_basis(held_out.log_odds), STACKING_SD)
@@ -160,7 +162,7 @@ class ContextModel:
         return _stack(self.coefficients, predictions.linear, predictions) / self._held_out_means[items]
 
     def greedy_rows(self, slate: int) -> Ints:
-        """Return the sampled rows whose own item is among the `slate` best, by the linear fit without their fold."""
+        """Return the sampled rows whose logged item is in the top `slate` under the linear fit without their fold."""
         rows = np.unique(self._stacked_rows[: _MOST_RANKED_PAIRS // self._data.item_count])
         parts = (part for part in np.array_split(rows, 20) if len(part))
         is_best = [self._best_items(part, slate, True)[np.arange(len(part)), self._data.item[part]] for part in parts]
@@ -180,7 +182,8 @@ class ContextModel:
 
     def _best_items(self, rows: Ints, slate: int, is_cross_fitted: bool) -> Flags:
         """Flag the `slate` eligible items with the highest linear scores for each row, in shape (rows, items)."""
-        data, contexts = self._data, dense(self._encode(rows), self._width).astype(np.float32)
+        data = self._data
+        contexts = dense(self._encode(rows), self._width).astype(np.float32)
         pair_values = self.pair_values if rows is self.rows else self._pairs.table(rows)
         scores = self._scores(contexts, pair_values, self._mean_coefficients)
         if is_cross_fitted:
@@ -208,14 +211,14 @@ class ContextModel:
         return table
 
     def logged_pairs(self, rows: Ints) -> LoggedPairs:
-        """Prepare these rows, with their own items, for `sample_multipliers`."""
+        """Prepare these rows, with their logged items, for `sample_multipliers`."""
         item = self._data.item[rows]
         contexts = self._pairs.joined(self._encode(rows), self._candidate_features.start, rows, item)
         centring = self._centring(lambda coefficients: _sparse_scores(coefficients, contexts, item))
         return LoggedPairs(item, contexts, centring, self._predictions_once_each(rows, item))
 
     def sample_multipliers(self, draw: int, logged: LoggedPairs) -> Floats:
-        """Return a posterior draw of the multiplier of each `logged` row's own item."""
+        """Return a posterior draw of the context multiplier of each of the `logged` pairs."""
         linear = self._log_rates(_sparse_scores(self._coefficient_draws[draw], logged.contexts, logged.item))
         multipliers = _stack(self._stacking_draws[draw], linear + logged.centring, logged.predictions)
         if draw not in self._draw_means:
@@ -233,7 +236,8 @@ class ContextModel:
     def _centring(self, scores_under: Callable[[Floats], Floats]) -> Floats:
         """Return what to add to each draw's log rates, so that the rates average to those at the mean coefficients.
 
-        The stack was calibrated on rates at the mean coefficients. Without this, the draws' spread would flatten them.
+        The stack was calibrated on the rates at the mean coefficients. Rates are nonlinear in the coefficients, so
+        without this offset the spread of the draws would flatten the differences between the mean rates.
         """
         total = sum(np.exp(self._log_rates(scores_under(coefficients))) for coefficients in self._coefficient_draws)
         mean_rates = np.maximum(total / len(self._coefficient_draws), np.float32(1e-30))
@@ -261,19 +265,20 @@ class ContextModel:
 
     @property
     def unsupported(self) -> Flags:
-        """Whether the log lacks rows like each pair of a visit in `rows` and an item, with shape (visits, items)."""
+        """Whether each pair of a visit in `rows` and an item lacks overlap, with shape (visits, items)."""
         return self._table.is_unsupported
 
     @cached_property
     def unsupported_share(self) -> Floats:
-        """For each item, the share of the visits that could be shown it for which it lacks overlap."""
+        """For each item, the share of its eligible visits on which it lacks overlap."""
         return divide(self.unsupported.sum(axis=0), self.eligible.sum(axis=0))
 
     @cached_property
     def _table(self) -> Predictions:
         """The predictions for the eligible pairs, with shape (visits, items). The other pairs have zeros."""
         visit, item = np.nonzero(self.eligible)
-        predictions, tables = self._predictions_once_each(self.rows[visit], item), []
+        predictions = self._predictions_once_each(self.rows[visit], item)
+        tables = []
         for field in fields(Predictions):
             values = getattr(predictions, field.name)
             tables.append(np.zeros(self.eligible.shape, values.dtype))
@@ -281,7 +286,7 @@ class ContextModel:
         return Predictions(*tables)
 
     def _item_means(self, table: Floats) -> Floats:
-        """Return each item's mean of a (visits, items) table, over the visits that could be shown it or else all."""
+        """Return each item's mean of a (visits, items) table over its eligible visits, or over all if it has none."""
         means = table.mean(axis=0)
         if self._data.eligibility is not None:
             means = divide((table * self.eligible).sum(axis=0), self.eligible.sum(axis=0), means)
@@ -301,7 +306,8 @@ class ContextModel:
     def _predictions(self, rows: Ints, items: Ints, fold: Ints) -> Predictions:
         """Return the predictions for these pairs, each from the learners that did not see its `fold`."""
         _, first, visit = np.unique(rows.astype(np.int64) * FOLDS + fold, return_index=True, return_inverse=True)
-        contexts, others = self._encode(rows[first]), np.zeros(len(first), np.float32)
+        contexts = self._encode(rows[first])
+        others = np.zeros(len(first), np.float32)
         for number, (coefficients, means) in enumerate(zip(self._fold_coefficients, self._fold_means, strict=True)):
             is_held_out = fold[first] == number
             scores = dense(contexts[is_held_out], self._width).astype(np.float32) @ coefficients[self._other_items].T
@@ -346,11 +352,11 @@ class ContextModel:
 
 
 def _stack(coefficients: dict[str, Floats], linear: Floats, predictions: Predictions) -> Floats:
-    """Return the multipliers before each item's are scaled to average 1, with `linear` for `predictions.linear`."""
+    """Return the stack's multipliers, not yet scaled to average 1, with `linear` in place of `predictions.linear`."""
     logs = float(coefficients["linear"][0]) * linear
     if "trees" in coefficients:
         logs += float(coefficients["trees"][0]) * predictions.trees
-    if "spline" in coefficients:  # it is evaluated on a grid, since that is done for every pair in every draw
+    if "spline" in coefficients:  # The spline is needed for every pair in every draw, so it is tabulated on a grid.
         curves = _spline_basis(_ODDS_GRID) @ coefficients["spline"] + np.outer(coefficients["slope"], _ODDS_GRID)
         logs += curves.astype(logs.dtype).take(predictions.grid_point)
     return np.exp(np.minimum(logs, 30))
@@ -364,5 +370,6 @@ def _spline_basis(log_odds: Floats) -> Floats:
 
 def _sparse_scores(coefficients: Floats, contexts: Floats, items: Ints) -> Floats:
     """Return each encoded context times its item's row of `coefficients`."""
-    features, values = contexts[:, 1::2].astype(np.int32), contexts[:, 2::2]
+    features = contexts[:, 1::2].astype(np.int32)
+    values = contexts[:, 2::2]
     return np.einsum("ij,ij->i", coefficients[items[:, None], features], values)

@@ -13,7 +13,10 @@ from .factors import Conditions, FactorModel, Factors
 
 
 class Counts:
-    """Rows with equal conditions form a cell. Its totals are scaled so that they vary as independent clicks would."""
+    """Holds a log's effective counts by cell, where a cell is the set of rows that have equal `Conditions`.
+
+    A cell's totals are scaled so that they have the variance of independent, unweighted clicks.
+    """
 
     def __init__(self, policy: LoggingPolicy, conditions: Conditions, row_exposure: Floats) -> None:
         """Total the log's rewards and exposure by cell, and fit the factors to those totals.
@@ -46,12 +49,13 @@ class Counts:
         return np.bincount(pair, values, len(self.periods) * items).reshape(-1, items)
 
     def exposure_under(self, factors: Factors) -> Floats:
-        """Return the effective exposure with shape (periods, items), if these are the factors."""
+        """Return the effective exposure under these `factors`, with shape (periods, items)."""
         return self.by_period(self.exposure * factors.multiplier(self.cells))
 
     def position_means(self, factors: Factors) -> Floats:
         """Return each position's mean multiplier in the log, with the clicks above it averaged out."""
-        position, count = self.cells.position, self._data.position_count
+        position = self.cells.position
+        count = self._data.position_count
         totals = np.bincount(position, self.impressions * factors.page_effect(self.cells), count)
         return divide(totals, np.bincount(position, self.impressions, count), factors.position)
 

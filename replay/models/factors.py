@@ -1,14 +1,15 @@
-"""What multiplies an item's rate, whichever item it is: its position, the time, fatigue, and a click above it.
+"""Models the rate factors that all items share: position, time, fatigue, and a click higher on the page.
 
     multiplier = position[k] * level[time] * fatigue[earlier exposures] * (continuation if a higher slot was clicked)
 
 The last factor is the dependent click model (Guo, Liu and Wang, 2009). At 0 a page gets at most one click, as in the
 cascade model, and at 1 its items are independent.
 
-Where they compete, a better page loses more to its own clicks the more visitors differ in keenness. With a gamma
-frailty of variance v, the click rate falls as (probability of no click above) ** v; v = 0 is the cascade model, and
-v = 1 gives a page the click rate of a multinomial logit, and visitors who share their tastes for a page's items raise
-it further. A log cannot tell v from the positions' own effects, so v is drawn from its prior.
+When the items of a page compete, the visitors who reach a position without clicking tend to be those who click less.
+With a gamma frailty of variance v between visitors, the click rate is therefore proportional to (probability of no
+click above) ** v. Here v = 0 is the cascade model, and v = 1 gives a page the click rate of a multinomial logit.
+Preferences that are correlated across a page's items raise v further. A log cannot separate v from the position
+effects, so v is drawn from its prior.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -30,8 +31,9 @@ POSITION_SD = 1.0
 TIME_SD = 1.0
 FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
-MEAN_FRAILTY = 0.6  # Its prior is exponential with this mean, so a fifth of it is above the multinomial logit's 1.
-# Where a model adjusts a rate to other conditions than the log's, the logarithm of that has this relative error.
+# The frailty variance v has an exponential prior with this mean, which puts a fifth of its mass above 1.
+MEAN_FRAILTY = 0.6
+# When a model adjusts a rate to conditions other than the log's, the log of the adjustment has this relative error.
 ADJUSTMENT_SD = 0.15
 _HIGHEST_RATE = 0.99  # A position's rate is capped at this, so that some visitors always reach the lower ones.
 _DAY_PARTS = 8
@@ -41,18 +43,21 @@ _MOST_FITTED_CELLS = 100_000
 
 @dataclass(frozen=True)
 class Conditions:
-    """What the factors depend on, for each row of a log or for each cell of like rows."""
+    """The covariates of the factors, for each row of a log or for each cell of rows with equal covariates."""
 
     item: Ints
     position: Ints
     time_bin: Ints
     day_part: Ints
-    exposures: Ints  # the user's earlier ones to the item, up to `MOST_EXPOSURES`
+    exposures: Ints  # how often the user was shown the item before, capped at `MOST_EXPOSURES`
     follows_click: Ints
 
     @classmethod
     def of(cls, data: LoggedData, is_adaptive: bool) -> Self:
-        """Return the conditions of each row. The time of day can only confound an adaptive log, so only that has it."""
+        """Return the conditions of each row. The time of day is included only for an adaptive logging policy.
+
+        Under any other logging policy, the time of day cannot be a confounder.
+        """
         day_part = np.zeros(len(data), np.int8)
         if is_adaptive and data.time is not None and data.clock and data.clock.has_dates:
             day_part = (data.time % 86_400 * _DAY_PARTS // 86_400).astype(np.int8)
@@ -72,14 +77,14 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Factors:
-    """One value of every factor. They are scaled so that the multiplier averages 1 over the log's impressions."""
+    """One draw or estimate of all the factors, scaled so that their product averages 1 over the log's impressions."""
 
     position: Floats
     time: Floats  # by time bin
     day_part: Floats
     fatigue: Floats  # by the number of earlier exposures
     continuation: float
-    frailty: float = 0.0
+    frailty: float = 0.0  # the exponent v * (1 - continuation) on the probability of no click above
 
     def level(self, conditions: Conditions) -> Floats:
         """Return the part of the multiplier that depends on the time."""
@@ -97,7 +102,7 @@ class Factors:
         return np.append(1, np.cumprod(1 - np.minimum(rates, _HIGHEST_RATE))[:-1])
 
     def attention(self, no_click_above: Floats) -> Floats:
-        """Return the share of a position's rate that competition leaves it, given that probability."""
+        """Return each position's expected continuation factor, given its probability of `no_click_above`."""
         return no_click_above + self.continuation * (1 - no_click_above)
 
     def multiplier(self, conditions: Conditions) -> Floats:
@@ -105,7 +110,7 @@ class Factors:
 
 
 class FactorModel:
-    """The posterior of the factors, from one Poisson regression on cells of like rows."""
+    """The posterior of the factors, from one Poisson regression on cells of rows with equal conditions."""
 
     def __init__(
         self,
@@ -116,14 +121,16 @@ class FactorModel:
         positions: int,
         preference: Floats | None,
     ) -> None:
-        """Fit the factors, and keep those that the log gives a sign of.
+        """Fit the factors, and keep only those for which the log has evidence.
 
         `impressions`, `reward` and `exposure` are the cells' totals, the last two as effective counts.
 
-        `preference` is the logging policy's standardised liking for each item. It is a covariate, so that the top
-        position is not credited with the appeal of the items that the policy put there.
+        `preference` is the logging policy's standardised prior preference for each item. It is a covariate, so that the
+        top position is not credited with the appeal of the items that the policy put there.
         """
-        self._cells, self._impressions, self._positions = cells, impressions, positions
+        self._cells = cells
+        self._impressions = impressions
+        self._positions = positions
         # The factors are few, so a sample of whole items determines them well.
         kept = np.flatnonzero(cells.item % (len(reward) // _MOST_FITTED_CELLS + 1) == cells.item.min())
         kept = kept if len(kept) > _MOST_FITTED_CELLS // 10 else np.arange(len(reward))
@@ -146,7 +153,8 @@ class FactorModel:
     def sample(self, count: int, rng: np.random.Generator) -> list[Factors]:
         """Return `count` posterior draws of the factors."""
         coefficient_draws = self._regression.sample(count, rng)
-        # A log measures fatigue at its own mix of items and exposures, and a policy takes it to another.
+        # A log measures fatigue only at its own mix of items and exposures. Another policy has a different mix, so each
+        # draw scales the fatigue coefficients by a random error.
         fatigue_errors = 1 + ADJUSTMENT_SD * normal_quantiles(count, rng)
         frailties = -MEAN_FRAILTY * np.log((rng.permutation(count) + 0.5) / count)
         draws = []
@@ -167,6 +175,7 @@ class FactorModel:
         return float(np.sqrt(np.diag(centring @ self._regression.covariance[part, part] @ centring).max()))
 
     def _factors(self, coefficients: dict[str, Floats]) -> Factors:
+        """Return the factors that these regression coefficients imply, scaled as `Factors` requires."""
         first_repeat, each_repeat = coefficients.get("fatigue", np.zeros(2))
         exposures = np.arange(MOST_EXPOSURES + 1)
         by_span = coefficients.get("span", np.zeros(BINS // _BINS_A_SPAN)).repeat(_BINS_A_SPAN)
@@ -177,14 +186,14 @@ class FactorModel:
             fatigue=np.exp(np.minimum(first_repeat * (exposures > 0) + each_repeat * exposures, 0)),
             continuation=min(float(np.exp(coefficients.get("continuation", np.zeros(1))[0])), 1.0),
         )
-        timeless = self._impressions * raw.page_effect(self._cells) * raw.fatigue[self._cells.exposures]
-        mean_level = timeless @ raw.level(self._cells) / timeless.sum()
-        position = raw.position * self._impressions.sum() / timeless.sum()
+        weight_without_level = self._impressions * raw.page_effect(self._cells) * raw.fatigue[self._cells.exposures]
+        mean_level = weight_without_level @ raw.level(self._cells) / weight_without_level.sum()
+        position = raw.position * self._impressions.sum() / weight_without_level.sum()
         return Factors(position, raw.time / mean_level, raw.day_part, raw.fatigue, raw.continuation)
 
 
 def fatigue_term(exposures: Ints) -> Term:
-    """Return the regression's term for a user's earlier exposures: one effect of the first, and one of each."""
+    """Return the fatigue term, f1 * [n > 0] + f2 * n, where n is the capped number of earlier exposures."""
     return Term.of_values(np.column_stack([exposures > 0, np.minimum(exposures, MOST_EXPOSURES)]), FATIGUE_SD)
 
 

@@ -2,7 +2,7 @@
 
     rate ~ Gamma(shape, shape / mean),    rewards ~ Poisson(rate * exposure)
 
-Comparing such likelihoods is valid for an adaptive logging policy too, since its choices followed from rewards that
+Comparing such likelihoods is valid for an adaptive logging policy too, since its picks depended only on rewards that
 the likelihood conditions on.
 """
 
@@ -36,7 +36,7 @@ def log_marginal(exposure: Floats, rewards: Floats, shape: Floats | float, mean:
 
 
 def mean_given(exposure: Floats, rewards: Floats, shapes: Floats) -> Floats:
-    """Return the maximum-likelihood mean rate for each of the `shapes`. Both have shape (shapes, 1)."""
+    """Return a column with the maximum-likelihood mean rate for each of the gamma `shapes`, also a column."""
     mean = np.full(shapes.shape, (rewards.sum() + 0.5) / (exposure.sum() + 1))
     for _ in range(4):
         weight = shapes / (shapes + mean * exposure)

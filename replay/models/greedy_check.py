@@ -1,8 +1,8 @@
 """Corrects the reward model on the picks that matter most: the items that it ranks first for each visit.
 
-A model that fits the average row can still misjudge the few pairs on which a contextual policy concentrates. The log
-gives a second opinion on those, by the doubly robust estimator in its ratio form (Robins et al., 2007). With g(x) the
-best items for a visit under a linear fit that did not see it, and m the cross-fitted mean,
+A model that fits the average row can still misjudge the few pairs on which a contextual policy concentrates. The doubly
+robust estimator in its ratio form (Robins et al., 2007) gives a second estimate for those pairs. Let g(x) be the best
+items for a visit under a linear fit that did not see it, and let m be the cross-fitted mean reward. Then
 
     held-out value = mean of m(x, g(x)) * sum(w reward) / sum(w m)
 
@@ -11,9 +11,9 @@ better than one without a fold, by a factor that the linear posterior gives. Wit
 
     misfit = held-out value * factor / (the greedy picks' value in the posterior draws) - 1
 
-This is a noisy measurement, and the true misfit has a normal prior around 0. So the model prevails where the log has
-few such rows, and the log where it has many. Confounding that the fitted odds miss misleads the model and the
-measurement alike, so it is a separate factor.
+This is a noisy measurement of the true misfit, which has a normal prior around 0. The posterior therefore follows the
+reward model where the log has few such rows, and the measurement where it has many. Confounding that the fitted odds
+miss biases both alike, so it enters as a separate factor.
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ MISFIT_SD = 0.1
 def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> Floats:
     """Return for each posterior draw the factor on the modelled rewards of a contextual policy.
 
-    It is 1 + misfit, times the residual confounding of the greedy picks. `slate` is the number of items on a page.
+    The factor is 1 + misfit, times the residual confounding of the greedy picks. `slate` is the page length.
     """
     context = model.context
     if context is None or not model.data.reward_events:
@@ -54,9 +54,9 @@ def greedy_ratios(model: RewardModel, slate: int, rng: np.random.Generator) -> F
     gain_from_all_rows = context.linear_value(greedy) / context.linear_value(cross_fitted_greedy)
     misfit = cross_fitted_value * ratio * gain_from_all_rows / modelled_value - 1
 
-    trust = prior_sd**2 / (prior_sd**2 + error**2 + 1e-12)
-    posterior_sd = prior_sd * np.sqrt(1 - trust)
-    misfit_factors = (1 + trust * misfit) * np.exp(posterior_sd * normal_quantiles(model.draw_count, rng))
+    measurement_weight = prior_sd**2 / (prior_sd**2 + error**2 + 1e-12)
+    posterior_sd = prior_sd * np.sqrt(1 - measurement_weight)
+    misfit_factors = (1 + measurement_weight * misfit) * np.exp(posterior_sd * normal_quantiles(model.draw_count, rng))
 
     if not (model.policy.odds and len(logged_rows)):
         return misfit_factors
@@ -71,13 +71,15 @@ def _observed_over_expected(
 
     The error is clustered by user, and is at least what independent clicks would give.
     """
-    data, policy = model.data, model.policy
+    data = model.data
+    policy = model.policy
     log_odds = policy.log_odds(rows, data.item[rows]) if len(rows) else np.zeros(0)
     is_supported = ~policy.is_unsupported(log_odds)
     rows, log_odds = rows[is_supported], log_odds[is_supported]
     if not len(rows):
         return 1.0, np.inf
-    item, conditions = data.item[rows], model.conditions.take(rows)
+    item = data.item[rows]
+    conditions = model.conditions.take(rows)
     weight = np.exp(-log_odds) / data.shown[item] * policy.eligible_share[item]
     if policy.weights is not None:
         weight *= policy.weights[rows]

@@ -2,9 +2,9 @@
 
     rate[a] = tilt[a] * u[a],    ln tilt[a] = covariates[a] . gamma,    u[a] ~ prior
 
-The covariates let like items share strength: their category, their other features, and how much the logging policy
-liked them beforehand. An adaptive logging policy does not bias this posterior, since it chose by rewards that the
-posterior conditions on.
+The covariates let similar items borrow strength from each other. They are the item's category, its other features, and
+the logging policy's prior preference for it. An adaptive logging policy does not bias this posterior, since its picks
+depended only on rewards that the posterior conditions on.
 """
 
 from collections.abc import Mapping
@@ -19,10 +19,11 @@ from .poisson import Term, fit_poisson
 from .priors import Grid, Likelihoods, draw_rates, sample_priors
 
 FEWEST_ITEMS_FOR_COVARIATES = 5
-# An adaptive policy measures only a few items well, and those are alike. A regression would fit them exactly and be
-# sure of all the others, so there the items are taken to differ at least as a gamma distribution of this shape does.
+# An adaptive policy measures only a few items well, and those have similar rates. A regression would fit them exactly
+# and be overconfident about all other items. So when the covariates are fitted to an adaptive log, the residuals u are
+# taken to vary at least as much as a gamma distribution of this shape.
 ADAPTIVE_SHAPE = 30.0
-CLEAR_Z = 2.5
+CLEAR_Z = 2.5  # `tilt_unless_doubtful` keeps a term whose coefficient is more than this many standard errors from 0.
 
 
 class ItemModel:
@@ -41,10 +42,12 @@ class ItemModel:
 
         `exposure` and `rewards` are effective counts with shape (periods, items). `terms` have a row by item.
         """
-        self._rewards, self._periods = rewards, periods
+        self._rewards = rewards
+        self._periods = periods
         total_exposure, total_rewards = exposure.sum(axis=0), rewards.sum(axis=0)
         self._terms = terms if np.count_nonzero(total_exposure) >= FEWEST_ITEMS_FOR_COVARIATES else {}
-        items, largest_shape = np.arange(len(total_exposure)), ADAPTIVE_SHAPE if is_adaptive else np.inf
+        items = np.arange(len(total_exposure))
+        largest_shape = ADAPTIVE_SHAPE if is_adaptive else np.inf
         self._regression = fit_poisson(self._terms, total_rewards, total_exposure, items, largest_shape=largest_shape)
         self.tilt = self._unscaled_tilt(self._regression.coefficients())
         self.tilt /= np.average(self.tilt, weights=total_exposure + 1e-12)
@@ -54,15 +57,17 @@ class ItemModel:
         self._grid = Grid(self.gamma_prior.mean)
         self._priors = sample_priors(self._grid, Likelihoods(self._grid, spell_exposure, spell_rewards), rng)
         expected = self.gamma_prior.mean * self.tilt * total_exposure
-        self._information = expected / (self.gamma_prior.shape + expected) + 1e-12  # each item's, about the mean rate
+        # Each item's weight in the estimate of the mean rate is proportional to this.
+        self._information = expected / (self.gamma_prior.shape + expected) + 1e-12
 
     def sample(self, number: int, exposure: Floats, quantiles: Floats, rng: np.random.Generator) -> Floats:
         """Return posterior draw `number` of the rates, with shape (periods, items), given that draw's `exposure`.
 
-        `quantiles` has a uniform number for each item, which sets its latest rate.
+        `quantiles` has a uniform number for each item, which is the posterior quantile of its rate in the last period.
         """
         tilt = self._unscaled_tilt(self._regression.sample(1, rng)[0])
-        tilt /= np.average(tilt / self.tilt, weights=self._information)  # the prior's draw has the mean's uncertainty
+        # The sampled prior already carries the uncertainty of the mean rate, so the tilt must not add to it.
+        tilt /= np.average(tilt / self.tilt, weights=self._information)
         spell, spell_exposure, spell_rewards = self._spells(exposure * tilt, rng)
         prior = self._priors[number % len(self._priors)]
         by_spell = rng.random(len(spell_rewards))
@@ -71,7 +76,7 @@ class ItemModel:
         return rates[spell] * tilt
 
     def tilt_unless_doubtful(self, term: str) -> Floats:
-        """Return `tilt`, but without a term of one coefficient unless that is clearly different from 0."""
+        """Return `tilt`, leaving out this single-coefficient `term` unless it differs significantly from 0."""
         if term not in self._terms or abs(self._regression.z_score(term)) > CLEAR_Z:
             return self.tilt
         tilt = self._unscaled_tilt(self._regression.coefficients() | {term: np.zeros(1)})
@@ -89,7 +94,8 @@ class ItemModel:
         Return the spell of each (period, item), and each spell's exposure and rewards.
         """
         counts = np.array([exposure, self._rewards])
-        spells, since_change = [np.arange(exposure.shape[1])], counts[:, 0]
+        spells = [np.arange(exposure.shape[1])]
+        since_change = counts[:, 0]
         for period, change in enumerate(self._periods.changes, 1):
             has_changed = rng.random(exposure.shape[1]) < change.probabilities(since_change, counts[:, period])
             spells.append(np.where(has_changed, spells[-1].max() + np.cumsum(has_changed), spells[-1]))

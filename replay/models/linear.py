@@ -2,7 +2,7 @@
 
     log odds(x, a) = x . coefficients[a],    coefficients[a] = weights @ item features[a] + noise
 
-It is what a contextual export starts with, and one of the learners of the reward model.
+An exported contextual bandit starts from this fit, which is also one of the learners in the reward model's stack.
 """
 
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ from ..logged.data import FOLDS, LoggedData
 from ..schema.features import Inputs, dense
 from .candidates import PairFeatures
 
-MOST_ROWS = 2_000_000  # Of a log with more rows than this, a random sample is fitted.
+MOST_ROWS = 2_000_000  # A longer log is fitted on a random sample of this many rows.
 MOST_KEPT_ROWS = 200_000  # This many rows are kept after the fit, for cross-fitting and for the test of a change.
-CHANGE_THRESHOLD = 2.0  # The largest value of a Brownian bridge passes this threshold once in 1,500 times.
+CHANGE_THRESHOLD = 2.0  # A Brownian bridge exceeds this absolute value with probability 1 / 1,500.
 LEAST_CHANGE = 0.25  # A change counts if it is at least this share of the context's effect.
 _FIRST_ROWS = 300
 _GROWTH = 3
@@ -40,14 +40,17 @@ _MOST_SWEEPS = 8
 class Observations:
     """Rows of a log in random order, as the learners of the reward model take them."""
 
-    row: Ints  # in the log
-    weight: Floats  # the impressions that it counts for
-    reward: Floats  # their total
+    row: Ints  # the row's number in the log
+    weight: Floats  # the weighted number of impressions that the observation stands for
+    reward: Floats  # the weighted total reward of those impressions
     fold: Ints
 
     @classmethod
     def of(cls, data: LoggedData, weight: Floats | None, first_bin: int = 0) -> Self:
-        """Return the rows from time bin `first_bin` on. Summed rows are pooled, and dealt to the folds at random."""
+        """Return the rows from time bin `first_bin` on.
+
+        Aggregated rows are pooled, and their impressions are divided between the folds at random.
+        """
         weight = data.ones if weight is None else weight
         rows = data.shuffled[data.time_bin[data.shuffled] >= first_bin]
         if data.sampling.is_uneven:  # Each row is one observation, so it stays whole and in one fold.
@@ -117,20 +120,26 @@ class LinearFit:
         return self._fit(chosen).arrays["means"][:, : self._data.item_count].T.copy()
 
     def _fit(self, chosen: slice | Ints) -> Model:
-        """Rows join a few at a time, since a row's Gaussian factor is only good near the score that it was made at."""
+        """Return the model fitted to the `chosen` observations by damped expectation propagation.
+
+        Rows are added in growing batches, because the Gaussian approximation to a row's likelihood is accurate only
+        near the score at which it was made.
+        """
         model = self._blank.copy()
         model.set_visitors(self._contexts)
-        impressions, outcomes = self._impressions[chosen], self._outcomes[chosen]
-        factors, joined = np.zeros((len(impressions), 2)), 0
+        impressions = self._impressions[chosen]
+        outcomes = self._outcomes[chosen]
+        factors = np.zeros((len(impressions), 2))
+        joined = 0
         for count in _sweep_sizes(len(impressions)):
-            watched = impressions[: min(count, _WATCHED_ROWS)]
+            monitored = impressions[: min(count, _WATCHED_ROWS)]
             for _ in range(_MOST_SWEEPS):
                 means_before = model.arrays["means"].copy()
-                scores_before = model.scores(watched)[:, 0]
+                scores_before = model.scores(monitored)[:, 0]
                 calls.propagate(model.address, impressions[:count], outcomes[:count], factors, joined)
                 model.refit(3)
                 joined = count
-                damping = _damping(model, watched, outcomes[: len(watched)], scores_before)
+                damping = _damping(model, monitored, outcomes[: len(monitored)], scores_before)
                 if damping.min() == 1:
                     break
                 model.arrays["means"][:] = means_before + damping * (model.arrays["means"] - means_before)
@@ -138,8 +147,9 @@ class LinearFit:
 
     @cached_property
     def _precisions(self) -> tuple[Ints, Floats, Floats]:
-        """The items that have rows, the precision that those give their coefficients, and its Cholesky factor."""
-        packed, width = self.learner.model.arrays["precisions"], len(self.learner.model.encoder.features)
+        """The items that have rows, their coefficients' precision matrices from the data, and the Cholesky factors."""
+        packed = self.learner.model.arrays["precisions"]
+        width = len(self.learner.model.encoder.features)
         shown = np.flatnonzero(packed[:, 0] > 0)
         lower, upper = np.tril_indices(width)
         precisions = np.zeros((len(shown), width, width))
@@ -150,12 +160,14 @@ class LinearFit:
     def sample(self, rng: np.random.Generator) -> Floats:
         """Return a posterior draw of the coefficients, with shape (items, features).
 
-        By Matheron's rule: draw a truth from the prior and data from that truth, fit the model to those data, and add
-        its error to the real posterior mean.
+        The draw follows Matheron's rule: draw true coefficients from the prior, simulate data from them, fit the model
+        to those data, and add that fit's error to the real posterior mean.
         """
-        fitted, items = self.learner.model, self._data.item_count
+        fitted = self.learner.model
+        items = self._data.item_count
         model = fitted.copy()
-        arrays, variances = model.arrays, fitted.arrays["priors"]
+        arrays = model.arrays
+        variances = fitted.arrays["priors"]
         weights = np.sqrt(variances[:, :-1]) * rng.standard_normal(arrays["weights"].shape)
         weights[:, 0] += prior_weights(model.encoder)
         truth = dense(arrays["item_features"][:items], weights.shape[1]) @ weights.T
@@ -172,31 +184,34 @@ class LinearFit:
         return ((fitted.arrays["means"] - arrays["means"])[:, :items].T + truth).astype(np.float32)
 
     def change_point(self) -> int | None:
-        """Return the time bin at which the context's effect changed, or None if it held still.
+        """Return the time bin at which the context's effect changed, or None if no change is detected.
 
-        If it did, the rewards follow the model's personal part as closely early as late. This is a CUSUM test of the
-        score for that part's slope (Hjort and Koning, 2002).
+        Without a change, the rewards follow the context-dependent part of the model's score with the same slope
+        throughout the log. This is a CUSUM test on the likelihood score of that slope (Hjort and Koning, 2002).
         """
-        model, impressions = self.learner.model, self._impressions
+        model = self.learner.model
+        impressions = self._impressions
         time_bin = self._data.time_bin[self.observations.row]
         if self._data.is_summed or len(self._contexts) < 25 * BINS or not np.ptp(time_bin):
             return None
         weight, reward, log_level = self._outcomes.T
         scores = model.scores(impressions)
         expected = weight * expected_rates(scores[:, 0] + log_level, scores[:, 1], bool(model.core["amounts"]))
-        item, top_score = impressions[:, 1], model.scores(impressions * [1, 1, 0])[:, 0]
-        personal = top_score - divide(np.bincount(item, expected * top_score), np.bincount(item, expected))[item]
+        item = impressions[:, 1]
+        top_score = model.scores(impressions * [1, 1, 0])[:, 0]
+        context_effect = top_score - divide(np.bincount(item, expected * top_score), np.bincount(item, expected))[item]
 
-        information = np.bincount(time_bin, personal**2 * expected * weight)
+        information = np.bincount(time_bin, context_effect**2 * expected * weight)
         bins = np.flatnonzero(information > 0)
         if len(bins) < 3:
             return None
-        information, score = information[bins], np.bincount(time_bin, personal * (reward - expected))[bins]
+        information = information[bins]
+        score = np.bincount(time_bin, context_effect * (reward - expected))[bins]
         share = information.cumsum()[:-1] / information.sum()
         bridge = score.cumsum()[:-1] - share * score.sum()
-        # Returning users and amounts vary more than clicks do, which the differences between neighbouring bins show.
+        # Returning users and amounts cause overdispersion, which is estimated from differences between adjacent bins.
         steps = np.square(np.diff(score / information)) / (1 / information[1:] + 1 / information[:-1])
-        dispersion = max(np.median(steps) / 0.455, 1.0)  # the median of a chi-squared variable
+        dispersion = max(np.median(steps) / 0.455, 1.0)  # 0.455 is the median of chi-squared with 1 degree of freedom
         cut = int(np.argmax(np.abs(bridge) / np.sqrt(share * (1 - share) + 1e-12)))
         is_significant = np.abs(bridge).max() > CHANGE_THRESHOLD * np.sqrt(dispersion * information.sum())
         is_large = abs(bridge[cut]) > LEAST_CHANGE * information.sum() * share[cut] * (1 - share[cut])
@@ -204,9 +219,10 @@ class LinearFit:
 
 
 def _damping(model: Model, impressions: Ints, outcomes: Floats, scores_before: Floats) -> Floats:
-    """Return for each item the share of a sweep's step that leaves its rows about as likely as they were.
+    """Return for each item the fraction of a sweep's step that does not lower its log likelihood by much.
 
-    Rows that all earn more than expected overshoot together, and the next sweep would swing further back.
+    The rows are updated in parallel. If they all earn more than expected they overshoot together, and without damping
+    the sweeps would oscillate.
     """
     item = impressions[:, 1]
     weight, reward, log_level = outcomes.T

@@ -34,7 +34,7 @@ class Term:
     prior_sd: float
     prior_mean: float = 0.0
     learns_sd: bool = False  # by empirical Bayes (MacKay, 1992), with `prior_sd` as the upper limit
-    least_sd: float = 0.01  # the lower limit of a learnt one
+    least_sd: float = 0.01  # the lower limit of a learnt standard deviation
 
     @classmethod
     def of_levels(cls, level: Ints, levels: int, prior_sd: float, learns_sd: bool = False) -> "Term":
@@ -70,8 +70,12 @@ class Regression:
         return [self.coefficients(vector) for vector in vectors]
 
     def z_score(self, term: str, contrast: Floats | None = None) -> float:
-        """Return the posterior mean over the standard deviation, of a term's only coefficient or of a contrast."""
-        part, contrast = self.slices[term], np.ones(1) if contrast is None else contrast
+        """Return the posterior mean divided by the posterior standard deviation, for a coefficient or a contrast.
+
+        Without a `contrast`, the `term` must have a single coefficient.
+        """
+        part = self.slices[term]
+        contrast = np.ones(1) if contrast is None else contrast
         return float(contrast @ self.mean[part] / np.sqrt(contrast @ self.covariance[part, part] @ contrast))
 
 
@@ -85,9 +89,9 @@ def fit_poisson(
 ) -> Regression:
     """Fit the regression by Newton's method. All arrays have one entry for each row of the terms.
 
-    With `cluster`, the covariance allows for rows of one cluster being correlated, and for weights in `reward` and
-    `exposure`: it is the larger of the model's own and the sandwich estimate (Liang and Zeger, 1986). `largest_shape`
-    keeps the items' random effects from being fitted as all alike.
+    With `cluster`, the covariance allows for correlation within a cluster, and for weights in `reward` and `exposure`.
+    It is the model-based covariance plus any excess of the sandwich estimate over it (Liang and Zeger, 1986).
+    `largest_shape` caps the gamma shape, which keeps the variance of the items' random effects away from 0.
     """
     item_count = int(item.max()) + 1
     item_rewards = np.bincount(item, reward, item_count)
@@ -100,13 +104,13 @@ def fit_poisson(
     prior_sd = np.repeat([term.prior_sd for term in terms.values()], sizes)
     learnt = [(slices[name], term) for name, term in terms.items() if term.learns_sd]
     by_item = sparse.csr_array((np.ones(len(item)), (item, np.arange(len(item)))), (item_count, len(item)))
-    every = slice(None, None, item_count // _MOST_ITEMS_FOR_SHAPE + 1)
+    items_for_shape = slice(None, None, item_count // _MOST_ITEMS_FOR_SHAPE + 1)
 
     beta = prior_mean.copy()
     for _ in range(_MOST_STEPS):
         mean = exposure * np.exp(np.minimum(design @ beta, 30))
         item_means = np.bincount(item, mean, item_count)
-        shape = min(gamma.fit(item_means[every], item_rewards[every]).shape, largest_shape)
+        shape = min(gamma.fit(item_means[items_for_shape], item_rewards[items_for_shape]).shape, largest_shape)
         fitted = mean * ((shape + item_rewards) / (shape + item_means))[item]
         weighted = sparse.diags_array(fitted) @ design
         item_sums = by_item @ weighted
@@ -114,8 +118,8 @@ def fit_poisson(
         information = (design.T @ weighted - item_sums.T @ item_centres).toarray()
         gradient = design.T @ (reward - fitted)
 
-        target, precision = _posterior_mode(information, gradient + information @ beta, prior_mean, prior_sd, learnt)
-        step = target - beta
+        mode, precision = _posterior_mode(information, gradient + information @ beta, prior_mean, prior_sd, learnt)
+        step = mode - beta
         beta += step / max(np.abs(step).max() / _LONGEST_STEP, 1.0)
         if step @ precision @ step < _TOLERANCE:
             break
@@ -140,8 +144,8 @@ def _posterior_mode(
         covariance = np.linalg.inv(precision)
         mode = covariance @ (shift + prior_mean / prior_sd**2)
         for part, term in learnt:
-            determined = np.sum(1 - np.diag(covariance)[part] / prior_sd[part] ** 2)
-            estimate = np.sqrt(np.sum(mode[part] ** 2) / max(determined, 1e-9))
+            effective_parameters = np.sum(1 - np.diag(covariance)[part] / prior_sd[part] ** 2)
+            estimate = np.sqrt(np.sum(mode[part] ** 2) / max(effective_parameters, 1e-9))
             prior_sd[part] = np.clip(estimate, term.least_sd, term.prior_sd)
     return mode, precision
 

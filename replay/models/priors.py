@@ -1,8 +1,9 @@
-"""The distribution from which items' rates come, with its own uncertainty.
+"""Samples the prior distribution of the items' rates from its own posterior, as in a hierarchical Bayesian model.
 
-A thin log says little about the upper tail, on which a learner's CTR depends. So no single prior is fitted. Priors are
-sampled from a family of skewed and two-humped distributions of log odds, by sequential Monte Carlo (Del Moral, Doucet
-and Jasra, 2006), and what the counts leave open stays open. A prior is a vector of masses on a grid.
+A small log says little about the upper tail of the rates, on which a learning policy's CTR depends. So no single prior
+is fitted. Priors are sampled from a family of skewed and bimodal distributions of log odds, by sequential Monte Carlo
+(Del Moral, Doucet and Jasra, 2006), which keeps the uncertainty about that tail. Each prior is a vector of probability
+masses on a grid.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import betaincinv, expit, log_expit, logit, logsumexp, ndtr
 
 from tlbandit.arrays import Floats, divide
 
-WIDEST_SPREAD = 2.2  # The main hump has at most this standard deviation, in log odds.
+WIDEST_SPREAD = 2.2  # The main mixture component has at most this standard deviation, in log odds.
 _GRID_CELLS = 128
 _PARTICLES = 128
 _MOVES = 8  # Metropolis steps after each resampling
@@ -19,7 +20,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Grid:
-    """Cells of log odds. They are narrowest at the mean rate, so that a prior can make items almost equal."""
+    """A grid of log odds. Its cells are narrowest at the mean rate, so that a prior can make items almost equal."""
 
     def __init__(self, mean_rate: float) -> None:
         self.centre = float(logit(np.clip(mean_rate, 1e-7, 0.99)))
@@ -31,7 +32,10 @@ class Grid:
 
 
 class Likelihoods:
-    """The binomial likelihood of each grid cell. Items whose counts differ by far less than their noise share a row."""
+    """The binomial likelihood of each grid cell, with one row for each group of items that have nearly equal counts.
+
+    The counts within a group differ by far less than their sampling error.
+    """
 
     def __init__(self, grid: Grid, impressions: Floats, clicks: Floats) -> None:
         impressions = np.maximum(impressions, clicks)
@@ -43,7 +47,8 @@ class Likelihoods:
         impressions = np.bincount(self.row_of, impressions) / self.sizes
         clicks = np.bincount(self.row_of, clicks) / self.sizes
 
-        # A peak that is narrower than its cell could fall between two middles, so it is widened to the cell.
+        # A likelihood that is narrower than its cell could peak between two midpoints, so it is tempered to the cell's
+        # width.
         rate = (clicks + 0.5) / (impressions + 1)
         width = grid.widths[np.clip(np.searchsorted(grid.edges, logit(rate)) - 1, 0, _GRID_CELLS - 1)]
         tempering = np.minimum(1 / (0.36 * width**2 * (impressions + 1) * rate * (1 - rate)), 1)
@@ -56,7 +61,7 @@ class Likelihoods:
 def sample_priors(grid: Grid, likelihoods: Likelihoods, rng: np.random.Generator) -> Floats:
     """Return priors drawn from their posterior, with shape (priors, grid cells).
 
-    They are ordered so that any first few span the light and the heavy tails evenly.
+    The priors are ordered so that any initial subset covers the range from light to heavy upper tails evenly.
     """
     item_count = int(likelihoods.sizes.sum())
 
@@ -64,26 +69,30 @@ def sample_priors(grid: Grid, likelihoods: Likelihoods, rng: np.random.Generator
         return np.log(_masses(grid, particles, item_count) @ likelihoods.values.T) @ likelihoods.sizes
 
     particles = rng.standard_normal((_PARTICLES, _PARAMETERS))
-    fits = log_likelihood(particles)
-    temperature, step_size = 0.0, 0.5
+    log_likelihoods = log_likelihood(particles)
+    temperature = 0.0
+    step_size = 0.5
     while temperature < 1:
-        # Raise the likelihood's power as far as keeps the effective number of particles above half.
+        # Raise the tempering exponent as far as keeps the particles' effective sample size above half their number.
         rises = (1 - temperature) * 0.8 ** np.arange(100)[:, None]
-        weights = np.exp(rises * fits - logsumexp(rises * fits, axis=1, keepdims=True))
+        weights = np.exp(rises * log_likelihoods - logsumexp(rises * log_likelihoods, axis=1, keepdims=True))
         chosen = int(np.argmax(np.square(weights).sum(axis=1) < 2 / _PARTICLES))
         temperature = 1.0 if chosen == 0 else temperature + rises[chosen, 0]
         kept = np.searchsorted(weights[chosen].cumsum(), (np.arange(_PARTICLES) + rng.random()) / _PARTICLES - 1e-12)
-        particles, fits = particles[kept], fits[kept]
+        particles, log_likelihoods = particles[kept], log_likelihoods[kept]
         for _ in range(_MOVES * (3 if temperature == 1 else 1)):
             # Differences between particles have the posterior's own scale and correlation (ter Braak, 2006).
             jumps = particles[rng.permutation(_PARTICLES)] - particles[rng.permutation(_PARTICLES)]
             jumps *= step_size * np.exp(rng.normal(0, 0.7, (_PARTICLES, 1))) * (rng.random(jumps.shape) < 0.6)
             proposed = particles + jumps + 1e-3 * rng.standard_normal(jumps.shape)
-            proposed_fits = log_likelihood(proposed)
-            log_ratio = temperature * (proposed_fits - fits) + (particles**2 - proposed**2).sum(axis=1) / 2
+            proposed_log_likelihoods = log_likelihood(proposed)
+            log_ratio = (
+                temperature * (proposed_log_likelihoods - log_likelihoods)
+                + (particles**2 - proposed**2).sum(axis=1) / 2
+            )
             accepted = np.log(rng.random(_PARTICLES)) < log_ratio
             particles[accepted] = proposed[accepted]
-            fits[accepted] = proposed_fits[accepted]
+            log_likelihoods[accepted] = proposed_log_likelihoods[accepted]
             step_size *= np.exp(accepted.mean() - 0.3)
     masses = _masses(grid, particles, item_count)
     by_tail = np.argsort(masses @ expit(grid.middles) ** 3, kind="stable")
@@ -94,8 +103,8 @@ def sample_priors(grid: Grid, likelihoods: Likelihoods, rng: np.random.Generator
 def _masses(grid: Grid, particles: Floats, item_count: int) -> Floats:
     """Return the prior that each particle stands for, with shape (particles, grid cells).
 
-    A particle is six standard normal numbers. They set a two-piece normal hump, and a second, normal hump that may be
-    anywhere and hold anything from half of the items to next to none.
+    A particle is six standard normal numbers, which parametrise a mixture. The main component is a two-piece normal.
+    The second is a normal that may lie anywhere, with a weight from almost 0 up to a half.
     """
     level, spread, skew, share, offset, second_spread = particles.T[:, :, None]
     spread = 0.003 + WIDEST_SPREAD * ndtr(spread) ** 1.7
@@ -105,7 +114,7 @@ def _masses(grid: Grid, particles: Floats, item_count: int) -> Floats:
     offset = upper_sd + 0.7 + 1.2 * offset
     second_sd = 0.02 + 0.7 * ndtr(second_spread) ** 2
 
-    # The counts determine the mean odds best, so `level` alone sets them, whatever the other numbers are.
+    # The counts determine the mean odds best, so the mixture is shifted to make them depend on `level` alone.
     lower_odds = lower_sd * np.exp(lower_sd**2 / 2) * ndtr(-lower_sd)
     upper_odds = upper_sd * np.exp(upper_sd**2 / 2) * ndtr(upper_sd)
     mean_odds = (1 - share) * (lower_odds + upper_odds) / spread + share * np.exp(offset + second_sd**2 / 2)
@@ -120,7 +129,10 @@ def _masses(grid: Grid, particles: Floats, item_count: int) -> Floats:
 
 
 def draw_rates(grid: Grid, prior: Floats, impressions: Floats, clicks: Floats, quantiles: Floats) -> Floats:
-    """Return these `quantiles` of the items' posterior rates under this `prior`. Uniform ones give a posterior draw."""
+    """Return these `quantiles` of the items' posterior rates under this `prior`.
+
+    Uniformly distributed quantiles give a posterior draw.
+    """
     likelihoods = Likelihoods(grid, impressions, clicks)
     row = likelihoods.row_of
     cdf = (likelihoods.values * prior).cumsum(axis=1)

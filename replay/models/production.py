@@ -1,4 +1,4 @@
-"""What the system that made the log earns: the baseline of every lift."""
+"""Estimates the mean reward of production, the system that made the log. It is the baseline of every lift."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,14 +18,12 @@ from .reward_model import RewardModel
 
 # If the logging policy or the rates changed, this last share of the log is the baseline.
 RECENT_SHARE = 0.25
-_MOST_REPLACEMENTS = (
-    200_000  # This many pairs of a row and an item are looked at, for at least the next number of rows.
-)
-_FEWEST_REPLACED = 100
+_MOST_REPLACEMENTS = 200_000  # Replacements for consumed items are evaluated on about this many (row, item) pairs.
+_FEWEST_REPLACED = 100  # The cap on that sample's rows is never below this, however large the catalogue is.
 
 
 class Part(Enum):
-    """Which rows of a log stand for what runs today."""
+    """Which rows of a log represent production as it currently runs."""
 
     WHOLE = auto()
     RECENT = auto()
@@ -38,15 +36,16 @@ class Production:
 
     part: Part
     values: Floats  # by posterior draw: the mean reward of its impressions over the forecast's rounds
-    taste_variance: float | None  # as `_taste_variance` gives it
+    taste_variance: float | None  # the relative variance of one item's rate between users, if it can be estimated
 
     @classmethod
     def of(cls, log: LogAnalysis, rounds: int, is_forecast: bool) -> Self:
         """Evaluate production for the `rounds` after the log if `is_forecast`, and else over the log's own time."""
         recent = _recent_rows(log, is_forecast)
-        part, rows = _rows_of_today(log.data, recent)
+        part, rows = _baseline_rows(log.data, recent)
         model = log.model
-        # A model of weighted rows is of the average user, and not of those whom production picked each item for.
+        # With propensity weights, the model describes the average user and not the users to whom production showed each
+        # item. Production's observed mean reward is then used instead.
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
         if recent is not None and log.data.clock:
             values = values * _latest_picks_ratio(model, rows)
@@ -57,17 +56,18 @@ class Production:
         if model.counts.factors.has_fatigue:
             fatigue = _fatigue_to_come(model, rows, replayed_share)
             values = values * fatigue * _relief_from_competition(model, values, fatigue)
-        return cls(part, values * log.data.units.scale, _taste_variance(model))
+        return cls(part, values * log.data.units.scale, _between_user_variance(model))
 
     @property
     def mean(self) -> float:
         return float(self.values.mean())
 
     def values_for_a_lift(self, log: LogAnalysis, rounds: int, uses_context: bool) -> Floats:
-        """Return `values` with the chance that the visitors of these `rounds` happen to suit either side's picks.
+        """Return `values` with added noise for the sampling of the visitors who come in these `rounds`.
 
-        With V the relative variance between visitors of one item's rate, that has the variance 2 V / impressions. If no
-        user was shown an item twice, V is what the context explains, provided that either side `uses_context`.
+        Those visitors may happen to suit either policy's picks. With V as the relative variance of one item's rate
+        between visitors, this gives the log of the lift the variance 2 V / impressions. If no user was shown an item
+        twice, V is the variance of the context multiplier if either policy `uses_context`, and otherwise 0.
         """
         model = log.model
         variance = self.taste_variance
@@ -77,8 +77,8 @@ class Production:
         return self.values * _error_factors(error, model.draw_count, seed=1)
 
 
-def _rows_of_today(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]:
-    """Return which part of the log stands for what runs today, and a flag for each of its rows."""
+def _baseline_rows(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]:
+    """Return which part of the log represents current production, and a mask of the rows in that part."""
     if data.experiment and (is_control := data.experiment.is_control).any():
         if recent is not None and np.any(is_control & recent):
             is_control &= recent
@@ -88,7 +88,8 @@ def _rows_of_today(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]
 
 def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
     """Flag the log's last part if production or the rates changed before it, and else return None."""
-    data, timeline = log.data, log.policy.timeline
+    data = log.data
+    timeline = log.policy.timeline
     if data.clock is None:
         if not timeline.is_adaptive:
             return None
@@ -97,7 +98,7 @@ def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
         ends = share >= 1 - RECENT_SHARE, share < RECENT_SHARE
         return max(ends, key=lambda rows: data.reward[rows].mean())
     if np.mean(timeline.windows[0, log.policy.servable] > 0) > 0.5:
-        return None  # the catalogue keeps being renewed, so the last part's items are no more typical than any others
+        return None  # The catalogue keeps turning over, so the latest items are no more typical than earlier ones.
     stable_since = log.model.counts.periods.stable_since if is_forecast else 0
     if not (timeline.is_adaptive or stable_since):
         return None
@@ -108,10 +109,11 @@ def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
 def _latest_picks_ratio(model: RewardModel, rows: Flags) -> Floats:
     """Return for each draw the mean rate of production's latest picks, over that of its picks in all the `rows`.
 
-    The log cannot say whether a system that changes will go on as in its last hours, like one that learns, or as over
-    all these rows, like one that rotates its items. So each draw takes the rows from another of their time bins on.
+    The log cannot say whether a changing policy will continue as in its last hours, like one that learns, or as over
+    all these rows, like one that rotates its items. So each draw starts the "latest" picks at a different time bin.
     """
-    data, counts = model.data, model.counts
+    data = model.data
+    counts = model.counts
     impressions = data.total_by(counts.cell_of_row, rows)
     included = np.flatnonzero(impressions)
     cells = counts.cells.take(included)
@@ -123,15 +125,15 @@ def _latest_picks_ratio(model: RewardModel, rows: Flags) -> Floats:
         draw = model.sample(number)
         position = draw.factors.position[cells.position]
         rewards = exposure * position * draw.rates[period, cells.item] * draw.exposure_ratio[cells.item]
-        worth = impressions[included] * position
+        weighted_impressions = impressions[included] * position
         is_latest = cells.time_bin >= first_bins[number % len(first_bins)]
-        latest_rate = rewards[is_latest].sum() / worth[is_latest].sum()
-        ratios[number] = divide(latest_rate, rewards.sum() / worth.sum(), 1.0)
+        latest_rate = rewards[is_latest].sum() / weighted_impressions[is_latest].sum()
+        ratios[number] = divide(latest_rate, rewards.sum() / weighted_impressions.sum(), 1.0)
     return ratios
 
 
 def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
-    """Return the weighted mean reward of an impression, and its variance with users or pages as the units."""
+    """Return the weighted mean reward of an impression, and the variance of that mean, clustered by user or page."""
     total_weight = data.total(weight)
     mean = data.total(weight * data.reward) / total_weight
     # A page has each position once, so differences between positions are no part of the noise.
@@ -143,7 +145,7 @@ def mean_and_variance(data: LoggedData, weight: Floats) -> tuple[float, float]:
 
 
 def _measured_values(model: RewardModel, rows: Flags, part: Part) -> Floats:
-    """Return the rows' own mean reward at the log's average level, with its sampling error spread over the draws."""
+    """Return the rows' observed mean reward at the log's average time level, with sampling error added in each draw."""
     data = model.data
     mean, variance = mean_and_variance(data, rows)
     level = model.maturity if part is Part.WHOLE else model.maturity * model.counts.factors.mean.level(model.conditions)
@@ -152,21 +154,22 @@ def _measured_values(model: RewardModel, rows: Flags, part: Part) -> Floats:
 
 
 def _error_factors(relative_error: float, count: int, seed: int) -> Floats:
-    """Return `count` log-normal factors in random order. They average 1, and their logs have this deviation."""
+    """Return `count` shuffled log-normal factors with mean 1, whose logs have standard deviation `relative_error`."""
     factors = np.exp(relative_error * normal_quantiles(count, np.random.default_rng(seed)))
     return factors / factors.mean()
 
 
-def _taste_variance(model: RewardModel) -> float | None:
+def _between_user_variance(model: RewardModel) -> float | None:
     """Return the relative variance between users of one item's rate, from users who were shown an item repeatedly.
 
-    Over all pairs of such impressions, with rewards r and modelled means m, it is sum(r r') / sum(m m') - 1. It is None
-    without any such pair.
+    The estimate is sum(r r') / sum(m m') - 1 over all pairs of impressions of one item to one user, with rewards r and
+    modelled means m. It is None if there is no such pair.
     """
     data = model.data
     if data.user is None or not data.earlier_exposures.any():
         return None
-    counts, is_repeated = model.counts, np.zeros(len(data), bool)
+    counts = model.counts
+    is_repeated = np.zeros(len(data), bool)
     is_repeated[data.user_item[data.earlier_exposures > 0]] = True
     rows = np.flatnonzero(is_repeated[data.user_item])
     factors = counts.factors.mean.multiplier(counts.cells)
@@ -181,29 +184,30 @@ def _taste_variance(model: RewardModel) -> float | None:
 
 
 def _consumption_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> float:
-    """Return what production's mean rate is multiplied by as users consume its best items and get others instead.
+    """Return the factor on production's mean rate as users consume its best items and are shown others instead.
 
-    A logged impression could not be repeated after the log if its user clicked its item on a later page. The forecast's
-    own clicks, on `replayed_share` as many pages as the period of the `rows` had, bar that share more. With m as the
-    modelled rate,
+    A logged impression is lost if its user clicked its item on a later page, because production could not repeat it
+    after the log. The forecast has `replayed_share` times as many pages as the period of the `rows`, so its own clicks
+    lose that many times as much again. With m as the modelled rate,
 
-        ratio = 1 - (1 + replayed_share) * sum over such impressions of (m - m of a replacement) / sum over all of m
+        ratio = 1 - (1 + replayed_share) * sum over lost impressions of (m - m of a replacement) / sum over all of m
     """
     data = model.data
     is_clicked = np.bincount(data.user_item, data.reward > 0) > 0
     assert data.user is not None
-    is_barred = rows & is_clicked[data.user_item] & (data.reward == 0) & (data.user >= 0)
-    if not is_barred.any():
+    is_lost = rows & is_clicked[data.user_item] & (data.reward == 0) & (data.user >= 0)
+    if not is_lost.any():
         return 1.0
-    sample = data.shuffled[is_barred[data.shuffled]][: max(_MOST_REPLACEMENTS // data.item_count, _FEWEST_REPLACED)]
+    sample = data.shuffled[is_lost[data.shuffled]][: max(_MOST_REPLACEMENTS // data.item_count, _FEWEST_REPLACED)]
     rates = model.mean_rates[data.item] * (model.logged_multipliers if model.policy.odds else 1.0)
-    loss = np.mean(rates[sample] - _replacement_rates(model, sample)) * np.count_nonzero(is_barred)
+    loss = np.mean(rates[sample] - _replacement_rates(model, sample)) * np.count_nonzero(is_lost)
     return float(1 - (1 + replayed_share) * loss / rates[rows].sum())
 
 
 def _replacement_rates(model: RewardModel, rows: Ints) -> Floats:
     """Return for each row the modelled mean rate of what production would show in place of its page's items."""
-    data, policy = model.data, model.policy
+    data = model.data
+    policy = model.policy
     is_allowed = data.eligibility.table(rows) if data.eligibility else np.ones((len(rows), data.item_count), bool)
     page: Ints = np.arange(len(data)) if data.page is None else data.page
     on_page = sparse.csr_array((np.ones(len(data), bool), (page, data.item)), (page.max() + 1, data.item_count))
@@ -221,39 +225,44 @@ def _replacement_rates(model: RewardModel, rows: Ints) -> Floats:
 
 
 def _fatigue_to_come(model: RewardModel, rows: Flags, replayed_share: float) -> Floats:
-    """Return for each draw what further exposure will multiply production's reward by, if it goes on as in these rows.
+    """Return for each draw the factor on production's reward from the fatigue that builds up during the forecast.
 
-    As in the simulation, a page meets all its user's other logged pages, and those of them that were replayed before
-    it, on which production picks anew. Over the forecast, `replayed_share` of the log's pages come again.
+    Production is assumed to pick as it did in these `rows`. As in the simulation, a page's earlier exposures come from
+    all its user's other logged pages, and from those of them that were replayed before it, on which production picks
+    anew. The forecast replays `replayed_share` of the log's pages.
     """
-    data, rng = model.data, np.random.default_rng(0)
+    data = model.data
+    rng = np.random.default_rng(0)
     assert data.user is not None
-    is_known, user = data.user >= 0, data.user + 1
+    is_known = data.user >= 0
+    user = data.user + 1
     first_of_page = np.arange(len(data)) if data.page is None else first_rows(group_rows(data.page))
     other_pages = np.maximum(np.bincount(user[first_of_page], minlength=user.max() + 1)[user] - 1, 0) * is_known
-    logged = (np.bincount(data.user_item)[data.user_item] - 1) * is_known
-    repeat_probability = np.minimum(divide(data.total_by_item(logged), data.total_by_item(other_pages)), 1)
+    logged_exposures = (np.bincount(data.user_item)[data.user_item] - 1) * is_known
+    repeat_probability = np.minimum(divide(data.total_by_item(logged_exposures), data.total_by_item(other_pages)), 1)
     came_earlier = rng.random(np.count_nonzero(rows)) * min(replayed_share, 1)
-    replayed = rng.binomial(other_pages[rows], came_earlier * repeat_probability[data.item[rows]])
-    future = np.minimum(logged[rows] + replayed, MOST_EXPOSURES)
+    replayed_exposures = rng.binomial(other_pages[rows], came_earlier * repeat_probability[data.item[rows]])
+    future_exposures = np.minimum(logged_exposures[rows] + replayed_exposures, MOST_EXPOSURES)
     factors = model.counts.factors.mean
-    worth = (model.sample(0).rates.mean(axis=0)[data.item] * factors.page_effect(model.conditions))[rows]
-    logged_mix = np.bincount(model.conditions.exposures[rows], worth, MOST_EXPOSURES + 1)
-    future_mix = np.bincount(future, worth, MOST_EXPOSURES + 1)
+    expected_reward = (model.sample(0).rates.mean(axis=0)[data.item] * factors.page_effect(model.conditions))[rows]
+    logged_mix = np.bincount(model.conditions.exposures[rows], expected_reward, MOST_EXPOSURES + 1)
+    future_mix = np.bincount(future_exposures, expected_reward, MOST_EXPOSURES + 1)
     fatigue = np.array([model.sample(number).factors.fatigue for number in range(model.draw_count)])
     return (fatigue @ future_mix) / (fatigue @ logged_mix)
 
 
 def _relief_from_competition(model: RewardModel, values: Floats, fatigue: Floats) -> Floats:
-    """Return for each draw what a page regains when `fatigue` lowers its rates, since fewer clicks cut it short.
+    """Return for each draw the factor by which less competition within a page offsets the further `fatigue`.
 
-    With h[k] the rate of position k and s[k] the probability of no click above it, a page earns
+    Lower rates mean that fewer pages are cut short by a click. With h[k] as the rate of position k and s[k] as the
+    probability of no click above it, a page earns
 
         sum over k of h[k] * s[k] ** frailty * (s[k] + continuation * (1 - s[k]))
 
     `values` are production's mean rewards by draw, before that further fatigue.
     """
-    counts, relief = model.counts, np.ones(model.draw_count)
+    counts = model.counts
+    relief = np.ones(model.draw_count)
     if not counts.factors.has_competition:
         return relief
     for number in range(model.draw_count):
@@ -261,7 +270,7 @@ def _relief_from_competition(model: RewardModel, values: Floats, fatigue: Floats
         page_effect = np.average(factors.page_effect(counts.cells), weights=counts.impressions)
         rates = values[number] * factors.position[model.page_order] / page_effect
         logged = factors.no_click_above(rates)
-        tired = factors.no_click_above(rates * fatigue[number])
-        tired_page = rates @ (factors.attention(tired) * (tired / logged) ** factors.frailty)
-        relief[number] = tired_page / (rates @ factors.attention(logged))
+        fatigued = factors.no_click_above(rates * fatigue[number])
+        fatigued_page = rates @ (factors.attention(fatigued) * (fatigued / logged) ** factors.frailty)
+        relief[number] = fatigued_page / (rates @ factors.attention(logged))
     return relief

@@ -1,4 +1,4 @@
-"""The one reward model of a log. For item a in position k of a visit with context x, at time t,
+"""Defines the reward model of a log. For item a in position k of a visit with context x, at time t,
 
     E[reward] = rate[period of t, a] * context(x, a) * factors(k, t, earlier exposures, click above) * maturity(t)
 
@@ -31,10 +31,12 @@ from .visit_sample import VisitSample
 
 COVARIATE_SD = 1.0  # The coefficients of an item covariate have at most this prior standard deviation.
 MOST_VISITS = 20_000
-# The context's many coefficients cannot bear a few heavy rows, so there the weights are truncated at this multiple of
-# their mean (Ionides, 2008). The items' rates, which carry the correction for confounding, use them whole.
+# The context model has many coefficients, which a few heavily weighted rows would make unstable. For that model the
+# weights are therefore truncated at this multiple of their mean (Ionides, 2008). The items' rates, which carry the
+# correction for confounding, use the untruncated weights.
 LARGEST_CONTEXT_WEIGHT = 3.0
-_LEAST_TARGET_SHARE = 1e-3  # Items that a target picks more rarely than this, relative to its favourite, are alike.
+# A target policy's shares are raised by this fraction of its largest one before logs are taken.
+_LEAST_TARGET_SHARE = 1e-3
 _MOST_CHANGES_OF_CONTEXT = 3
 _MOST_REWEIGHTED_ROWS = 40_000
 _fitting_context = threading.RLock()
@@ -47,7 +49,7 @@ class Draw:
     rates: Floats  # shape (periods, items), for the average visit under the log's average conditions
     factors: Factors
     exposure_ratio: Floats  # by item: this draw's mean context multiplier on its logged rows, over the cross-fitted one
-    residual_confounding: Floats  # by item: a factor on its rate where it is shown to everyone, whatever the context
+    residual_confounding: Floats  # by item: the factor on its rate when it is shown regardless of the context
     unsupported_reward: Floats | None  # by item: the share of its reward that comes from visits without overlap
 
 
@@ -58,13 +60,16 @@ class RewardModel:
         self, policy: LoggingPolicy, inputs: Inputs, pairs: PairFeatures, draw_count: int, seed: list[int]
     ) -> None:
         self.pairs = pairs
-        self.policy, self.inputs, self.draw_count, self._seed = policy, inputs, draw_count, seed
+        self.policy = policy
+        self.inputs = inputs
+        self.draw_count = draw_count
+        self._seed = seed
         self.data = data = policy.data
         self.conditions = Conditions.of(data, policy.timeline.is_adaptive)
         self.late_rewards = find_late_rewards(data, policy.weights)
         self.maturity = data.ones if self.late_rewards is None else self.late_rewards.maturity
         self.counts = Counts(policy, self.conditions, self.maturity)
-        self.context_since = 0  # the time bin since which the context's effect has held still
+        self.context_since = 0  # the time bin since which the context's effect has been constant
         self._linear_fit: LinearFit | None = None
         self._context: ContextModel | None = None
         self._item_terms: dict[str, Term] = {}
@@ -81,8 +86,8 @@ class RewardModel:
     ) -> Self:
         """Fit the model. `inputs` encodes the log's context and the items' features, and `pairs` its candidates.
 
-        `target_shares` are each item's share of a target policy's picks, if that policy was made from other data. It
-        may know which items are good, so they are a covariate of the items' rates.
+        `target_shares` are each item's share of a target policy's picks, if that policy was trained on other data. Such
+        a policy may know which items are good, so the shares are a covariate of the items' rates.
         """
         model = cls(policy, inputs, pairs, draw_count, seed)
         data = model.data
@@ -90,21 +95,26 @@ class RewardModel:
             model.counts = Counts(policy, model.conditions, model.maturity * model.logged_multipliers)
         if (preference := model.counts.preference) is not None:
             term = Term.of_values(preference, COVARIATE_SD, learns_sd=True)
-            if policy.timeline.is_adaptive:  # It measures too few items well to learn the prior from.
+            if policy.timeline.is_adaptive:  # An adaptive policy measures too few items well to learn this prior from.
                 term = replace(term, least_sd=COVARIATE_SD / 2)
             model._item_terms["preference"] = term
         if target_shares is not None:
-            liking = standardised_log(target_shares + _LEAST_TARGET_SHARE * target_shares.max(), data.shown > 0)
-            if liking is not None:
-                # A target may favour a single item, so the prior is fixed: it is for its favourite against the least.
-                model._item_terms["target"] = Term.of_values(liking / np.ptp(liking), COVARIATE_SD)
+            target_preference = standardised_log(
+                target_shares + _LEAST_TARGET_SHARE * target_shares.max(), data.shown > 0
+            )
+            if target_preference is not None:
+                # A target may favour a single item, so the prior is fixed and not learnt. The coefficient is the log
+                # rate ratio between the target's most and least preferred items.
+                model._item_terms["target"] = Term.of_values(
+                    target_preference / np.ptp(target_preference), COVARIATE_SD
+                )
         features, groups = inputs.item_matrix
         for group in np.unique(groups):
             model._item_terms[f"feature {group}"] = Term(features[:, groups == group], COVARIATE_SD, learns_sd=True)
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_linear_fit": None}  # it holds compiled code, and is fitted again where it is needed
+        return self.__dict__ | {"_linear_fit": None}  # The fit holds compiled code, so it is redone after unpickling.
 
     # The context
 
@@ -129,8 +139,8 @@ class RewardModel:
                 by_cell = without_position.multiplier(self.counts.cells).astype(np.float32)
                 exposure = self.maturity * by_cell[self.counts.cell_of_row]
                 rng = np.random.default_rng([*self._seed, 1])
-                remembers = self.policy.odds or self.policy.hides_consumed or self.counts.factors.has_fatigue
-                visits = VisitSample.of(self.data, self.visits, bool(remembers) and self.data.has_returning_users)
+                history_matters = self.policy.odds or self.policy.hides_consumed or self.counts.factors.has_fatigue
+                visits = VisitSample.of(self.data, self.visits, bool(history_matters) and self.data.has_returning_users)
                 self._context = ContextModel(
                     self.policy, self.inputs, self.pairs, self.linear_fit, exposure, visits, self.draw_count, rng
                 )
@@ -172,9 +182,11 @@ class RewardModel:
 
     @cached_property
     def items(self) -> ItemModel:
-        counts, rng = self.counts, np.random.default_rng([*self._seed, 2])
+        counts = self.counts
+        rng = np.random.default_rng([*self._seed, 2])
         exposure = counts.exposure_under(counts.factors.mean)
-        rewards, is_adaptive = counts.by_period(counts.reward), self.policy.timeline.is_adaptive
+        rewards = counts.by_period(counts.reward)
+        is_adaptive = self.policy.timeline.is_adaptive
         return ItemModel(exposure, rewards, counts.periods, self._item_terms, is_adaptive, rng)
 
     def sample(self, number: int) -> Draw:
@@ -183,7 +195,8 @@ class RewardModel:
 
     @cached_property
     def _draws(self) -> list[Draw]:
-        counts, rng = self.counts, np.random.default_rng([*self._seed, 3])
+        counts = self.counts
+        rng = np.random.default_rng([*self._seed, 3])
         level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
         exposure_ratios = self._exposure_ratios()
         confounding = self.residual_confounding(self._item_adjustments())
@@ -194,8 +207,8 @@ class RewardModel:
         for number, factors in enumerate(counts.factors.sample(self.draw_count, rng)):
             quantiles = (strata[:, number] + rng.random(len(strata))) / self.draw_count
             rates = self.items.sample(number, counts.exposure_under(factors), quantiles, rng)
-            # The counts tell an item's rate on the visits that it was shown to. The step from there to all visits is
-            # taken after shrinkage, because a narrow prior on the items would otherwise erase its uncertainty.
+            # The counts measure an item's rate on the visits that it was shown to. The adjustment to all visits comes
+            # after shrinkage, because a narrow prior on the items would otherwise erase its uncertainty.
             rates *= levels[number] / exposure_ratios[number]
             unsupported = None
             if self.policy.odds and self._context and self._context.unsupported.any():
@@ -204,16 +217,17 @@ class RewardModel:
             draws.append(
                 Draw(rates.astype(np.float32), factors, exposure_ratios[number], confounding[number], unsupported)
             )
-        # A few draws are together a little high or low by chance. The log's own mean is a control variate for that.
+        # The mean of so few draws has Monte Carlo error. The log's observed mean reward is a control variate for it.
         correction = 1.0
         if self.policy.weights is None and self.data.reward_events:
             observed = self.data.total(self.data.reward) / self.data.total(self.maturity)
-            correction = observed / self._logged_values(draws, counts.impressions > 0, self._plain_exposure).mean()
+            correction = observed / self._logged_values(draws, counts.impressions > 0, self._unweighted_exposure).mean()
         return [replace(draw, rates=np.minimum(draw.rates * correction, 1, dtype=np.float32)) for draw in draws]
 
     def _exposure_ratios(self) -> Floats:
         """Return every draw's `exposure_ratio`, with shape (draws, items). They are 1 unless the context confounds."""
-        data, context = self.data, self._context
+        data = self.data
+        context = self._context
         if not (self.policy.odds and context):
             return np.broadcast_to(1.0, (self.draw_count, data.item_count))
         rows = data.shuffled[:_MOST_REWEIGHTED_ROWS]
@@ -226,43 +240,46 @@ class RewardModel:
         return divide(np.array(totals), cross_fitted, 1.0)
 
     def _item_adjustments(self) -> Floats:
-        """Return by item how much the context is taken to have raised its logged rate, as a factor."""
+        """Return each item's mean context multiplier on its logged rows, or 1 unless the context confounds."""
         data = self.data
         if not self.policy.odds:
             return np.ones(data.item_count)
         return divide(data.total_by_item(self.logged_multipliers), data.shown, 1.0)
 
     def residual_confounding(self, adjustments: Floats) -> Floats:
-        """Return every draw's factor on some estimates for the confounding left in them, shape (draws, estimates).
+        """Return random factors for the residual confounding in some estimates, with shape (draws, estimates).
 
             factor = A ^ e,    e ~ N(0, ADJUSTMENT_SD^2)
 
-        Each of the `adjustments` A is the mean context multiplier of the logged rows behind an estimate, over that of
-        the picks that it is for. What a model misses of the confounding is taken to be in proportion to what it finds
-        (Altonji, Elder and Taber, 2005). The factor is 1 without confounding, or if propensities correct for it.
+        Each of the `adjustments` A is the mean context multiplier of the logged rows behind an estimate, divided by
+        that of the picks being evaluated. The confounding that a model misses is taken to be proportional to the
+        confounding that it finds (Altonji, Elder and Taber, 2005). The factor is 1 if the logging policy ignores the
+        context, or if propensity weights correct for it.
         """
         if not self.policy.odds or self.policy.weights is not None:
             return np.broadcast_to(1.0, (self.draw_count, len(adjustments)))
         shares = ADJUSTMENT_SD * normal_quantiles(self.draw_count, np.random.default_rng([*self._seed, 6]))
         return adjustments ** shares[:, None]
 
-    # The logged policy's own picks
+    # The logging policy's own picks
 
     @cached_property
-    def _plain_exposure(self) -> Floats:
+    def _unweighted_exposure(self) -> Floats:
         """By cell, the unweighted sum of its rows' context multipliers."""
         return self.data.total_by(self.counts.cell_of_row, self.counts.row_exposure / self.maturity)
 
     def logged_values(self, rows: np.ndarray) -> Floats:
-        """Return for each draw the mean reward of the flagged rows' own impressions, at the log's average level."""
-        data, counts = self.data, self.counts
+        """Return for each draw the modelled mean reward of the rows in the mask `rows`, at the average time level."""
+        data = self.data
+        counts = self.counts
         exposure = data.total_by(counts.cell_of_row, rows * counts.row_exposure / self.maturity)
         values = self._logged_values(self._draws, exposure > 0, exposure)
         return values * counts.impressions[exposure > 0].sum() / data.total(rows)
 
     def _logged_values(self, draws: list[Draw], is_included: np.ndarray, exposure: Floats) -> Floats:
         cells = self.counts.cells.take(np.flatnonzero(is_included))
-        period, exposure = self.counts.periods.of(cells.time_bin), exposure[is_included]
+        period = self.counts.periods.of(cells.time_bin)
+        exposure = exposure[is_included]
         totals = [
             exposure
             @ (
@@ -278,7 +295,7 @@ class RewardModel:
     # Cross-fitted means
 
     def predict(self) -> Floats:
-        """Return each row's mean reward, without using the reward that it got.
+        """Return each row's predicted mean reward, without using the row's observed reward.
 
         The item's rate is its gamma posterior mean without the row, and the context's multiplier is cross-fitted.
         """
@@ -295,22 +312,25 @@ class RewardModel:
         return self._posterior_means(rewards, exposure, np.arange(self.data.item_count))
 
     def _posterior_means(self, rewards: Floats, exposure: Floats, items: Ints) -> Floats:
-        # A target's few rows make its covariate noisy. The draws keep that uncertainty, and the means need not.
-        prior, tilt = self.items.gamma_prior, self.items.tilt_unless_doubtful("target")
+        # The target's covariate rests on few rows, so it is noisy. The draws carry that uncertainty, but these means
+        # drop the covariate unless it is significant.
+        prior = self.items.gamma_prior
+        tilt = self.items.tilt_unless_doubtful("target")
         return (prior.shape + rewards) / ((prior.shape / (prior.mean * tilt))[items] + exposure)
 
     @cached_property
     def logged_multipliers(self) -> Floats:
-        """The cross-fitted context multiplier of each row's own item; all 1 in a log without context."""
+        """The cross-fitted context multiplier of each row's logged item; all 1 in a log without context."""
         if self.context is None:
             return self.data.ones
         return self.context.predict(np.arange(len(self.data)), self.data.item)
 
     @property
     def row_factors(self) -> Floats:
-        """Each row's multiplier from its position and its time, which a target policy's item would have had too."""
+        """Each row's multiplier from position, time, maturity and mean fatigue, which is the same for any item."""
         factors = self.counts.factors.mean
-        cells, by_position = self.counts.cells, self.counts.position_means(factors) * self.mean_fatigue
+        cells = self.counts.cells
+        by_position = self.counts.position_means(factors) * self.mean_fatigue
         by_cell = (by_position[cells.position] * factors.level(cells)).astype(np.float32)
         return by_cell[self.counts.cell_of_row] * self.maturity
 

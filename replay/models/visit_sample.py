@@ -18,9 +18,12 @@ _MOST_ROWS = 10_000
 
 @dataclass(frozen=True)
 class VisitSample:
-    """The visits that a forecast replays. The first few have rows in a table, and the others each borrow one."""
+    """The visits that a forecast replays, and their rows in a (visits, items) table of context multipliers.
 
-    visits: Ints  # one row of the log for each
+    Only the first `row_count` visits have their own rows in that table. Each other visit reuses one of those rows.
+    """
+
+    visits: Ints  # by visit: one of its rows in the log
     table_row: Ints  # by visit: the number of the visit whose context and candidates it has
     row_count: int
 
@@ -33,15 +36,16 @@ class VisitSample:
     def of(cls, data: LoggedData, visits: Ints, follows_users: bool) -> Self:
         """Return a sample of `visits`, which are in random order, that needs a table of bounded size.
 
-        What a user was shown before goes with their context, as does what they will be shown again. If that matters,
-        the sample `follows_users`: it has all the visits of some users, and a visit borrows only its own user's rows.
+        A user's past and future exposures are correlated with their context. If that matters, set `follows_users`: the
+        sample then has all the visits of some users, and a visit reuses only a table row of the same user.
         """
         row_count = min(int(np.clip(MOST_PAIRS // data.item_count, _FEWEST_ROWS, _MOST_ROWS)), len(visits))
         if not follows_users or data.unit is None or row_count == len(visits):
             return cls(visits, np.arange(len(visits)) % row_count, row_count)
         user = pd.factorize(data.unit[visits])[0]
         is_sampled = np.random.default_rng(0).permutation(user.max() + 1)[user] < row_count // 2
-        visits, user = visits[is_sampled], pd.factorize(user[is_sampled])[0]
+        visits = visits[is_sampled]
+        user = pd.factorize(user[is_sampled])[0]
         is_first = np.zeros(len(visits), bool)
         is_first[first_rows(user)] = True
         order = np.argsort(~is_first, kind="stable")  # User u's first visit is then visit u.

@@ -28,14 +28,15 @@ _MOST_PAGES = 20_000
 
 
 class ContextualTarget(Target):
-    """The bandit as it stands, filling a page as long as the log's for each row's own visitor."""
+    """A frozen contextual bandit as a target policy. For each row's visitor, it fills a page as long as the log's."""
 
     def __init__(self, bandit: Bandit, learner: ContextualLearner) -> None:
-        self.bandit, self._learner = bandit, learner
+        self.bandit = bandit
+        self._learner = learner
         self.ids = list(map(str, learner.catalogue.slots))
         self._requires_scores = SCORES in bandit.requires
         self._served_ids = dict(zip(self.ids, learner.catalogue.slots, strict=True))
-        # A vector's parts are numbered after its column.
+        # A vector column gives the attributes "name#0", "name#1" and so on, which all need the column "name".
         self.attributes = tuple(dict.fromkeys(re.sub(r"#\d+$", "", name) for name in learner.attributes))
 
     def bind(self, dataset: Dataset) -> Dataset:
@@ -54,8 +55,9 @@ class ContextualTarget(Target):
         return extended
 
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
-        data, offers = policy.data, Offers.of(policy)
-        # Visits are numbered in order of their offers, so each offer's visits are consecutive.
+        data = policy.data
+        offers = Offers.of(policy)
+        # Visits are numbered in order of their sets of eligible items, so those with the same set are consecutive.
         kinds_of_visit = [offers.of_row, *(values.codes[data.source_row] for values in self._context.values())]
         histories = Histories.of(data) if self._learner.describer.history else None
         if histories:
@@ -80,7 +82,8 @@ class ContextualTarget(Target):
             is_open = offers.items(offer)[item_of_slot[slots]]
             if not is_open.any():
                 continue
-            model.arrays["is_open"][slots], model.core["on_offer"] = is_open, is_open.sum()
+            model.arrays["is_open"][slots] = is_open
+            model.core["on_offer"] = is_open.sum()
             shape = page_count, min(length, is_open.sum())
             if model.encoder.candidate_keys:
                 pages = np.empty((len(visits), *shape), np.int32)

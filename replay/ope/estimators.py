@@ -16,26 +16,29 @@ from tlbandit.arrays import TINY, Floats, Ints
 
 @dataclass(frozen=True)
 class Sample:
-    """How a log's rows are averaged."""
+    """The sampling design of a log's rows: each row's weight in a mean, and the clusters for its variance."""
 
-    share: Floats  # of the impressions that each row stands for; they add up to 1
-    count: Ints  # the number of those impressions
+    share: Floats  # each row's share of all impressions; the shares add up to 1
+    count: Ints  # the number of impressions that each row stands for
     unit: Ints | None  # the user or page of each row, if rows are not independent
 
     def mean(self, values: Floats) -> float:
         return float(self.share @ values)
 
     def variance(self, influence: Floats) -> float:
-        """Return the variance of the mean of `influence`, which must be centred, with a unit's rows moving together."""
+        """Return the variance of the mean of `influence`, which must be centred, clustered by unit.
+
+        The result is never below the variance that independent rows would give.
+        """
         parts = self.share * influence
-        of_rows = float(np.sum(parts**2 / self.count))
+        unclustered = float(np.sum(parts**2 / self.count))
         if self.unit is None:
-            return of_rows
-        return max(float(np.square(np.bincount(self.unit, parts)).sum()) * self._student_factor, of_rows)
+            return unclustered
+        return max(float(np.square(np.bincount(self.unit, parts)).sum()) * self._student_factor, unclustered)
 
     @cached_property
     def _student_factor(self) -> float:
-        """Few units give a rough variance, which this allows for as Student's quantile would."""
+        """The small-sample factor (t quantile / normal quantile)^2 on the variance, for Kish's number of units."""
         assert self.unit is not None
         units = 1 / np.square(np.bincount(self.unit, self.share)).sum()
         return float(stdtrit(max(units - 1, 1), 0.975) / ndtri(0.975)) ** 2
@@ -75,8 +78,8 @@ def doubly_robust(
 
         v_i = q(x_i, target) + w_i * (r_i - q(x_i, a_i))
 
-    The predictions q must be cross-fitted. With weights of items' categories in place of w, this is OffCEM (Saito, Ren
-    and Joachims, 2023).
+    The predictions q must be cross-fitted. If w is computed for the items' categories and not for single items, this is
+    OffCEM (Saito, Ren and Joachims, 2023).
     """
     values = predicted_target + weight * (reward - predicted_logged)
     value = sample.mean(values)
@@ -88,9 +91,11 @@ def gamma_interval(estimate: Estimate, one_reward: float) -> tuple[float, float]
 
     Its upper end allows for one further reward, which would add `one_reward` to the estimate.
     """
-    value, variance = max(estimate.value, 0.0), estimate.variance
+    value = max(estimate.value, 0.0)
+    variance = estimate.variance
     low = gammaincinv(value**2 / variance, 0.025) * variance / value if value > 0 and variance > 0 else value
-    mean, variance = value + one_reward, variance + one_reward**2
+    mean = value + one_reward
+    variance = variance + one_reward**2
     high = gammaincinv(mean**2 / variance, 0.975) * variance / mean if mean > 0 and variance > 0 else value
     # The gamma distribution's upper quantile collapses when its variance dwarfs its mean.
     return float(low), float(max(high, value + ndtri(0.975) * np.sqrt(estimate.variance)))

@@ -21,7 +21,7 @@ from .interference import competition_ratios, target_fatigue
 from .probabilities import TargetProbabilities
 
 ESTIMATORS = ("ips", "snips", "dm", "dr")
-# Importance weights may miss a mean of 1 by this much, whatever their standard error.
+# Importance weights whose mean is within this distance of 1 are accepted, whatever its standard error.
 WEIGHT_TOLERANCE = 0.03
 # On estimated propensities, `ips` is withheld if more than this share of the target's picks lack overlap.
 MOST_UNCOUNTED = 0.1
@@ -33,12 +33,12 @@ _MOST_PREDICTIONS = 600_000
 class Unmet(Enum):
     """An assumption of one estimator that the log does not meet."""
 
-    LEARNT_FROM_ROWS = auto()
-    NO_PROPENSITIES = auto()  # of an adaptive logging policy
-    WEIGHTS_MISS_ONE = auto()
-    UNCOUNTED_PICKS = auto()
-    ONLY_SHOWN_ITEMS = auto()  # the target's probabilities are given for those alone
-    UNKNOWN_CONTEXT = auto()  # the target depends on more than the reward model can follow
+    LEARNT_FROM_ROWS = auto()  # the target policy was trained on these same rows
+    NO_PROPENSITIES = auto()  # the logging policy was adaptive, and has no valid logged propensities
+    WEIGHTS_MISS_ONE = auto()  # the importance weights do not average 1
+    UNCOUNTED_PICKS = auto()  # too many of the target's picks lack overlap, and `ips` would count them as 0
+    ONLY_SHOWN_ITEMS = auto()  # the target's probabilities are given only for the logged items
+    UNKNOWN_CONTEXT = auto()  # the target depends on context that the reward model does not have
 
 
 @dataclass(frozen=True)
@@ -60,24 +60,27 @@ class Evaluation:
         `has_learnt` says that the target was fitted to these same rows.
         """
         data = log.data
-        self._target, self._has_learnt = target, has_learnt
-        # Rows for which none of the target's items was on offer are left out.
+        self._target = target
+        self._has_learnt = has_learnt
+        # Rows for which none of the target's items was eligible are left out.
         scored = data.count * ((target.table.sum(axis=1) > 0)[target.kind] if target.is_whole else 1)
         self.scored_rows = int(scored.sum())
         if not self.scored_rows:
             raise InputError("none of the target's items was available in the rows that could score it")
         self._sample = Sample(scored / self.scored_rows, data.count, data.unit)
         by_position = target.by_item(data.position, self._sample.share)
-        self.picks: Floats = by_position.sum(axis=0)  # each item's share of the target's
+        self.picks: Floats = by_position.sum(axis=0)  # each item's share of the target's picks
 
         self.log = log
         if target.is_whole and not has_learnt:
             shares = divide(self.picks, log.policy.timeline.time_on_offer * log.policy.eligible_share)
             self.log = log.with_target(shares)
-        self._data, self._policy = data, log.policy
+        self._data = data
+        self._policy = log.policy
         was_shown = crossed(data.item, data.position, None, data.item_count).T > 0
-        self._unshown_there = float(np.sum(by_position * ~was_shown))  # in the position that the target gives them
-        self._logged_probability = target.table[target.kind, data.item]  # the target's, of each row's own item
+        # This is the share of the target's picks whose item the log never showed in that position.
+        self._unshown_in_position = float(np.sum(by_position * ~was_shown))
+        self._target_probability = target.table[target.kind, data.item]  # target(a_i | x_i) for the logged item a_i
 
     # Overlap
 
@@ -99,16 +102,17 @@ class Evaluation:
 
     @property
     def unsupported(self) -> float:
-        """The share of the target's picks that the log has no rows like."""
-        return round(min(max(self._unshown_there, self._without_overlap), 1.0), 9)
+        """The share of the target's picks that lack overlap or, if larger, whose (item, position) was never logged."""
+        return round(min(max(self._unshown_in_position, self._without_overlap), 1.0), 9)
 
-    def _obstacle(self) -> Reason | None:
+    def _reason_to_withhold(self) -> Reason | None:
+        """Return the reason to withhold all four estimates, or None if there is none."""
         if isinstance(found := self.log.identification, NotIdentified):
             return found.reason
         if self._without_overlap > MOST_UNSUPPORTED:
             is_by_item = self.picks @ self._policy.never_shown_by_rule > MOST_UNSUPPORTED
             return Reason.UNSHOWN_ITEMS if is_by_item else Reason.NO_OVERLAP
-        if self._unshown_there > MOST_UNSUPPORTED and has_fixed_positions(self._policy):
+        if self._unshown_in_position > MOST_UNSUPPORTED and has_fixed_positions(self._policy):
             return Reason.FIXED_POSITIONS
         return None
 
@@ -116,23 +120,28 @@ class Evaluation:
 
     @cached_property
     def weights(self) -> tuple[Floats | None, Unmet | None]:
-        """The importance weight of each row, if there is one, and why the weights will not do, if they will not."""
-        policy, weight = self._policy, None
+        """Each row's importance weight, or None without propensities, and any reason why the weights are unusable.
+
+        Valid logged propensities are tried first. If their weights do not average 1, estimated propensities replace
+        them, unless the logging policy was adaptive or the logged propensities differ between visitors.
+        """
+        policy = self._policy
+        weight = None
         if self._data.propensity is not None and policy.propensities.status is Status.REAL:
-            weight = self._logged_probability / self._data.propensity
+            weight = self._target_probability / self._data.propensity
             if self._averages_one(weight) or policy.weights is not None or policy.timeline.is_adaptive:
                 return weight, None if self._averages_one(weight) else Unmet.WEIGHTS_MISS_ONE
         if policy.estimated_propensities is None:
             return None, Unmet.NO_PROPENSITIES
-        weight = self._logged_probability / policy.estimated_propensities
+        weight = self._target_probability / policy.estimated_propensities
         return weight, None if self._averages_one(weight) else Unmet.WEIGHTS_MISS_ONE
 
     def _averages_one(self, weight: Floats) -> bool:
-        """Return whether the weights average 1 over the picks that the logging policy could make, as true ones do."""
+        """Return whether the mean weight is consistent with a value from 1 - `unsupported` to 1, as it should be."""
         mean = self._sample.mean(weight)
         gap = max(1 - self.unsupported - mean, mean - 1)
         allowed = 3 * np.sqrt(self._sample.variance(weight - mean))
-        # An adaptive policy's weights have so heavy a tail that their standard error would excuse anything.
+        # An adaptive policy's weights are so heavy-tailed that any mean would pass, so the allowance is capped.
         return bool(gap < max(WEIGHT_TOLERANCE, min(allowed, 0.3) if self._policy.timeline.is_adaptive else allowed))
 
     @property
@@ -142,7 +151,7 @@ class Evaluation:
 
     @property
     def effective_rows(self) -> float:
-        """Kish's effective sample size for the target: by its weights if they hold, or else by its items' rows."""
+        """Kish's effective sample size for the target, from its weights if usable, or else from the items' counts."""
         weight, unmet = self.weights
         if weight is not None and not unmet:
             return self.scored_rows * float(divide(self._sample.mean(weight) ** 2, self._sample.mean(weight**2)))
@@ -154,13 +163,13 @@ class Evaluation:
 
     @cached_property
     def _target_fatigue(self) -> Floats:
-        """Each item's fatigue factor under the target, over the log's mean one."""
+        """Each item's mean fatigue factor under the target policy, divided by the log's mean fatigue factor."""
         model = self.log.model
         return target_fatigue(model, self._target, self._sample.share) / model.mean_fatigue
 
     @cached_property
     def _row_correction(self) -> Floats:
-        """What each row's reward is multiplied by under the target, for its position and for rewards still to come."""
+        """The factor on each row's reward for competition on the target's pages, and for rewards yet to arrive."""
         model = self.log.model
         observed_share = model.late_rewards.observed_share if model.late_rewards else 1.0
         return competition_ratios(model, self._target, self._sample.share)[self._data.position] / observed_share
@@ -168,7 +177,8 @@ class Evaluation:
     @cached_property
     def _reward(self) -> Floats:
         """Each row's reward, corrected to the competition and the fatigue of the target's own pages."""
-        model, data = self.log.model, self._data
+        model = self.log.model
+        data = self._data
         reward = data.reward * self._row_correction
         if model.counts.factors.has_fatigue:
             logged = model.counts.factors.mean.fatigue[model.conditions.exposures]
@@ -177,79 +187,95 @@ class Evaluation:
         return reward
 
     def _values_by_draw(self, picks: Floats) -> Floats:
-        """Return for each posterior draw the worth of `picks`, which have shape (periods, items)."""
+        """Return for each posterior draw the expected reward of `picks`, which have shape (periods, items)."""
         model = self.log.model
         draws = map(model.sample, range(model.draw_count))
         return np.array([np.sum(picks * draw.rates * draw.residual_confounding) for draw in draws])
 
     @cached_property
     def _direct(self) -> Estimate:
-        model, periods = self.log.model, self.log.model.counts.periods
+        """The direct-method estimate, which is the target's mean reward under the posterior of the reward model.
+
+        If the target depends on the context, the variance includes the error of using only a sample of the visits.
+        """
+        model = self.log.model
+        periods = self.log.model.counts.periods
         picks = np.zeros((len(periods), self._data.item_count))
-        worth = self._sample.share * model.row_factors * self._row_correction
-        by_period = self._target.by_item(periods.of(self._data.time_bin), worth)
+        row_weight = self._sample.share * model.row_factors * self._row_correction
+        by_period = self._target.by_item(periods.of(self._data.time_bin), row_weight)
         picks[: len(by_period)] = by_period * self._target_fatigue
         if self._target.table.shape[0] == 1 or (context := model.context) is None:
             return estimators.direct_method(self._values_by_draw(picks))
 
         # Each item earns its rate times its mean multiplier over the visits for which the target picks it.
-        probabilities, values = self._visit_probabilities, []
+        probabilities = self._visit_probabilities
+        values = []
         for number in range(model.draw_count):
-            suited = probabilities * context.sample_table(number)
+            weighted_multipliers = probabilities * context.sample_table(number)
             rates = model.sample(number).rates
-            values.append(np.sum(picks * rates * divide(suited.sum(axis=0), probabilities.sum(axis=0), 1.0)))
-        by_visit = suited @ rates.mean(axis=0)
+            values.append(
+                np.sum(picks * rates * divide(weighted_multipliers.sum(axis=0), probabilities.sum(axis=0), 1.0))
+            )
+        by_visit = weighted_multipliers @ rates.mean(axis=0)
         visits_variance = np.mean(values) ** 2 * divide(by_visit.var(), by_visit.mean() ** 2) / len(by_visit)
         estimate = estimators.direct_method(np.array(values))
         return replace(estimate, variance=estimate.variance + float(visits_variance))
 
     @cached_property
     def _predictions(self) -> tuple[Floats, Floats]:
-        """The cross-fitted mean reward of each row's own item, and of the target's pick in its place."""
-        model, data, target = self.log.model, self._data, self._target
-        rates, factors = model.mean_rates * self._target_fatigue, model.row_factors
+        """The cross-fitted predictions q(x_i, a_i) for each row's logged item, and q(x_i, target) for the target."""
+        model = self.log.model
+        data = self._data
+        target = self._target
+        rates = model.mean_rates * self._target_fatigue
+        factors = model.row_factors
         predicted = (target.table @ rates)[target.kind] * factors
         if (context := model.context) is not None:
             rows, items, shares = _sampled_picks(target)
             without_context = rates[items] * factors[rows]
             with_context = np.minimum(without_context * context.predict(rows, items), 1)
             predicted += np.bincount(rows, shares * (with_context - without_context), len(data))
-        # For the row's own item, the target's term must use the same leave-one-out prediction.
+        # For the logged item, q(x_i, target) must use the same leave-one-out prediction as q(x_i, a_i).
         logged = np.minimum(model.predict() * self._target_fatigue[data.item], 1)
         in_sample = np.minimum(rates[data.item] * model.logged_multipliers * factors, 1)
-        predicted += self._logged_probability * (logged - in_sample)
+        predicted += self._target_probability * (logged - in_sample)
         return logged * self._row_correction, predicted * self._row_correction
 
     def _doubly_robust(self, weight: Floats) -> tuple[Estimate, Floats]:
-        """Return the doubly robust estimate and the weights that it used: the items', or else their categories'.
+        """Return the doubly robust estimate and the importance weights that it used, by item or by category.
 
-        The categories' are taken if their estimate is the more precise and the two agree (Su et al., 2020).
+        Category weights are used if their estimate is more precise and agrees with the other (Su et al., 2020).
         """
         by_item = estimators.doubly_robust(self._sample, self._reward, weight, *self._predictions)
-        # The weights miss the unsupported picks, for which only the model speaks.
+        # The weights cannot correct the unsupported picks, so those carry the reward model's variance.
         by_item = replace(by_item, variance=by_item.variance + self.unsupported * self._direct.variance)
-        if (coarse := self._category_weights()) is None:
+        if (category_weight := self._category_weights()) is None:
             return by_item, weight
-        by_category = estimators.doubly_robust(self._sample, self._reward, coarse, *self._predictions)
-        # Within a category, only the model tells the target's items from the logged ones.
+        by_category = estimators.doubly_robust(self._sample, self._reward, category_weight, *self._predictions)
+        # Category weights do not correct for differences within a category, so the model's variance is added for them.
         data = self._data
-        uncorrected = self.picks - np.bincount(data.item, self._sample.share * coarse, data.item_count)
+        uncorrected = self.picks - np.bincount(data.item, self._sample.share * category_weight, data.item_count)
         periods = len(self.log.model.counts.periods)
         model_variance = self._values_by_draw(np.tile(uncorrected / periods, (periods, 1))).var(ddof=1)
         by_category = replace(by_category, variance=by_category.variance + model_variance)
-        least_error = np.sqrt(self._one_reward(weight) * max(by_category.value, 0))  # few matches hide their variance
+        # If few logged items match the target's picks, the sample variance is too low, so the error has a floor.
+        least_error = np.sqrt(self._one_reward(weight) * max(by_category.value, 0))
         item_error = max(np.sqrt(by_item.variance), least_error)
         agrees = abs(by_category.value - by_item.value) < 2 * (item_error + np.sqrt(by_category.variance))
-        return (by_category, coarse) if agrees and by_category.variance < item_error**2 else (by_item, weight)
+        return (by_category, category_weight) if agrees and by_category.variance < item_error**2 else (by_item, weight)
 
     def _category_weights(self) -> Floats | None:
-        """Return the target's probability of each row's category over the logging policy's, if that can be known."""
-        data, policy = self._data, self._policy
+        """Return each row's importance weight by category, or None if such weights do not apply or are invalid.
+
+        The weight is the target's probability of the logged item's category divided by the logging policy's.
+        """
+        data = self._data
+        policy = self._policy
         category = group_rows(self.log.inputs.categories + 1)
         has_hidden_confounder = policy.weights is not None and not policy.odds
         if data.item_count < MANY_ITEMS or not category.any() or has_hidden_confounder or data.eligibility:
             return None
-        coarse = replace(
+        category_log = replace(
             data,
             item_ids=np.arange(category.max() + 1),
             item=category[data.item],
@@ -258,10 +284,10 @@ class Evaluation:
             stated_availability=None,
             offered=None,
         )
-        if (propensity := LoggingPolicy.fit(coarse).estimated_propensities) is None:
+        if (propensity := LoggingPolicy.fit(category_log).estimated_propensities) is None:
             return None
         membership = sparse.csr_array((np.ones(len(category)), (np.arange(len(category)), category)))
-        weight = (self._target.table @ membership)[self._target.kind, coarse.item] / propensity
+        weight = (self._target.table @ membership)[self._target.kind, category_log.item] / propensity
         return weight if self._averages_one(weight) else None
 
     # Results
@@ -273,21 +299,21 @@ class Evaluation:
     def _result(self, estimate: Estimate, one_reward: float, unsupported: float) -> Result:
         """Return an estimate within the rewards' range, with an interval that allows for its `unsupported` share.
 
-        Those picks may have earned nothing, or as much as the best item does (Manski, 1990).
+        The unsupported picks may earn anything from nothing to the best item's rate (Manski, 1990).
         """
-        most = max(float(self._data.reward.max()), 1.0)
-        value = float(np.clip(estimate.value, 0, most))
+        largest_reward = max(float(self._data.reward.max()), 1.0)
+        value = float(np.clip(estimate.value, 0, largest_reward))
         low, high = estimators.gamma_interval(replace(estimate, value=value), one_reward)
         if unsupported:
             low *= 1 - unsupported
             high += unsupported * self.log.model.mean_rates.max()
-        return Result(value, min(low, value), float(np.clip(high, value, most)))
+        return Result(value, min(low, value), float(np.clip(high, value, largest_reward)))
 
     @cached_property
     def results(self) -> dict[str, Result]:
         """Each estimator's result, in the order of `ESTIMATORS`."""
-        if obstacle := self._obstacle():
-            return dict.fromkeys(ESTIMATORS, Result(withheld=obstacle))
+        if reason := self._reason_to_withhold():
+            return dict.fromkeys(ESTIMATORS, Result(withheld=reason))
         results = dict.fromkeys(ESTIMATORS, Result(withheld=Unmet.ONLY_SHOWN_ITEMS))
         if self._target.is_whole and self._target.follows_context:
             results["dm"] = self._result(self._direct, 0.0, self._without_overlap)
@@ -305,16 +331,16 @@ class Evaluation:
         snips = estimators.snips(self._sample, self._reward, weight)
         results["snips"] = self._result(snips, one_reward, self._without_overlap)
         if self._target.is_whole:
-            estimate, used = self._doubly_robust(weight)
-            results["dr"] = self._result(estimate, self._one_reward(used), self._without_overlap)
+            estimate, weight_used = self._doubly_robust(weight)
+            results["dr"] = self._result(estimate, self._one_reward(weight_used), self._without_overlap)
         return results
 
     @property
     def preferred(self) -> str:
         """The estimator to rely on, or "" if all are withheld.
 
-        It is the one that assumes least, unless an adaptive policy's weights leave that too little to go on and the
-        model agrees with it.
+        The order of preference is `dr`, `snips`, `dm`. An adaptive logging policy gives noisy importance weights, so
+        there `dm` comes first, unless it lies outside the interval of `dr` or the rows have stabilised weights.
         """
         dm, dr = self.results["dm"], self.results["dr"]
         prefers_model = self._policy.timeline.is_adaptive and self._policy.weights is None
@@ -329,7 +355,8 @@ def _sampled_picks(target: TargetProbabilities) -> tuple[Ints, Ints, Floats]:
 
     If the target's picks are too many to list, each row gets a few by systematic sampling.
     """
-    table, rows = target.table, np.arange(len(target.kind))
+    table = target.table
+    rows = np.arange(len(target.kind))
     lengths = np.diff(table.indptr)[target.kind]
     if lengths.sum() <= _MOST_PREDICTIONS:
         listed = table[target.kind].tocoo()

@@ -1,7 +1,7 @@
 """Corrects a fixed target's estimates for competition within a page and for fatigue.
 
-The estimators take an item to earn the same whichever policy shows it. But a better page loses more to its own earlier
-clicks, and a policy that repeats itself tires its visitors more.
+The estimators assume no interference: an item earns the same whichever policy shows it. But on a better page, more
+visitors click early and never reach the lower positions, and a policy that repeats items causes more fatigue.
 """
 
 import numpy as np
@@ -17,13 +17,14 @@ _MOST_EARLIER_PAGES = 200
 
 
 def competition_ratios(model: RewardModel, target: TargetProbabilities, share: Floats) -> Floats:
-    """Return each position's mean multiplier on the target's pages, over that on the log's.
+    """Return each position's mean multiplier on the target policy's pages, divided by that on the logged pages.
 
     `share` weights the rows. With h_j the target's click probability in position j, given no click above it,
 
         multiplier_k = position_k * (s_k + continuation * (1 - s_k)),    s_k = product over j < k of (1 - h_j)
     """
-    data, factors = model.data, model.counts.factors
+    data = model.data
+    factors = model.counts.factors
     if not factors.has_competition:
         return np.ones(data.position_count)
     picks = target.by_item(data.position, share)
@@ -37,8 +38,8 @@ def competition_ratios(model: RewardModel, target: TargetProbabilities, share: F
 def target_fatigue(model: RewardModel, target: TargetProbabilities, share: Floats) -> Floats:
     """Return each item's mean fatigue factor, had the target filled every page of the log.
 
-    A user who is shown the item had it on each of their m earlier pages with probability p, so their earlier exposures
-    are Binomial(m, p). Here p is the page's length times the target's probability of the item where it picks it.
+    Each of a user's m earlier pages had the item with probability p, so their earlier exposures are Binomial(m, p).
+    Here p is the page length times the target's probability of the item, averaged over the target's picks of it.
     """
     data = model.data
     if not model.counts.factors.has_fatigue or data.unit is None:
@@ -49,12 +50,12 @@ def target_fatigue(model: RewardModel, target: TargetProbabilities, share: Float
 
     pages_by_user = np.bincount(data.unit if data.page is None else data.unit[first_rows(group_rows(data.page))])
     earlier = np.arange(min(pages_by_user.max(), _MOST_EARLIER_PAGES))
-    pages_with_so_many = np.array([np.count_nonzero(pages_by_user > count) for count in earlier], float)
-    pages_with_so_many[-1] += pages_by_user.sum() - pages_with_so_many.sum()
+    pages_by_earlier_count = np.array([np.count_nonzero(pages_by_user > count) for count in earlier], float)
+    pages_by_earlier_count[-1] += pages_by_user.sum() - pages_by_earlier_count.sum()
     fatigue = model.counts.factors.mean.fatigue
     mean = np.full(data.item_count, fatigue[-1])
     for exposures in range(MOST_EXPOSURES):
         missed = np.maximum(earlier - exposures, 0)
         binomial = comb(earlier, exposures) * on_page**exposures * (1 - on_page) ** missed
-        mean += (fatigue[exposures] - fatigue[-1]) * binomial @ pages_with_so_many / pages_with_so_many.sum()
+        mean += (fatigue[exposures] - fatigue[-1]) * binomial @ pages_by_earlier_count / pages_by_earlier_count.sum()
     return mean

@@ -1,4 +1,4 @@
-"""What the estimators ask of a target policy."""
+"""Defines the interface through which the estimators get a target policy's probabilities."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ from ..schema.dataset import Dataset
 
 @dataclass(frozen=True)
 class TargetProbabilities:
-    """The target's probability of each item in each row. Rows for which it would do the same are of one kind."""
+    """The target policy's probability of each item in each row. Rows with the same probabilities share a *kind*."""
 
     kind: Ints  # by row
-    table: sparse.csr_array  # shape (kinds, items); a kind's row is empty if none of the target's items was on offer
-    is_whole: bool = True  # else it has only the probabilities of the items that were shown
-    follows_context: bool = True  # it depends on nothing about a visit that the log's context columns lack
+    table: sparse.csr_array  # shape (kinds, items); a kind's row is empty if none of the target's items was eligible
+    is_whole: bool = True  # False if the table has only the probabilities of the logged items
+    follows_context: bool = True  # the target depends on nothing about a visit beyond the log's context columns
 
     def by_item(self, group: Ints, weight: Floats) -> Floats:
         """Return the probabilities summed over each group's rows with these weights, with shape (groups, items)."""
@@ -31,18 +31,18 @@ class TargetProbabilities:
 
 
 class Target(ABC):
-    """A policy that does not learn."""
+    """A fixed target policy, which does not learn while it is evaluated."""
 
-    ids: list[str]  # of the items that it picks, if it names them
-    attributes: tuple[str, ...] = ()  # of visitors, that it depends on
+    ids: list[str]  # the IDs of the items that the target picks, if it names them
+    attributes: tuple[str, ...] = ()  # the visitor attributes that the target depends on
     bandit: Bandit | None = None
 
     @abstractmethod
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
-        """Return what it would have shown in each row of the logging policy's log."""
+        """Return the target's probability of each item in each row of the logging `policy`'s log."""
 
     def bind(self, dataset: Dataset) -> Dataset:
-        """Find what it needs in the log, or raise an `InputError`. Return the log with the target's further items."""
+        """Return the data set with the target's items added. Raise `InputError` if it cannot evaluate the target."""
         if self.ids and not dataset.items["item"][dataset.popularity > 0].isin(self.ids).any():
             known = dataset.items["item"]
             hint = "" if known.isin(self.ids[:1]).any() else f"; it has IDs like {known[0]!r}"
@@ -54,7 +54,7 @@ class Target(ABC):
 
 @dataclass(frozen=True)
 class Offers:
-    """The distinct sets of items that a log's rows could choose from, by their times and their eligibility."""
+    """The distinct *offers* of a log. An offer is the set of items that were available and eligible for a row."""
 
     policy: LoggingPolicy
     of_row: Ints
@@ -62,7 +62,8 @@ class Offers:
 
     @classmethod
     def of(cls, policy: LoggingPolicy) -> Self:
-        data, timeline = policy.data, policy.timeline
+        data = policy.data
+        timeline = policy.timeline
         keys = [np.zeros(len(data), np.int8)]
         if timeline.has_turnover and timeline.offers and timeline.clock:
             keys.append((np.searchsorted(timeline.offers.changes, timeline.clock.tick, "right") - 1).astype(np.int32))
@@ -73,7 +74,9 @@ class Offers:
 
     def items(self, offer: int) -> Flags:
         """Return whether each item is part of this offer."""
-        data, timeline, row = self.policy.data, self.policy.timeline, self.example_rows[offer]
+        data = self.policy.data
+        timeline = self.policy.timeline
+        row = self.example_rows[offer]
         is_offered = np.ones(data.item_count, bool)
         if timeline.offers and timeline.clock:
             is_offered = timeline.offers.at(timeline.clock.tick[row])

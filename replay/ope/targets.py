@@ -42,14 +42,15 @@ _ROUNDING = 0.011
 _DENSE_PAGES = 100
 _TARGET_GROUP = "the target's choice"
 
-# Given a group of visitors, the items on offer and the share of the rows that have both, it returns the target's
-# probabilities with shape (positions, items), or with one row for all positions.
+# A page function takes a group of visitors, a mask of the eligible items, and the share of the rows that have both. It
+# returns the target's probabilities with shape (positions, items), or with one row for all positions.
 _Page = Callable[[int, Flags, float], Floats]
 
 
 def _by_offer(policy: LoggingPolicy, page: _Page, group: Ints | None = None) -> TargetProbabilities:
-    """Return the probabilities of a target that depends only on the items on offer and on each row's `group`."""
-    data, offers = policy.data, Offers.of(policy)
+    """Return the probabilities of a target that depends only on the eligible items and on each row's `group`."""
+    data = policy.data
+    offers = Offers.of(policy)
     group = np.zeros(len(data), np.int8) if group is None else group
     kind = group_rows(group, offers.of_row)
     pages = (
@@ -115,10 +116,11 @@ class Shares(Target):
 
 
 class Saved(Target):
-    """A bandit that ignores the context, or one such for each segment, filling pages as long as the log's."""
+    """A frozen context-free bandit, or one for each segment, as a target that fills pages as long as the log's."""
 
     def __init__(self, bandit: Bandit, learners: list[Learner]) -> None:
-        self.bandit, self._learners = bandit, learners
+        self.bandit = bandit
+        self._learners = learners
         self.ids = list(map(str, bandit.items))
         self._segments = bandit.segments if isinstance(bandit, SegmentedBandit) else []
         self.attributes = tuple({rule["column"]: None for segment in self._segments for rule in segment.conditions})
@@ -141,7 +143,8 @@ class Saved(Target):
         return extended
 
     def probabilities(self, policy: LoggingPolicy) -> TargetProbabilities:
-        data, positions = policy.data, policy.data.position_count
+        data = policy.data
+        positions = policy.data.position_count
         items_of = [
             pd.Index(data.item_ids).get_indexer(list(map(str, learner.catalogue.slots))) for learner in self._learners
         ]
@@ -149,7 +152,8 @@ class Saved(Target):
             learner.reseed(0)
 
         def page(segment: int, is_offered: Flags, share_of_rows: float) -> Floats:
-            probabilities, items = np.zeros((positions, data.item_count)), items_of[segment]
+            probabilities = np.zeros((positions, data.item_count))
+            items = items_of[segment]
             page_count = max(int(DRAWS * share_of_rows / positions), _FEWEST_PAGES)
             if is_offered[items].any():
                 sampled = self._learners[segment].probabilities(positions, is_offered[items], None, page_count)
@@ -160,10 +164,14 @@ class Saved(Target):
 
 
 class ByRow(Target):
-    """A table with a row for each impression: a column for each item, or one `probability`, of the item shown."""
+    """A target policy that is given as a table of probabilities, with a row for each impression.
+
+    The table has a column for each item, or a single `probability` column for the logged item.
+    """
 
     def __init__(self, table: Table) -> None:
-        self._source, self._is_whole = table.source, "probability" not in table
+        self._source = table.source
+        self._is_whole = "probability" not in table
         keys = table.others if self._is_whole else ["probability"]
         self._probabilities = np.column_stack([table.numbers(key) for key in keys])
         for key, column in zip(keys, self._probabilities.T, strict=True):
@@ -175,7 +183,11 @@ class ByRow(Target):
             raise InputError(f"{place}: the probabilities add up to {totals[is_wrong][0]:.4g}, not 1")
 
     def bind(self, dataset: Dataset) -> Dataset:
-        """If it treats only a few groups of visitors differently, its group also becomes a context column."""
+        """Check that the table has a row for each impression, and return the data set with the target's items added.
+
+        If the target treats only a few groups of visitors differently, and no column of the log determines those
+        groups, the group is added as a context column.
+        """
         if "count" in dataset.events or len(self._probabilities) != len(dataset.events["item"]):
             raise InputError(
                 f"{self._source} has no 'item' column, so it needs a row for each impression of {dataset.name}, which "
@@ -186,7 +198,8 @@ class ByRow(Target):
         if not self._is_whole:
             return dataset
         self._kind = group_rows(*(pd.factorize(column, sort=True)[0] for column in self._probabilities.T))
-        log, kinds = dataset.visits, self._kind.max() + 1
+        log = dataset.visits
+        kinds = self._kind.max() + 1
         is_known = any(
             len(values.names) <= MOST_GROUPS and group_rows(values.codes, self._kind).max() < len(values.names)
             for values in log.attributes.values()

@@ -1,4 +1,4 @@
-"""Impressions with a reward: policies run online in posterior draws of the log's reward model."""
+"""The `log` protocol, for impressions with rewards: policies run online in posterior draws of a reward model."""
 
 from dataclasses import replace
 from typing import ClassVar
@@ -26,8 +26,8 @@ from ..simulate.seeds import RESAMPLING
 from ..simulate.segments import Segmentation
 from ..simulate.trials import Trial
 
-# The most by which a forecast falls short, as a share of the logarithm of its gain over the best single item. It was
-# fitted on classification data, and only ever raises the top of an interval. docs/model.md has the figures.
+# A forecast may be too low by this share of the logarithm of its gain over the best single item. The value was fitted
+# on classification data, and only ever raises the upper end of an interval. docs/model.md has the details.
 UNSEEN_GAIN = 0.03
 
 
@@ -98,15 +98,16 @@ class Log(Protocol):
 
     def _identify(self) -> Identified | NotIdentified:
         """Return what the log can identify about a policy that may show any item in any position."""
-        found, policy = self.log.identification, self.log.policy
-        if isinstance(found, Identified) and has_fixed_positions(policy):
-            return NotIdentified(found.evidence, Reason.FIXED_POSITIONS)
-        if isinstance(found, Identified) and policy.misses_most_items and not self.is_warm:
-            return NotIdentified(found.evidence, Reason.UNSHOWN_ITEMS)
-        return found
+        identification = self.log.identification
+        policy = self.log.policy
+        if isinstance(identification, Identified) and has_fixed_positions(policy):
+            return NotIdentified(identification.evidence, Reason.FIXED_POSITIONS)
+        if isinstance(identification, Identified) and policy.misses_most_items and not self.is_warm:
+            return NotIdentified(identification.evidence, Reason.UNSHOWN_ITEMS)
+        return identification
 
     def _set_slate(self, wanted: int | None, windows: list[LogAnalysis]) -> None:
-        """Make pages as long as `wanted`, or else as the log's, with the log's position factors."""
+        """Set the page length to `wanted`, or else to the log's, and take the position factors from the log."""
         if self.is_warm:
             fewest_items = int(self.log.policy.servable.sum())
         else:
@@ -118,8 +119,9 @@ class Log(Protocol):
         self.check_slate(fewest_items)
 
     def _choices(self) -> sparse.csr_array:
-        """Return the rewards with shape (rows, items), weighted so that the logging policy's leanings do not show."""
-        data, policy = self.log.data, self.log.policy
+        """Return the rewards, shape (rows, items), weighted to remove the logging policy's dependence on the user."""
+        data = self.log.data
+        policy = self.log.policy
         rows = np.flatnonzero(data.reward)
         weights = data.reward[rows] * np.exp(-policy.log_odds(rows, data.item[rows]))
         if policy.weights is not None:
@@ -127,7 +129,8 @@ class Log(Protocol):
         return sparse.csr_array((weights, (rows, data.item[rows])), (len(data), data.item_count))
 
     def make_trial(self, cell: Cell, labels: Ints | None) -> Trial:
-        trial, model = super().make_trial(cell, labels), self.log.model
+        trial = super().make_trial(cell, labels)
+        model = self.log.model
         if cell.is_contextual:
             fit = model.linear_fit
             first_bin = max(model.context_since, model.counts.periods.stable_since)
@@ -138,11 +141,12 @@ class Log(Protocol):
         return trial
 
     def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:
-        horizon, scale = self.horizon, self.units.scale
+        horizon = self.horizon
+        scale = self.units.scale
         earned = np.zeros((len(replicates), len(horizon.stops)))
         picks = np.zeros((2, self.log.data.item_count), np.int64)
         unsupported = np.zeros((len(replicates), 2))
-        if isinstance(self.identification, NotIdentified):  # nothing that a simulation gave could be reported
+        if isinstance(self.identification, NotIdentified):  # Every estimate will be withheld, so nothing is simulated.
             unsupported[:] = np.nan
         else:
             trial = self.trial(cell, labels) if cell.meets_visitors else None
@@ -177,24 +181,30 @@ class Log(Protocol):
         Unsupported picks may have earned nothing, or as much as the best item does (Manski, 1990). And a policy that
         uses the context can go on to find patterns that the log was too small to show, which no draw contains.
         """
-        score, modelled = float(outcome.scores.mean()), float(outcome.measures["unsupported_reward"].mean())
+        score = float(outcome.scores.mean())
+        unsupported_reward = float(outcome.measures["unsupported_reward"].mean())
         best_rate = max(environment.best_rate for environment in self._environments) * self.units.scale
-        at_best = float(outcome.measures["unsupported"].mean()) * best_rate
-        unseen = UNSEEN_GAIN * score * np.log(score / best_rate) if score > best_rate > 0 else 0.0
-        return Bias(too_high=modelled, too_low=max(at_best - modelled, 0.0) + unseen)
+        unsupported_at_best = float(outcome.measures["unsupported"].mean()) * best_rate
+        unseen_gain = UNSEEN_GAIN * score * np.log(score / best_rate) if score > best_rate > 0 else 0.0
+        return Bias(
+            too_high=unsupported_reward, too_low=max(unsupported_at_best - unsupported_reward, 0.0) + unseen_gain
+        )
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
         return self.log.support.columns(float(outcome.measures["unsupported"].mean()))
 
     def position_counts(self) -> Floats:
-        """Return for each position the impressions and reward of one typical item that would say as much as the log.
+        """Return pseudo-counts of impressions and reward by position that carry the log's evidence on position bias.
 
-        A served bandit starts its estimate of the positions' worth from them. The shape is (positions, 2), with no
-        rows if the log cannot tell.
+        A served bandit starts its estimate of the position factors from these counts. The shape is (positions, 2), with
+        no rows if the log does not identify the position factors.
         """
-        data, factors = self.log.data, self.log.model.counts.factors
+        data = self.log.data
+        factors = self.log.model.counts.factors
         if data.position_count < 2 or has_fixed_positions(self.log.policy):
             return np.empty((0, 2))
-        worths = page_factors(self.log, factors.mean, data.position_count)[1]
+        position_factors = page_factors(self.log, factors.mean, data.position_count)[1]
         impressions = 0.5 / factors.position_error**2
-        return np.column_stack([np.full(len(worths), impressions), impressions * worths / worths.mean()])
+        return np.column_stack(
+            [np.full(len(position_factors), impressions), impressions * position_factors / position_factors.mean()]
+        )

@@ -101,7 +101,10 @@ class Online(Protocol):
 
     @property
     def can_stop_early(self) -> bool:
-        """Whether all replicates share one world. If not, regret is measured against the mean over all the worlds."""
+        """Whether a cell may be stopped early, which requires that all replicates share one world.
+
+        With a new world for each replicate, regret is measured against the mean over all the worlds.
+        """
         return not self._world.redraw
 
     def __getstate__(self) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from .horizon import Horizon
 from .outcome import Outcome
 from .simulator import Simulator
 
-# How strongly picks respond to the rates, as a multiple of how they moved between the halves of a run. Scaling the gaps
-# between items acts like scaling the rounds by the square, which gives 1 / ln 2 for one level. Two levels compound the
-# response, and the factor 1.6 was fitted so that their intervals cover (docs/model.md).
+# This is the response of the picks to the rates, as a multiple of how the picks moved between the halves of a run.
+# Scaling the gaps between items by c acts like scaling the rounds by c^2, which gives 1 / ln 2 for a bandit without
+# clusters. Two levels compound the response, and the factor 1.6 was fitted to give their intervals the nominal coverage
+# (docs/model.md).
 PICK_RESPONSE = 1.6 / math.log(2)
 CACHE_BYTES = 400 * 2**20
 
@@ -30,12 +31,15 @@ class Replay:
     def __init__(
         self, horizon: Horizon, catalogues: Sequence[Ints], draw_rates: Callable[[int, int], Floats], scale: float = 1.0
     ) -> None:
-        """There is a catalogue, as rows of the whole one, for each window of time. The windows are averaged.
+        """Set up a replay with a catalogue for each time window, given as row numbers in the whole catalogue.
 
-        `draw_rates(replicate, window)` gives the rates. Rewards are multiplied by `scale`.
+        `draw_rates(replicate, window)` gives the rates. Rewards are multiplied by `scale`, and averaged over windows.
         """
-        self._horizon, self._catalogues, self._draw_rates, self._scale = horizon, catalogues, draw_rates, scale
-        self.unit_value = scale * horizon.factors.mean()  # of an impression at a rate of 1
+        self._horizon = horizon
+        self._catalogues = catalogues
+        self._draw_rates = draw_rates
+        self._scale = scale
+        self.unit_value = scale * horizon.factors.mean()  # the expected reward of an impression at a rate of 1
         self._edges = np.cumsum([0, *map(len, catalogues)])  # an outcome's picks list each window's items in turn
         self._halfway = np.searchsorted(horizon.stops, horizon.rounds // 2, "right")
         self._cache: dict[tuple[int, int], Floats] = {}
@@ -54,7 +58,8 @@ class Replay:
 
     def simulator(self, cell: Cell, labels: Ints | None, window: int = 0) -> Simulator:
         """Return a simulator of the cell on one window's catalogue. `labels` are the whole catalogue's clusters."""
-        horizon, items = self._horizon, self._catalogues[window]
+        horizon = self._horizon
+        items = self._catalogues[window]
         labels = None if labels is None else labels[items]
         return Simulator(cell, labels, len(items), horizon.stop, horizon.schedule, horizon.factors)
 
@@ -81,11 +86,12 @@ class Replay:
     def run(self, simulator: Simulator, rates: Floats, stretches: Ints) -> tuple[Floats, Ints, Floats]:
         """Run a simulator that has been started on these rates.
 
-        Return what each stretch earned, the picks in each half of the run, and what the picks are worth by each row
-        of `rates`.
+        Return the reward in each block of rounds in `stretches`, the picks by item in each half of the run, and the
+        picks' total expected reward under each of the two rows of `rates`.
         """
         simulator.set_rates(rates)
-        gains, picks = [], []
+        gains = []
+        picks = []
         for half in np.split(stretches, [self._halfway]):
             gains.append(simulator.advance(np.ascontiguousarray(half)))
             picks.append(simulator.take_picks())
@@ -115,8 +121,8 @@ def sensitivity_of(picks: Ints) -> Floats:
 
         d CTR / d rate[a] = share[a] + PICK_RESPONSE * (late share[a] - early share[a])
 
-    A better rate raises what the item's picks earn, and also draws more picks. Wider gaps between items teach a policy
-    what more rounds would, so the second part is read from how the picks moved between the halves.
+    A higher rate raises what the item's picks earn, and also attracts more picks. Wider gaps between items have the
+    same effect on a policy as more rounds, so the second term is estimated from how the picks moved between the halves.
     """
     shares = picks.sum(axis=0) / max(picks.sum(), 1)
     if not picks.any(axis=1).all():
@@ -128,6 +134,6 @@ def sensitivity_of(picks: Ints) -> Floats:
 def unseen_clicks(one_click: Floats) -> Floats:
     """Return the influence of two further clicks, on the item where `one_click` would move the CTR most.
 
-    Without it, data with no clicks would give an interval of no width.
+    Without this term, data with no clicks would give an interval of zero width.
     """
     return np.where(np.arange(len(one_click)) == np.abs(one_click).argmax(), math.sqrt(2) * one_click, 0.0)

@@ -22,8 +22,9 @@ from .trials import Trial
 from .turnover import future_windows
 from .visits import ReturningVisits, VisitPool
 
-NOTABLE_LEVEL_SD = 0.1  # If all rates rise and fall by less than this, it makes no difference to what a policy learns.
-_MOMENTS = 200  # Where items come and go, the best page is looked for at this many moments.
+# A site-wide level with a smaller standard deviation over time hardly affects learning, so it is not simulated.
+NOTABLE_LEVEL_SD = 0.1
+_MOMENTS = 200  # If availability changes, the best page is found at this many points in time.
 _SAMPLED_VISITS = 200  # Where eligibility differs between visits, the best page is looked for on this many visits.
 
 
@@ -31,46 +32,52 @@ _SAMPLED_VISITS = 200  # Where eligibility differs between visits, the best page
 class Runs:
     """The results of some replicates, each with one row. Rewards are in the log's scaled units."""
 
-    earned: Floats  # shape (replicates, stops): in each stretch of rounds
+    earned: Floats  # shape (replicates, stops): the reward in each block of rounds
     picks: Ints  # by item, summed over the replicates
-    unsupported: Floats  # shape (replicates, 2): the picks that the log cannot speak for, and their modelled reward
+    unsupported: Floats  # shape (replicates, 2): the number of picks without overlap, and their modelled reward
 
 
 def page_factors(log: LogAnalysis, factors: Factors, slate: int) -> tuple[Floats, Floats]:
-    """Return the factors of a page's positions: without a click above them, and on average.
+    """Return two arrays of position factors: given no click above the position, and averaged over such clicks.
 
-    Past the log's last position they fall as `usual_factors` do. They are scaled so that the average position is worth
-    what the log's is, which makes pages of any length comparable by impression.
+    Beyond the log's last position, the factors fall as `usual_factors` do. They are scaled so that their mean equals
+    that of the logged impressions, which makes rewards per impression comparable between page lengths.
     """
-    order, counts = log.model.page_order, log.model.counts
+    order = log.model.page_order
+    counts = log.model.counts
     logged_means = counts.position_means(factors)
-    mean_worth = np.average(logged_means[counts.cells.position], weights=counts.impressions)
+    logged_mean_factor = np.average(logged_means[counts.cells.position], weights=counts.impressions)
     if len(order) == 1:
         shape = np.ones(slate) if slate <= log.traffic.slate else usual_factors(slate)
-        return (shape * mean_worth / shape.mean(),) * 2
+        return (shape * logged_mean_factor / shape.mean(),) * 2
     usual = usual_factors(max(slate, len(order)))
     continued = usual[len(order) :] / usual[len(order) - 1]
     unconditional, average = (
         np.append(values[order], values[order[-1]] * continued)[:slate] for values in (factors.position, logged_means)
     )
-    return unconditional * mean_worth / average.mean(), average * mean_worth / average.mean()
+    return unconditional * logged_mean_factor / average.mean(), average * logged_mean_factor / average.mean()
 
 
 class ModelEnvironment:
-    """A replicate runs in the draw `replicate % draw_count`, so every policy meets the same draws.
+    """Simulates policies in the posterior draws of a log's reward model.
 
-    A warm policy starts with the log's counts, and runs on the rates at the log's end. A cold one starts from nothing,
-    with its rounds spread evenly over the log's time.
+    A replicate uses draw `replicate % draw_count`, so all policies are compared on the same draws. With a warm start, a
+    policy begins with the log's counts and runs on the rates at the log's end. With a cold start, it begins with no
+    data, and its rounds are spread evenly over the log's time.
     """
 
     def __init__(self, log: LogAnalysis, horizon: Horizon, is_warm: bool) -> None:
-        self.log, self._horizon, self._is_warm = log, horizon, is_warm
-        self._model, timeline = log.model, log.policy.timeline
+        self.log = log
+        self._horizon = horizon
+        self._is_warm = is_warm
+        self._model = log.model
+        timeline = log.policy.timeline
         periods = self._model.counts.periods
-        self._windows: Floats | None  # shape (2, items): when each is on offer, as shares of the rounds
+        self._windows: Floats | None  # shape (2, items): each item's availability window, as shares of the rounds
         if is_warm:
             self._windows = future_windows(log.policy, horizon.rounds / log.traffic.pages, horizon.schedule.slate)
-            self._period_edges, self._period_levels = np.array([0.0, 1.0]), np.ones(1)
+            self._period_edges = np.array([0.0, 1.0])
+            self._period_levels = np.ones(1)
         else:
             self._windows = timeline.windows if timeline.has_turnover else None
             self._period_edges = np.array(periods.edges) / BINS
@@ -84,21 +91,21 @@ class ModelEnvironment:
         self._pools: dict[tuple[int, int], VisitPool] = {}
 
     def _rates_of(self, draw: int) -> Floats:
-        """Return the rates that a run meets in this draw, with shape (periods, items)."""
+        """Return the item rates that a run uses in this draw, with shape (periods, items)."""
         rates = self._model.sample(draw).rates
         if self._is_warm or len(rates) == 1:
             return rates[-1:]
         return np.minimum(rates * self._period_levels[:, None], 1).astype(np.float32)
 
     def _factors_of(self, draw: int) -> Floats:
-        """Return this draw's position factors as the environment takes them, which is before frailty is applied."""
+        """Return this draw's position factors, divided by the log's frailty term, which the environment reapplies."""
         sample = self._model.sample(draw)
         factors = page_factors(self.log, sample.factors, self._horizon.schedule.slate)[0]
         logged_rate = np.average(sample.rates.mean(axis=0), weights=self.log.data.shown) * self._model.mean_fatigue
         return factors / sample.factors.no_click_above(logged_rate * factors) ** sample.factors.frailty
 
     def start_of(self, members: np.ndarray | None) -> Floats | None:
-        """Return the counts that a bandit for the flagged rows, or for all, starts with; None for a cold start."""
+        """Return a bandit's initial counts from the rows in the mask `members`, or from all; None for a cold start."""
         return self.log.start_counts(members)[1] * self.log.policy.servable[:, None] if self._is_warm else None
 
     @property
@@ -111,8 +118,10 @@ class ModelEnvironment:
         return float(np.mean([rates.max(axis=0) for rates in self._rates], axis=0).max() * self._horizon.factors.mean())
 
     def uniform_and_best(self) -> tuple[float, Floats]:
-        """Return the CTR of a uniform pick, and the cumulative reward of the best page on offer at each stop."""
-        horizon, data, draws = self._horizon, self.log.data, np.array(self._rates)
+        """Return the CTR of a uniform pick, and the cumulative reward of the best available page at each stop."""
+        horizon = self._horizon
+        data = self.log.data
+        draws = np.array(self._rates)
         moments = (np.arange(_MOMENTS) + 0.5) / _MOMENTS
         period = np.searchsorted(self._period_edges, moments) - 1
         eligible = np.ones((1, data.item_count), bool)
@@ -137,7 +146,7 @@ class ModelEnvironment:
     # Simulation
 
     def _pool_of(self, sample: VisitSample) -> VisitPool:
-        """Return the arrays of a sample of visits, whose users are to return as often as in the forecast's rounds."""
+        """Return the arrays of a sample of visits, set up so that its users return as often as in the forecast."""
         key = sample.row_count, len(sample.visits)
         if key not in self._pools:
             all_visits = len(self._model.visits)
@@ -152,7 +161,7 @@ class ModelEnvironment:
         return greedy_ratios(self._model, self._horizon.schedule.slate, np.random.default_rng([*self.log.seed, 4]))
 
     def _depends_on_the_visit(self) -> bool:
-        """Return whether a policy that ignores the context still earns more than its items' rates can tell."""
+        """Return whether even a context-free policy's reward depends on the visit, and not only on the items' rates."""
         factors = self._model.counts.factors
         restricts = self.log.data.eligibility is not None or self.log.policy.hides_consumed
         competes = factors.has_competition and self._horizon.schedule.slate > 1
@@ -168,7 +177,9 @@ class ModelEnvironment:
         segment_of: Ints | None = None,
     ) -> Runs:
         """Simulate a cell. It needs a `trial` if it uses the context, or each row's segment if it has segments."""
-        model, horizon, data = self._model, self._horizon, self.log.data
+        model = self._model
+        horizon = self._horizon
+        data = self.log.data
         uses_context = trial is not None or segment_of is not None
         context = model.context if uses_context or (data.eligibility and self.log.policy.odds) else None
         visits = None
@@ -189,7 +200,7 @@ class ModelEnvironment:
                 cell, labels, data.item_count, horizon.stop, horizon.schedule, horizon.factors, visits
             )
 
-        # Each bandit has its own visits and its own start.
+        # Each segment's bandit has its own visits and its own initial counts.
         bandits = [(np.arange(visit_count), self._start)]
         if segment_of is not None:
             segment_of_visit = segment_of[rows][sample.table_row]
@@ -235,11 +246,14 @@ class ModelEnvironment:
         if self._windows is not None:
             simulator.set_availability(*np.rint(self._windows * stretches.sum()).astype(np.int64))
         cuts = np.searchsorted(horizon.stops, self._period_edges[1:-1] * horizon.rounds + 1e-6, "right")
-        rates_by_part, levels = self._rates[draw], np.ones(len(cuts) + 1)
+        rates_by_part = self._rates[draw]
+        levels = np.ones(len(cuts) + 1)
         if self._varying_levels is not None:
-            cuts, levels = np.arange(1, len(stretches)), self._varying_levels
+            cuts = np.arange(1, len(stretches))
+            levels = self._varying_levels
             rates_by_part = np.broadcast_to(rates_by_part, (len(levels), rates_by_part.shape[1]))
-        earned, picks = [], np.zeros(self.log.data.item_count, np.int64)
+        earned = []
+        picks = np.zeros(self.log.data.item_count, np.int64)
         for rates, level, part in zip(rates_by_part, levels, np.split(stretches, cuts), strict=True):
             simulator.set_rates(np.array([rates * level, rates], np.float32))
             earned.append(simulator.advance(np.ascontiguousarray(part)))
@@ -248,7 +262,7 @@ class ModelEnvironment:
 
     @cached_property
     def _varying_levels(self) -> Floats | None:
-        """For each stretch of a forecast, the level of all rates, which rises and falls as it did over the log.
+        """The site-wide level of the rates in each block of a forecast's rounds, which varies as it did in the log.
 
         A policy learns from clicks at that level, which can mislead it, but is scored at the average one. This is None
         if the level hardly varied, or if the rounds already follow the log's periods.
@@ -262,24 +276,27 @@ class ModelEnvironment:
 
     def _residual_confounding(self, draw: int, picks: Ints) -> float:
         """Return this draw's factor on the reward of these picks, for the error in adjusting for the context."""
-        worth = picks * self._rates[draw].mean(axis=0)
-        return float(divide(worth @ self._model.sample(draw).residual_confounding, worth.sum(), 1.0))
+        expected_reward = picks * self._rates[draw].mean(axis=0)
+        return float(
+            divide(expected_reward @ self._model.sample(draw).residual_confounding, expected_reward.sum(), 1.0)
+        )
 
     def _bot_rates(self, bots: Bots, draw: int) -> Floats:
-        """Return this draw's rate at which the log's bots click each item. They go on, though only people count."""
+        """Return this draw's bot click rate for each item. A policy learns from those clicks but earns nothing."""
         late_rewards = self._model.late_rewards
         maturity = late_rewards.observed_share if late_rewards else 1.0
         return bots.sample_rates(maturity, np.random.default_rng([*self.log.seed, 5, draw]))[self.log.items]
 
     def _unsupported(self, draw: int, picks: Ints, earned: float, by_context: bool) -> Floats:
-        """Return the number of unsupported picks, and their share of what was `earned`, from the picks by item.
+        """Return the number of unsupported picks, and the part of the reward `earned` that comes from them.
 
-        An item is unsupported if it was never shown, and if `by_context`, for the visits that it lacks overlap with.
+        `picks` has shape (items,). A pick is unsupported if the logging policy could never show its item. If
+        `by_context` is set, each item also counts as unsupported on the share of visits where it lacks overlap.
         """
         pick_share = reward_share = self.log.policy.never_shown_by_rule
         sample = self._model.sample(draw)
         if by_context and sample.unsupported_reward is not None and (context := self._model.context):
             pick_share = np.maximum(pick_share, context.unsupported_share)
             reward_share = np.maximum(reward_share, sample.unsupported_reward)
-        worth = picks * self._rates[draw].mean(axis=0)
-        return np.array([picks @ pick_share, earned * divide(worth @ reward_share, worth.sum())])
+        expected_reward = picks * self._rates[draw].mean(axis=0)
+        return np.array([picks @ pick_share, earned * divide(expected_reward @ reward_share, expected_reward.sum())])

@@ -1,4 +1,4 @@
-"""What a run, its statistics and its report ask of an evaluation protocol."""
+"""Defines the interface through which a run, its statistics and its report use an evaluation protocol."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -40,37 +40,37 @@ class Bias(NamedTuple):
 class Protocol(ABC):
     """A way to evaluate a policy on data. Each is listed in `protocols`, and no other code tests for its name."""
 
-    # What it needs of a run.
+    # These attributes say what the protocol needs from a run.
     name: ClassVar[str]
     reads: ClassVar[str]  # the kind of data
-    options: ClassVar[tuple[str, ...]] = ()  # the settings that it takes, of those that only some protocols do
+    options: ClassVar[tuple[str, ...]] = ()  # which of the protocol-specific settings it accepts
     default_rounds: ClassVar[int] = 10_000
-    rows_are_choices: ClassVar[bool] = False  # asking for it says that every row is a choice, whatever the columns
+    rows_are_choices: ClassVar[bool] = False  # naming this protocol makes every row a choice, whatever the columns
     reads_visitors: ClassVar[bool] = False
     exports: ClassVar[bool] = True  # its cells can be served by a `Bandit`
 
-    # What it knows once it has the data.
+    # These attributes are set once the protocol has the data.
     baseline: float  # the CTR of a uniform pick
-    best_curve: Floats  # what regret is measured against, at each stop
-    fixed_replicates: int | None = None  # where the protocol, not the user, decides their number
-    production_mean = 0.0  # what the system that made a log earns by impression
-    draw_count = 0  # the posterior draws that the replicates take in turn, if it has any
-    sample_size: float = np.inf  # the independent units of data that the replicates share
-    log: LogAnalysis | None = None  # of a click log
-    inputs: Inputs | None = None  # if it can evaluate a contextual cell
+    best_curve: Floats  # the cumulative reward that regret is measured against, at each of `Horizon.stops`
+    fixed_replicates: int | None = None  # the number of replicates, if the protocol and not the user decides it
+    production_mean = 0.0  # the logging policy's mean reward per impression
+    draw_count = 0  # the number of posterior draws that the replicates cycle through, or 0 without a reward model
+    sample_size: float = np.inf  # the number of independent units of data that the replicates share
+    log: LogAnalysis | None = None  # None unless the data is a click log
+    inputs: Inputs | None = None  # None unless the protocol can evaluate a contextual cell
     segmentation: Segmentation | None = None
-    knows_the_truth = False  # so that regret is true regret
+    knows_the_truth = False  # the true click rates are known, so regret is exact
     least_regret = 0.0  # Lai and Robbins's constant, where it applies
-    has_regret = True  # it picks in rounds, which can be set against the best picks
-    can_rank = True  # the data is not so scant that every ranking of policies would be withheld
+    has_regret = True  # the policy picks in rounds, whose reward can be compared with that of the best picks
+    can_rank = True  # False if there is so little data that every ranking of policies would be withheld
     has_runs = True  # its replicates are runs of a bandit, and not users
 
-    # Its words in a report.
+    # These attributes supply the wording of a report.
     summary = ""  # one line on the data, unless that is a log
     method: str  # a paragraph on how it evaluates
     caveat = ""  # what to read before the verdict
     best_name = "the single item that is best in hindsight"
-    fresh: tuple[str, ...] = ("fresh replicate",)  # and its plural, unless that adds an s
+    fresh: tuple[str, ...] = ("fresh replicate",)  # the name of one unit of fresh data, and its plural if irregular
     step = "Round"
     unit = "replicate"
 
@@ -107,7 +107,7 @@ class Protocol(ABC):
         return None
 
     def check_slate(self, items: int) -> None:
-        """Raise an `InputError` if a page is longer than `items`, the fewest that are ever on offer."""
+        """Raise an `InputError` if a page is longer than `items`, the fewest items that are ever available."""
         if (slate := self.horizon.schedule.slate) > items:
             raise InputError(f"--slate {slate} needs that many available items, and there are only {items:,}")
 
@@ -152,7 +152,7 @@ class Protocol(ABC):
         return self.best_curve[None]
 
     def influence(self, outcome: Outcome) -> Floats:
-        """Return how far each independent piece of the data moves the CTR. The squares add up to its variance."""
+        """Return each independent unit's influence on the CTR. The squares add up to the CTR's sampling variance."""
         return np.zeros(1)
 
     def bias(self, outcome: Outcome) -> Bias:

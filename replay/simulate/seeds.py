@@ -1,3 +1,3 @@
-"""The number that follows the user's seed for each purpose, so that no two purposes share a random stream."""
+"""Defines a stream number for each use of randomness. It is appended to the user's seed, so no two uses share one."""
 
 RESAMPLING, PLAYING, SHUFFLING, SEGMENTING = range(4)

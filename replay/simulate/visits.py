@@ -1,4 +1,4 @@
-"""Prepares a log's visits for the compiled environment in which they come again."""
+"""Prepares a log's visits for the compiled environment that replays them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -21,10 +21,10 @@ from .simulator import Simulator
 
 @dataclass(frozen=True)
 class VisitPool:
-    """The arrays that describe the visits, under the names of the fields of `bandits.contextual.visits.Visits`."""
+    """The arrays that describe the visits, keyed by the fields of `bandits.learners.contextual.visits.Visits`."""
 
     fields: dict[str, np.ndarray | int]
-    replayed_share: float  # When this share of the visits have come, their users start afresh from the log's end.
+    replayed_share: float  # After this share of the visits, the users' histories are reset to the log's end.
 
     @classmethod
     def of(
@@ -59,7 +59,9 @@ def _histories(data: LoggedData, rows: Ints) -> dict[str, np.ndarray | int]:
     user_of_unit[unit[rows]] = user_of
     visit_of_page = np.full(page.max() + 1, NONE)
     visit_of_page[page[rows]] = np.arange(len(rows))
-    user, visit, users = user_of_unit[unit], visit_of_page[page], int(user_of.max()) + 1
+    user = user_of_unit[unit]
+    visit = visit_of_page[page]
+    users = int(user_of.max()) + 1
 
     def table(is_included: Flags, owner: Ints, owners: int, values: Ints | None = None) -> sparse.csr_array:
         values = np.ones(is_included.sum(), np.int32) if values is None else values
@@ -77,13 +79,13 @@ def _histories(data: LoggedData, rows: Ints) -> dict[str, np.ndarray | int]:
 
 
 class ReturningVisits:
-    """One simulator's environment of logged visits."""
+    """An environment that replays a log's visits for one simulator."""
 
     def __init__(self, pool: VisitPool, cell: Cell, unsupported: Flags | None) -> None:
         """Allocate the state in which the compiled simulator replays the `pool` of visits for one cell.
 
-        `unsupported` has shape (table rows, items), and flags the picks that the log cannot speak for, whose number and
-        reward are tallied.
+        `unsupported` has shape (table rows, items), and flags the picks that lack overlap. The simulation tallies their
+        number and their reward.
         """
         self._pool = pool
         self._cell = cell
@@ -95,7 +97,8 @@ class ReturningVisits:
         self._bot_rates = np.zeros(0)
 
     def __call__(self, simulator: Simulator, common: dict[str, np.ndarray | int]) -> Record:
-        slots, slate = len(simulator.order), len(simulator.factors)
+        slots = len(simulator.order)
+        slate = len(simulator.factors)
         for_learner = {} if self._cell.is_contextual else {"is_plain_python": self._cell.is_plain_python}
         self._record = Record(
             ContextualVisits if self._cell.is_contextual else CountingVisits,
