@@ -180,6 +180,7 @@ OF_THE_VISITOR = _pattern(
     r".*(device|browser|platform|country|region|city|locale|segment|gender).*",
     r"os|age|agegroup|sex|audience|cohort|persona|taste|interest|referrer",
     r"(is)?(member|subscriber|loggedin|signedin|returning|premium|mobile|bot)",
+    r".*(consent|adblock).*|(page|screen)(type|kind|template)|(placement|surface|widget)(type|name|id)?",
 )
 OF_THE_ITEM = _pattern(r"(item|product|article|creative).*|.*(price|discount|stock)|bid|cost")
 PART_OF_THE_ITEM = _pattern(

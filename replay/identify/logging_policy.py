@@ -13,12 +13,13 @@ import numpy as np
 from scipy.special import chdtrc
 
 from tlbandit.arrays import Flags, Floats, Ints, divide, group_rows
-from tlbandit.contingency import crossed
+from tlbandit.contingency import crossed, p_of_independence
 
 from ..logged.data import LoggedData
-from .context_odds import LOG_ODDS_LIMIT, ContextOdds
+from .context_odds import DEPENDENCE_SIGNIFICANCE, LOG_ODDS_LIMIT, ContextOdds
 from .history import HistoryEffects
 from .propensities import PropensityCheck, Status, check_propensities, reward_z
+from .regimes import find_regimes
 from .swaps import find_swaps
 from .timeline import Timeline, find_timeline
 
@@ -64,6 +65,21 @@ class LoggingPolicy:
             if len(swaps.row):
                 agreement = np.mean(data.item[swaps.row] == swaps.swapped_item) / _collision_probability(data)
         return cls(data, timeline, check_propensities(data, timeline), odds, history, float(agreement))
+
+    @property
+    def regime(self) -> Ints:
+        """Each row's regime, which is a spell with a mix of items of its own. A steady policy has only regime 0."""
+        if self.timeline.is_adaptive and self.data.clock:
+            return find_regimes(self.data)
+        return np.zeros(len(self.data), np.int8)
+
+    @property
+    def visit_kind(self) -> Ints:
+        """Each row's kind of visit, if the policy showed new or unknown users other items than the rest, or else 0."""
+        kind = self.data.visit_kind
+        if kind.any() and p_of_independence(self.data.item, kind) < DEPENDENCE_SIGNIFICANCE:
+            return kind
+        return np.zeros_like(kind)
 
     @property
     def hides_consumed(self) -> bool:

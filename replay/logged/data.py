@@ -20,6 +20,7 @@ from .eligibility import Eligibility, Sequences
 
 # Cross-fitting splits a log into this many folds.
 FOLDS = 4
+VISIT_KINDS = LATER_PAGE, FIRST_PAGE, UNKNOWN_USER = range(3)
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROW_FIELDS = (
     "item",
@@ -251,6 +252,22 @@ class LoggedData:
             is_known = self.user[rows] >= 0
             exposures[rows] = earlier_sums(self.user_item[rows], is_known.astype(np.int32)) * is_known
         return exposures
+
+    @property
+    def visit_kind(self) -> Ints:
+        """Whether each row is from a `LATER_PAGE` or the `FIRST_PAGE` of its user, or from an `UNKNOWN_USER`.
+
+        It is `LATER_PAGE` throughout if users do not return.
+        """
+        kind = np.full(len(self), LATER_PAGE, np.int8)
+        if self.user is not None and self.has_returning_users:
+            page = np.arange(len(self)) if self.page is None else self.page
+            first_page = np.empty(self.user.max() + 2, page.dtype)  # The last entry is for the unknown user, -1.
+            latest_first = self.chronological[::-1]
+            first_page[self.user[latest_first]] = page[latest_first]
+            kind[page == first_page[self.user]] = FIRST_PAGE
+            kind[self.user < 0] = UNKNOWN_USER
+        return kind
 
     @cached_property
     def user_item(self) -> Ints:

@@ -1,6 +1,6 @@
-"""Models the rate factors that all items share: position, time, fatigue, and a click higher on the page.
+"""Models the rate factors that all items share: position, time, kind of visit, fatigue, and a click higher on the page.
 
-    multiplier = position[k] * level[time] * fatigue[earlier exposures] * (continuation if a higher slot was clicked)
+    multiplier = position[k] * level[time, visit] * fatigue[earlier exposures] * (continuation after a higher click)
 
 The last factor is the dependent click model (Guo, Liu and Wang, 2009). At 0 a page gets at most one click, as in the
 cascade model, and at 1 its items are independent.
@@ -20,12 +20,16 @@ import numpy as np
 from tlbandit.arrays import Floats, Ints, first_rows, group_rows, renumber
 
 from ..arrays import normal_quantiles
+from ..identify.logging_policy import LoggingPolicy
 from ..logged.clock import BINS
-from ..logged.data import LoggedData
 from .poisson import Regression, Term, fit_poisson
 
 MOST_EXPOSURES = 10  # Fatigue is taken to stop growing after this many exposures.
 FINDING_Z = 2.5  # Fatigue and competition enter the model if they lower the rate by this many standard errors.
+LEVEL_SIGNIFICANCE = 0.001  # The regimes and the kinds of visit enter it if their rates differ at this level.
+# A policy that learns moves to regimes with better items, and pooling the items would credit that gain to the regimes.
+# With this gamma shape the items' effects are nearly free, so regimes are compared only within each item.
+WITHIN_ITEM_SHAPE = 0.1
 # These four are the priors' standard deviations, on the log scale.
 POSITION_SD = 1.0
 TIME_SD = 1.0
@@ -49,20 +53,32 @@ class Conditions:
     position: Ints
     time_bin: Ints
     day_part: Ints
+    regime: Ints  # of the logging policy
+    visit_kind: Ints  # whether the user was new or unknown, if the logging policy depended on that
     exposures: Ints  # how often the user was shown the item before, capped at `MOST_EXPOSURES`
     follows_click: Ints
 
     @classmethod
-    def of(cls, data: LoggedData, is_adaptive: bool) -> Self:
+    def of(cls, policy: LoggingPolicy) -> Self:
         """Return the conditions of each row. The time of day is included only for an adaptive logging policy.
 
         Under any other logging policy, the time of day cannot be a confounder.
         """
+        data = policy.data
         day_part = np.zeros(len(data), np.int8)
-        if is_adaptive and data.time is not None and data.clock and data.clock.has_dates:
+        if policy.timeline.is_adaptive and data.time is not None and data.clock and data.clock.has_dates:
             day_part = (data.time % 86_400 * _DAY_PARTS // 86_400).astype(np.int8)
         exposures = np.minimum(data.earlier_exposures, MOST_EXPOSURES).astype(np.int8)
-        return cls(data.item, data.position, data.time_bin, day_part, exposures, data.follows_click.astype(np.int8))
+        return cls(
+            item=data.item,
+            position=data.position,
+            time_bin=data.time_bin,
+            day_part=day_part,
+            regime=policy.regime,
+            visit_kind=policy.visit_kind,
+            exposures=exposures,
+            follows_click=data.follows_click.astype(np.int8),
+        )
 
     def take(self, rows: Ints) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -82,13 +98,16 @@ class Factors:
     position: Floats
     time: Floats  # by time bin
     day_part: Floats
+    regime: Floats
+    visit_kind: Floats
     fatigue: Floats  # by the number of earlier exposures
     continuation: float
     frailty: float = 0.0  # the exponent v * (1 - continuation) on the probability of no click above
 
     def level(self, conditions: Conditions) -> Floats:
-        """Return the part of the multiplier that depends on the time."""
-        return self.time[conditions.time_bin] * self.day_part[conditions.day_part]
+        """Return the part of the multiplier that no policy can change: that of the time and the kind of visit."""
+        by_time = self.time[conditions.time_bin] * self.day_part[conditions.day_part] * self.regime[conditions.regime]
+        return by_time * self.visit_kind[conditions.visit_kind]
 
     def page_effect(self, conditions: Conditions) -> Floats:
         """Return the part of the multiplier that depends on the position and on clicks above it."""
@@ -135,9 +154,18 @@ class FactorModel:
         kept = np.flatnonzero(cells.item % (len(reward) // _MOST_FITTED_CELLS + 1) == cells.item.min())
         kept = kept if len(kept) > _MOST_FITTED_CELLS // 10 else np.arange(len(reward))
         sample = cells.take(kept)
-        terms = _terms(sample, positions, preference)
+        terms = _terms(sample, cells, positions, preference)
         item = renumber(sample.item)[1]
-        regression = fit_poisson(terms, reward[kept], exposure[kept], item)
+
+        def fit(terms: dict[str, Term]) -> Regression:
+            largest_shape = WITHIN_ITEM_SHAPE if "regime" in terms else np.inf
+            return fit_poisson(terms, reward[kept], exposure[kept], item, largest_shape=largest_shape)
+
+        regression = fit(terms)
+        for name in ("regime", "visit_kind"):
+            if name in terms and regression.p_of_equal_levels(name) > LEVEL_SIGNIFICANCE:
+                del terms[name]
+                regression = fit(terms)
 
         repeats = sample.exposures > 0
         mean_repeat = np.array([1.0, np.average(sample.exposures, weights=impressions[kept] * repeats + 1e-12)])
@@ -146,7 +174,7 @@ class FactorModel:
         absent = {"fatigue": not self.has_fatigue, "continuation": not self.has_competition}
         needed = {name: term for name, term in terms.items() if not (absent.get(name) or name in regression.vanished)}
         if len(needed) < len(terms):
-            regression = fit_poisson(needed, reward[kept], exposure[kept], item)
+            regression = fit(needed)
         self._regression: Regression = regression
         self.mean = self._factors(regression.coefficients())
 
@@ -183,13 +211,15 @@ class FactorModel:
             position=np.exp(coefficients.get("position", np.zeros(self._positions))),
             time=np.exp(coefficients.get("time", np.zeros(BINS)) + by_span),
             day_part=np.exp(coefficients.get("day_part", np.zeros(_DAY_PARTS))),
+            regime=np.exp(coefficients.get("regime", np.zeros(self._cells.regime.max() + 1))),
+            visit_kind=np.exp(coefficients.get("visit_kind", np.zeros(self._cells.visit_kind.max() + 1))),
             fatigue=np.exp(np.minimum(first_repeat * (exposures > 0) + each_repeat * exposures, 0)),
             continuation=min(float(np.exp(coefficients.get("continuation", np.zeros(1))[0])), 1.0),
         )
         weight_without_level = self._impressions * raw.page_effect(self._cells) * raw.fatigue[self._cells.exposures]
         mean_level = weight_without_level @ raw.level(self._cells) / weight_without_level.sum()
         position = raw.position * self._impressions.sum() / weight_without_level.sum()
-        return Factors(position, raw.time / mean_level, raw.day_part, raw.fatigue, raw.continuation)
+        return replace(raw, position=position, time=raw.time / mean_level)
 
 
 def fatigue_term(exposures: Ints) -> Term:
@@ -197,8 +227,8 @@ def fatigue_term(exposures: Ints) -> Term:
     return Term.of_values(np.column_stack([exposures > 0, np.minimum(exposures, MOST_EXPOSURES)]), FATIGUE_SD)
 
 
-def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict[str, Term]:
-    """Return the regression's terms for those conditions that vary between the cells."""
+def _terms(cells: Conditions, all_cells: Conditions, positions: int, preference: Floats | None) -> dict[str, Term]:
+    """Return the regression's terms for the conditions that vary between `cells`, which are some of `all_cells`."""
     terms = {}
     if preference is not None:
         terms["preference"] = Term.of_values(preference[cells.item], 1.0)
@@ -210,6 +240,9 @@ def _terms(cells: Conditions, positions: int, preference: Floats | None) -> dict
         terms["span"] = Term.of_levels(cells.time_bin // _BINS_A_SPAN, BINS // _BINS_A_SPAN, TIME_SD, learns_sd=True)
     if cells.day_part.any():
         terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)
+    for name in ("regime", "visit_kind"):
+        if (levels := getattr(all_cells, name).max() + 1) > 1:
+            terms[name] = Term.of_levels(getattr(cells, name), levels, TIME_SD)
     if cells.exposures.any():
         terms["fatigue"] = fatigue_term(cells.exposures)
     if cells.follows_click.any():

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.special import chdtrc
 
 from tlbandit.arrays import Floats, Ints
 
@@ -77,6 +78,14 @@ class Regression:
         part = self.slices[term]
         contrast = np.ones(1) if contrast is None else contrast
         return float(contrast @ self.mean[part] / np.sqrt(contrast @ self.covariance[part, part] @ contrast))
+
+    def p_of_equal_levels(self, term: str) -> float:
+        """Return the p-value of Wald's test that all the coefficients of a `term` are equal."""
+        part = self.slices[term]
+        differences = np.diff(np.eye(part.stop - part.start), axis=0)
+        gaps = differences @ self.mean[part]
+        statistic = gaps @ np.linalg.solve(differences @ self.covariance[part, part] @ differences.T, gaps)
+        return float(chdtrc(len(gaps), statistic))
 
 
 def fit_poisson(

@@ -19,6 +19,7 @@ from .reward_model import RewardModel
 # If the logging policy or the rates changed, this last share of the log is the baseline.
 RECENT_SHARE = 0.25
 _MOST_REPLACEMENTS = 200_000  # Replacements for consumed items are evaluated on about this many (row, item) pairs.
+_COMPARED_PAIRS = 150_000  # This many pairs of a row and an item measure how keen the visitors of a period were.
 _FEWEST_REPLACED = 100  # The cap on that sample's rows is never below this, however large the catalogue is.
 
 
@@ -49,6 +50,8 @@ class Production:
         values = model.logged_values(rows) if log.policy.weights is None else _measured_values(model, rows, part)
         if recent is not None and log.data.clock:
             values = values * _latest_picks_ratio(model, rows)
+        if recent is not None and log.policy.odds:
+            values = values / _keenness_of_visits(model, rows)
         replayed_share = min(rounds, len(model.visits)) / log.traffic.pages
         if log.policy.hides_consumed:
             period_share = 1.0 if recent is None else float(recent.mean())
@@ -104,6 +107,21 @@ def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
         return None
     first_bin = max(int((1 - RECENT_SHARE) * BINS), stable_since)
     return data.time_bin >= min(first_bin, data.time_bin.max())
+
+
+def _keenness_of_visits(model: RewardModel, rows: Flags) -> float:
+    """Return how much more a typical item earns on the visits of these `rows` than on all the log's visits.
+
+    A forecast replays visits from the whole log, so production must be judged on the same mix of visitors. Rows are
+    paired with the items of other random rows, and the means of those pairs' context multipliers are compared.
+    """
+    data = model.data
+    assert model.context is not None
+    sample = np.resize(data.shuffled, _COMPARED_PAIRS)  # The rows of a short log are repeated, each with several items.
+    multipliers = model.context.predict(sample, np.random.default_rng(0).permutation(data.item[sample]))
+    counts = data.count[sample]
+    mean_in_rows = divide((counts * rows[sample]) @ multipliers, counts @ rows[sample])
+    return float(mean_in_rows / np.average(multipliers, weights=counts)) or 1.0
 
 
 def _latest_picks_ratio(model: RewardModel, rows: Flags) -> Floats:

@@ -65,7 +65,7 @@ class RewardModel:
         self.draw_count = draw_count
         self._seed = seed
         self.data = data = policy.data
-        self.conditions = Conditions.of(data, policy.timeline.is_adaptive)
+        self.conditions = Conditions.of(policy)
         self.late_rewards = find_late_rewards(data, policy.weights)
         self.maturity = data.ones if self.late_rewards is None else self.late_rewards.maturity
         self.counts = Counts(policy, self.conditions, self.maturity)
@@ -199,7 +199,7 @@ class RewardModel:
         rng = np.random.default_rng([*self._seed, 3])
         level_error = np.hypot(counts.dispersion.level_error, self.late_rewards.level_error if self.late_rewards else 0)
         exposure_ratios = self._exposure_ratios()
-        confounding = self.residual_confounding(self._item_adjustments())
+        confounding = self.residual_confounding(self.item_adjustments())
         # Each item's draws are stratified, as in a Latin hypercube, so that their mean has little Monte Carlo error.
         strata = rng.permuted(np.tile(np.arange(self.draw_count, dtype=np.int16), (self.data.item_count, 1)), axis=1)
         levels = np.exp(level_error * normal_quantiles(self.draw_count, rng))
@@ -239,7 +239,7 @@ class RewardModel:
         totals = [np.bincount(logged.item, weight * drawn, data.item_count) for drawn in draws]
         return divide(np.array(totals), cross_fitted, 1.0)
 
-    def _item_adjustments(self) -> Floats:
+    def item_adjustments(self) -> Floats:
         """Return each item's mean context multiplier on its logged rows, or 1 unless the context confounds."""
         data = self.data
         if not self.policy.odds:

@@ -209,16 +209,15 @@ class Evaluation:
 
         # Each item earns its rate times its mean multiplier over the visits for which the target picks it.
         probabilities = self._visit_probabilities
-        values = []
-        for number in range(model.draw_count):
-            weighted_multipliers = probabilities * context.sample_table(number)
-            rates = model.sample(number).rates
-            values.append(
-                np.sum(picks * rates * divide(weighted_multipliers.sum(axis=0), probabilities.sum(axis=0), 1.0))
-            )
-        by_visit = weighted_multipliers @ rates.mean(axis=0)
-        visits_variance = np.mean(values) ** 2 * divide(by_visit.var(), by_visit.mean() ** 2) / len(by_visit)
-        estimate = estimators.direct_method(np.array(values))
+        draws = range(model.draw_count)
+        totals = np.array([np.sum(probabilities * context.sample_table(number), axis=0) for number in draws])
+        multipliers = divide(totals, probabilities.sum(axis=0), 1.0)  # shape (draws, items)
+        multipliers *= model.residual_confounding(divide(model.item_adjustments(), multipliers.mean(axis=0), 1.0))
+        values = np.array([np.sum(picks * model.sample(number).rates * multipliers[number]) for number in draws])
+
+        by_visit = (probabilities * context.sample_table(draws[-1])) @ model.sample(draws[-1]).rates.mean(axis=0)
+        visits_variance = values.mean() ** 2 * divide(by_visit.var(), by_visit.mean() ** 2) / len(by_visit)
+        estimate = estimators.direct_method(values)
         return replace(estimate, variance=estimate.variance + float(visits_variance))
 
     @cached_property

@@ -182,7 +182,9 @@ class Findings:
     def launch(self) -> LaunchReport | None:
         if self.decision is None or not isinstance(self.protocol, Log):
             return None
-        return describe_launch(self.protocol, self.verdict, self.decision, self.obstacle, self.wording)
+        return describe_launch(
+            self.protocol, self.verdict, self.decision, self.obstacle, self.wording, self.dataset.schema
+        )
 
     @cached_property
     def leading_items(self) -> str:

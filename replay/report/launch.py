@@ -6,7 +6,7 @@ import numpy as np
 
 from bandits.abtest.measurement import SMALLEST_TESTED_LIFT, Measurement, Ruling
 from bandits.abtest.sentences import describe_lifts, describe_test
-from tlbandit.errors import counted
+from tlbandit.errors import counted, listed
 
 from ..decide.launch import Decision, Doubt, Launch
 from ..decide.simplicity import simpler_alternative
@@ -16,6 +16,7 @@ from ..identify.identification import Identified, Reason, Unconfoundedness
 from ..models.analysis import LogAnalysis
 from ..models.production import Part
 from ..protocols.log import Log
+from ..schema.schema import Role, Schema
 from ..simulate.cells import Cell
 from .log import UNCONFOUNDED, describe_evidence, describe_obstacle
 from .verdict import describe_simpler
@@ -57,7 +58,7 @@ class LaunchReport:
 
 
 def describe_launch(
-    protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None, wording: Wording
+    protocol: Log, verdict: Verdict, launch: Launch, obstacle: Reason | None, wording: Wording, schema: Schema
 ) -> LaunchReport:
     """Return the launch decision in sentences.
 
@@ -84,7 +85,7 @@ def describe_launch(
         lift=launch.lift,
         worth=worth,
         today=launch.today,
-        assumptions=_assumptions(protocol, verdict.best),
+        assumptions=_assumptions(protocol, verdict.best, schema),
         next_step=test.next_step if test else _next_step(protocol, verdict, launch),
         visitors=launch.visitors,
         days=launch.days,
@@ -216,7 +217,7 @@ def _simpler_option(verdict: Verdict) -> str:
     return f" For a decision on the simpler policy, run this again with only {options}."
 
 
-def _assumptions(protocol: Log, best: Cell) -> list[str]:
+def _assumptions(protocol: Log, best: Cell, schema: Schema) -> list[str]:
     """Return what a forecast for the `best` cell takes for granted."""
     log, schedule, found = protocol.log, protocol.horizon.schedule, protocol.identification
     policy = log.policy
@@ -262,6 +263,9 @@ def _assumptions(protocol: Log, best: Cell) -> list[str]:
         assumptions.append("Visitors keep tiring of items that they have seen, under production too.")
     if isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN:
         assumptions.append(f"{UNCONFOUNDED.capitalize()}.")
+        unused = [name for name, use in schema.columns.items() if use.role == Role.UNUSED]
+        if unused:
+            assumptions.append(f"Nor does it depend on the columns that this run left unused: {listed(unused)}.")
     return assumptions
 
 

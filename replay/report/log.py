@@ -180,7 +180,7 @@ def _logging_policy(log: LogAnalysis) -> str:
         sentences.append(
             f"Columns that seem to describe the item, the time or the outcome are not used as context: {named(others)}."
         )
-        sentences.append("To use one as context, name it with --attribute.")
+        sentences.append("To use one as context, add --column context=NAME.")
     return " ".join(sentences)
 
 
@@ -269,6 +269,15 @@ def _rewards(log: LogAnalysis) -> list[str]:
         sentences.append(
             f"Visitors tire of an item: it earns {once:.0%} as much when they have seen it once, and {twice:.0%} "
             "when they have seen it twice."
+        )
+    if np.ptp(factors.mean.visit_kind):
+        sentences.append(
+            "Production showed new or unknown users other items, and their rates differ, so estimates adjust for that."
+        )
+    if np.ptp(factors.mean.regime):
+        sentences.append(
+            "All reward rates changed whenever production changed its mix of items, as in a campaign, so estimates "
+            "compare items under the same mix."
         )
     if clock is None:
         return sentences

@@ -93,6 +93,8 @@ def read_log(name: str, rows: Impressions, needs: Needs, inquiry: Inquiry) -> Ra
     is_decision_log = rows.page_fields is not None
     detail_keys = item_details(rows.table, needs.item_columns, inquiry.named.first)
     table = visits.with_time_and_visitor(rows.table, may_guess_visitor=rows.counts is None)
+    if "rating" in table and not inquiry.named.includes(table.headers["rating"]):
+        table = table.without_role("rating")  # A log has no use for ratings, so its values must show what it is.
     if needs.reward and not is_decision_log:
         other_rewards = [key for key in table.others if table.name(key) in names.OTHER_REWARDS]
         table = table.without(*other_rewards)

@@ -97,6 +97,9 @@ CASES: dict[str, Maker] = {
     "Production depends on the visitor, with propensities": plain(logs.by_device, 0.9, 0.5, recorded=True),
     "Production depends on each visitor's ID": plain(logs.by_favourite),
     "`contextual`'s own log": logs.served_by_taste,
+    "An item is promoted in hours of high demand": plain(logs.promoted, "sale hours", 1.3),
+    "An item is promoted to first-time visitors": plain(logs.promoted, "first visits", 1.3),
+    "An item is promoted on a device that gets rarer": plain(logs.promoted, "a device that gets rarer", 1.3),
     "Articles that live two days": plain(logs.articles, False),
     "Articles, adaptive production": plain(logs.articles, False, "thompson"),
     "300 visitors who return": plain(logs.returning, 300, spread(0.05, 0.5)),
@@ -183,7 +186,7 @@ def study(name: str, seeds: range, in_detail: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=2_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=7_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", default=[""], help="parts of the cases' names")
     parser.add_argument("--in-detail", action="store_true")
     options = parser.parse_args()

@@ -131,7 +131,7 @@ def duration(seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=5_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=7_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", default=["", "duration"], help="parts of the cases' names, or duration")
     options = parser.parse_args()
     forecasts(range(options.first_seed, options.first_seed + options.data_sets), options.only)

@@ -91,7 +91,7 @@ def evaluate(seed: int, reward: str | None) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=125, help="shops; a fifth as many are run for revenue")
-    parser.add_argument("--first-seed", type=int, default=2_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=7_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", default=["clicks", "revenue"])
     options = parser.parse_args()
     for name in options.only:

@@ -192,6 +192,36 @@ def served_by_taste(rng: Rng, folder: Path, items: int = 12, rows: int = 12_000)
     return Made(path, rates.mean(axis=0)[None], items=pd.DataFrame(features).T.reset_index(names="item"))
 
 
+def promoted(rng: Rng, kind: str, gain: float = 1.0, rows: int = 60_000) -> Made:
+    """On some visits every item earns three times as much, and production then mostly shows item 0.
+
+    `kind` says which visits those are, or else names a column that marks them. Item 9 is `gain` times as good as the
+    others, which are equal.
+    """
+    seconds = np.sort(rng.integers(28 * DAY, size=rows))
+    log = pd.DataFrame({"time": START + seconds})
+    if kind == "sale days":
+        is_keen = np.isin(seconds // DAY, [4, 5, 12, 19])
+    elif kind == "sale hours":
+        is_keen = (rng.random(28 * 24) < 0.06)[seconds // 3_600]
+    elif kind == "first visits":
+        log["user"] = rng.integers(rows // 5, size=rows)
+        is_keen = ~log["user"].duplicated().to_numpy()
+    elif kind == "unknown users":
+        is_keen = rng.random(rows) < 0.2
+        log["user"] = np.where(is_keen, "", rng.integers(rows // 5, size=rows).astype(str))
+    elif kind == "a device that gets rarer":
+        is_keen = rng.random(rows) < np.linspace(0.5, 0.05, rows)
+        log["device"] = np.where(is_keen, "desk", "phone")
+    else:
+        is_keen = rng.random(rows) < 0.2
+        log[kind] = np.where(is_keen, 5, 3)
+    item = np.where(is_keen & (rng.random(rows) < 0.7), 0, rng.integers(10, size=rows))
+    level = np.where(is_keen, 0.12, 0.04)
+    appeal = np.where(np.arange(10) == 9, gain, 1.0)
+    return Made(log.assign(item=item, click=rng.random(rows) < level * appeal[item]), level.mean() * appeal[None])
+
+
 def certain(rng: Rng, kinds: int = 20, rows: int = 40_000) -> Made:
     """Each kind of visitor always gets the item that it likes best."""
     rates, kind = np.where(np.eye(kinds), 0.077, 0.038), rng.integers(kinds, size=rows)

@@ -74,7 +74,7 @@ def summarise(name: str, seeds: range, in_detail: bool) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=4_000, help="the constants were fixed on lower ones")
+    parser.add_argument("--first-seed", type=int, default=7_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", choices=ALL_SITES, default=list(ALL_SITES), metavar="SITE")
     parser.add_argument("--in-detail", action="store_true")
     options = parser.parse_args()

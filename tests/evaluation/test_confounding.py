@@ -1,5 +1,7 @@
 """Loggers that lean in ways that a few levels of a column do not show, and tests whose split changed."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from benchmarks import made_logs as logs
 
 import replay
 from replay.identify.identification import NotIdentified
+from replay.identify.regimes import filtered_states
 
 from .test_identification import QUICK, analyse, rng
 
@@ -98,3 +101,67 @@ def test_a_stretch_without_heavy_rows_is_no_change_of_rates():
         return pd.DataFrame({"time": range(rows), "item": item, "click": click, "propensity": propensity})
 
     assert all(len(analyse(log(seed)).model.counts.periods) == 1 for seed in range(5))
+
+
+def promoted(kind, gain=1.0):
+    return logs.promoted(rng(1), kind, gain).log
+
+
+FORECAST = {"policies": "hierarchical", "clusters": "none", "rounds": 2_000, "replicates": 50, "jobs": 1}
+NO_STRATA = property(lambda policy: np.zeros(len(policy.data), np.int8))
+
+
+@pytest.mark.parametrize(
+    ("kind", "safeguard", "without_it"),
+    [
+        ("sale days", "identify.logging_policy.LoggingPolicy.regime", NO_STRATA),
+        ("sale hours", "identify.logging_policy.LoggingPolicy.regime", NO_STRATA),
+        ("first visits", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
+        ("unknown users", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
+        ("a device that gets rarer", "models.production._keenness_of_visits", lambda *_: 1.0),
+    ],
+)
+def test_an_item_that_was_promoted_to_keen_visitors_is_no_reason_to_launch(kind, safeguard, without_it, monkeypatch):
+    launch = replay.run(promoted(kind), assume_unconfounded=True, **FORECAST).attrs["launch"]
+    assert launch["decision"] == "unsure" and launch["lift"]["low"] < 0 < launch["lift"]["high"] < 0.4
+    monkeypatch.setattr(f"replay.{safeguard}", without_it)
+    assert replay.run(promoted(kind), assume_unconfounded=True, **FORECAST).attrs["decision"] == "launch"
+
+
+@pytest.mark.parametrize("kind", ["sale hours", "first visits"])
+def test_an_item_that_is_really_better_is_still_found_beside_a_promoted_one(kind):
+    log = promoted(kind, gain=1.6)
+    launch = replay.run(log, assume_unconfounded=True, **FORECAST).attrs["launch"]
+    true_lift = 1.6 / np.where(log["item"][-15_000:] == 9, 1.6, 1).mean() - 1
+    assert launch["decision"] == "launch" and launch["lift"]["low"] < true_lift < launch["lift"]["high"]
+
+
+def test_a_confounder_that_is_called_rating_is_adjusted_for_like_any_other():
+    runs = [replay.run(promoted(name), assume_unconfounded=True, **FORECAST) for name in ("rating", "x")]
+    assert runs[0].attrs["decision"] == "unsure" and runs[0]["lift"][0] == pytest.approx(runs[1]["lift"][0], abs=0.02)
+
+
+def test_placements_with_items_of_their_own_cannot_be_compared():
+    own, rows = np.random.default_rng(0), 30_000
+    is_cart = own.random(rows) < 0.2
+    item = np.where(is_cart, own.integers(3, size=rows), own.integers(3, 10, rows))
+    click = own.random(rows) < np.where(is_cart, 0.08, 0.03)
+    log = pd.DataFrame({"page_type": np.where(is_cart, "cart", "home"), "item": item, "click": click})
+    assert replay.run(log, assume_unconfounded=True, **FORECAST).attrs["launch"]["lift"] is None
+
+
+def test_each_regime_is_the_end_of_the_best_of_all_paths_up_to_then():
+    for table in np.random.default_rng(0).normal(size=(20, 6, 3)):
+        ends = []
+        for steps in range(1, 7):
+            paths = np.array(list(itertools.product(range(3), repeat=steps)))
+            totals = table[np.arange(steps), paths].sum(axis=1) - 0.8 * np.count_nonzero(np.diff(paths), axis=1)
+            ends.append(paths[totals.argmax(), -1])
+        assert filtered_states(table, 0.8).tolist() == ends
+
+
+@pytest.mark.parametrize("policy", ["ucb1:c=0.05", "hierarchical"])
+def test_a_policy_that_learns_is_not_taken_for_a_series_of_campaigns(policy):
+    for seed in range(3):
+        model = analyse(logs.adaptive(rng(seed), policy).log).model
+        assert model.conditions.regime.any() and not np.ptp(model.counts.factors.mean.regime)
