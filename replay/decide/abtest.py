@@ -10,7 +10,10 @@ from ..logged.traffic import weeks_of
 
 
 def measure(log: LoggedData) -> Measurement:
-    """Return the measurement of the log's test, from its rows that have a variant."""
+    """Analyse the A/B test in a log, and return each variant's mean reward and its lift over any control.
+
+    Rows that have no variant are left out.
+    """
     assert log.experiment is not None
     is_inside = log.experiment.variant >= 0
     data = log if is_inside.all() else log.take(np.flatnonzero(is_inside))

@@ -37,7 +37,7 @@ RANDOM_SHARE = 0.1
 
 
 class Decision(StrEnum):
-    """What to do with the best bandit, as `.attrs["decision"]` names it."""
+    """Whether to launch the best bandit, keep production or remain unsure, as `.attrs["decision"]` names it."""
 
     LAUNCH = "launch"
     KEEP = "keep"
@@ -45,7 +45,7 @@ class Decision(StrEnum):
 
 
 class Doubt(Enum):
-    """What keeps a decision at `unsure`, whatever the lift's interval says."""
+    """Names a reason to keep a launch decision at `unsure`: an unchecked assumption, or too few rewards."""
 
     UNCHECKED_ASSUMPTION = auto()
     FEW_REWARDS = auto()

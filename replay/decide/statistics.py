@@ -33,7 +33,7 @@ class Interval:
 
 
 class Margins(NamedTuple):
-    """Two independent parts of an interval's half-width."""
+    """The two independent parts of a confidence interval's half-width: Monte Carlo error and the data's error."""
 
     simulation: float  # the Monte Carlo error, which more replicates shrink
     data: float  # the sampling or posterior uncertainty, which only more data shrinks

@@ -53,7 +53,10 @@ class Verdict:
 
 
 def judge(protocol: Protocol, cells: Sequence[Cell], outcomes: Sequence[Outcome], play: Play, count: int) -> Verdict:
-    """Compare `cells`, which are ranked by their `outcomes` on `count` replicates. `play` gives further replicates."""
+    """Return a `Verdict` on which cell is best, which are tied with it, and how it compares with its baselines.
+
+    `cells` are ranked by their `outcomes` on `count` replicates. `play` simulates further replicates.
+    """
     distinct: dict[str, tuple[Cell, Outcome]] = {}
     for cell, outcome in zip(cells, outcomes, strict=True):
         distinct.setdefault(cell.identity, (cell, outcome))

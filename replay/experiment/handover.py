@@ -79,7 +79,7 @@ def _describe_cell(findings: Findings, cell: Cell, row: dict[str, Any]) -> dict[
 
 
 def _requirements(log: LogAnalysis, cell: Cell) -> list[str]:
-    """Return what each request to a cell's export must bring, because the forecast relied on it."""
+    """Return which of "no repeats", "candidates" and "scores" the forecast relied on, and so serving must supply."""
     data = log.data
     requirements = [NO_REPEATS] if log.policy.hides_consumed else []
     if data.eligibility and np.mean(data.eligibility.candidates.lengths > 0) >= _NEARLY_ALWAYS:

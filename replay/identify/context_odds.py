@@ -140,7 +140,10 @@ class ContextOdds:
         ]
 
     def _scores(self, rows: Ints, items: Ints) -> Floats:
-        """Return the two held-out scores of each (row, item) pair, with shape (pairs, 2)."""
+        """Return two held-out scores of how strongly each row's context favours its paired item, with shape (pairs, 2).
+
+        They are the sum of the columns' pointwise mutual information with the item, and the trees' score.
+        """
         fold = self._data.fold[rows]
         total_pmi = np.zeros(len(rows))
         for encoding, value in zip(self._encodings, self._values(rows), strict=True):

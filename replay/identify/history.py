@@ -149,7 +149,10 @@ class _Histories:
         return counts
 
     def of_logged_items(self, rows: Ints) -> Floats:
-        """Return `counts` for these sampled rows' logged items. A row that is listed twice is looked up only once."""
+        """Return how often each row's user had seen the row's own item before, and clicked it, with shape (2, rows).
+
+        The `rows` must be among the sampled ones. A row that is listed twice is looked up only once.
+        """
         place_in_sample = np.zeros(len(self._data), np.int32)
         place_in_sample[self._sampled_rows] = np.arange(len(self._sampled_rows))
         return self.counts(self._sampled_rows, self._data.item[self._sampled_rows])[:, place_in_sample[rows]]

@@ -31,7 +31,7 @@ class Unconfoundedness(Enum):
 
 
 class Reason(Enum):
-    """Why estimates are withheld."""
+    """Names the flaw of a log, such as hidden personalisation or no overlap, for which estimates are withheld."""
 
     HIDDEN_PERSONALISATION = auto()  # users get the same items again, and the columns do not explain it
     DETERMINISTIC = auto()  # every propensity is 1, yet similar visits got different items

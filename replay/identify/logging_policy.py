@@ -75,7 +75,7 @@ class LoggingPolicy:
 
     @property
     def visit_kind(self) -> Ints:
-        """Each row's kind of visit, if the policy showed new or unknown users other items than the rest, or else 0."""
+        """Each row's `LATER_PAGE`, `FIRST_PAGE` or `UNKNOWN_USER`; all 0 unless the items shown depended on that."""
         kind = self.data.visit_kind
         if kind.any() and p_of_independence(self.data.item, kind) < DEPENDENCE_SIGNIFICANCE:
             return kind
@@ -191,7 +191,10 @@ class LoggingPolicy:
 
     @cached_property
     def prior_preference(self) -> Floats | None:
-        """How often the policy showed each item before it could learn from this log, or None if uninformative."""
+        """A score for each item of how often the policy showed it before it could learn from this log's rewards.
+
+        Only the ratios between items matter. It is None for a uniform policy, or an adaptive one whose items turn over.
+        """
         data = self.data
         timeline = self.timeline
         if self.is_uniform or (timeline.is_adaptive and timeline.has_turnover):

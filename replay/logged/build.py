@@ -25,7 +25,10 @@ _LEAST_NUMERIC_SHARE = 0.99
 
 
 def logged_data(dataset: Dataset, roles: Mapping[str, Role]) -> LoggedData:
-    """Return the typed log of a data set. `roles` has the role of each of its further columns."""
+    """Convert a click log's `Dataset` to the arrays of a `LoggedData`.
+
+    `roles` maps the name of each further column to its role, such as context.
+    """
     events = dataset.events
     log = dataset.visits
     rows = len(events["item"])

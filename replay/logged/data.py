@@ -85,11 +85,11 @@ class LoggedData:
 
     @property
     def source_row(self) -> Ints:
-        """Each row's number in the data set that was read."""
+        """Each row's index in the input data set, which differs from its index here if rows were dropped."""
         return np.arange(len(self), dtype=np.int32) if self.kept_rows is None else self.kept_rows
 
     def source_of(self, rows: Ints) -> Ints:
-        """Return these rows' numbers in the data set that was read."""
+        """Return the indices that these `rows` had in the input data set, before any rows were dropped."""
         return rows if self.kept_rows is None else self.kept_rows[rows]
 
     @property
@@ -142,11 +142,17 @@ class LoggedData:
         return np.broadcast_to(np.float32(1), len(self))
 
     def total(self, values: Floats) -> float:
-        """Return the sum over all impressions of a value that is given by row."""
+        """Return the sum of `values`, one for each row, each multiplied by its row's number of impressions (`count`).
+
+        For example, an aggregated row of 100 impressions with the value 0.03 adds 3.
+        """
         return float((values * self.count if self.is_summed else values).sum(dtype=float))
 
     def total_by(self, group: Ints, values: Floats, groups: int = 0) -> Floats:
-        """Return the sum over each group's impressions of a value that is given by row."""
+        """Return for each group the sum of its rows' `values`, each multiplied by the row's number of impressions.
+
+        `group` holds each row's group number. The result has at least `groups` entries.
+        """
         totals = np.zeros(max(groups, int(group.max(initial=-1)) + 1))
         # NumPy copies both arrays in 64 bits, so a long log is summed in parts.
         for part in chunks(len(group)) if len(totals) < len(group) / 20 else [slice(None)]:
@@ -155,7 +161,7 @@ class LoggedData:
         return totals
 
     def total_by_item(self, values: Floats) -> Floats:
-        """Return the sum over each item's impressions of a value that is given by row."""
+        """Return each item's sum of its rows' `values`, each times the row's number of impressions, shape (items,)."""
         return self.total_by(self.item, values, self.item_count)
 
     @cached_property
@@ -271,7 +277,10 @@ class LoggedData:
 
     @cached_property
     def user_item(self) -> Ints:
-        """A number for each row's pair of a user and an item, in a log with users. Unknown users count as one."""
+        """Each row's group number, which rows with the same user and item share. Unknown users count as one user.
+
+        The log must have users.
+        """
         assert self.user is not None
         return group_rows(self.user + 1, self.item)
 

@@ -78,7 +78,7 @@ class LogAnalysis:
         return windows
 
     def with_target(self, shares: Floats) -> Self:
-        """Return this analysis with a reward model that has a target's `shares` of the picks as a covariate."""
+        """Return a copy whose reward model has each item's share of a target policy's picks as an item covariate."""
         analysis = replace(self, target_shares=shares)
         vars(analysis)["policy"] = self.policy  # The logging policy does not depend on the target, so it is reused.
         return analysis
@@ -124,11 +124,19 @@ class LogAnalysis:
 
     @cached_property
     def _counts_of_all(self) -> tuple[Floats, Floats]:
+        """The whole log's raw and corrected warm-start counts.
+
+        Each array has shape (items, 2), and holds an item's impressions and its total reward.
+        """
         exposure = self.model.row_factors * self.model.counts.row_exposure / self.model.maturity
         return self._counts(np.ones(len(self.data), bool), exposure)
 
     def _counts(self, members: Flags, exposure: Floats) -> tuple[Floats, Floats]:
-        """Return the raw and corrected counts of the flagged rows, given each row's multiplier of its item's rate."""
+        """Return each item's [impressions, total reward] in the rows of the mask `members`, raw and then corrected.
+
+        Both arrays have shape (items, 2). `exposure` is each row's multiplier of its item's rate. The corrected counts
+        take a row as that many impressions, and are scaled down to the effective sample size of any weights.
+        """
         data = self.data
         model = self.model
         raw = np.column_stack([data.total_by_item(members), data.total_by_item(members * data.reward)])

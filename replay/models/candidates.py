@@ -40,7 +40,10 @@ class HistoryUse(Enum):
 
 
 class HistoryFeatures:
-    """Describes (row, item) pairs by the rows' histories, with a model for each fold."""
+    """Computes features of (row, item) pairs from the user's earlier items, such as affinity and being a repeat.
+
+    The features are cross-fitted, with one history model for each fold.
+    """
 
     def __init__(self, data: LoggedData, histories: Histories) -> None:
         self._data = data
@@ -137,7 +140,7 @@ class PairFeatures:
 
     @property
     def keys(self) -> list[int]:
-        """The keys of all the features, in ascending order."""
+        """The integer IDs of the features in use, such as `AFFINITY`, in the ascending order that `values` follows."""
         return sorted([*self.given_keys, *(self.history.keys if self.history else ())])
 
     def _history_helps(self, history: HistoryFeatures, rows: Ints) -> bool:

@@ -66,7 +66,7 @@ class Periods:
         )
 
     def of(self, time_bin: Ints) -> Ints:
-        """Return the period of each time bin."""
+        """Return the number of the period, counted from 0, that each entry of `time_bin` falls in."""
         return np.repeat(np.arange(len(self), dtype=np.int8), np.diff(self.edges))[time_bin]
 
 
@@ -89,7 +89,10 @@ def find_periods(item: Ints, time_bin: Ints, exposure: Floats, rewards: Floats) 
         return _fit_change(cumulative[cut] - cumulative[start], cumulative[end] - cumulative[cut])
 
     def best_cut(start: int, end: int) -> tuple[float, int]:
-        """Return the highest log Bayes factor and its cut, from a coarse grid that is refined if promising."""
+        """Return (log Bayes factor, time bin) of the likeliest change point between the bins `start` and `end`.
+
+        The search uses a coarse grid, which is refined if it is promising.
+        """
         step = max((end - start) // 8, 1)
         evidence, cut = max(
             (change_at(start, cut, end).log_bayes_factor, cut) for cut in range(start + step, end, step)

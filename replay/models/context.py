@@ -369,7 +369,7 @@ def _spline_basis(log_odds: Floats) -> Floats:
 
 
 def _sparse_scores(coefficients: Floats, contexts: Floats, items: Ints) -> Floats:
-    """Return each encoded context times its item's row of `coefficients`."""
+    """Return each (context, item) pair's linear score: its sparse context dotted with the item's coefficients."""
     features = contexts[:, 1::2].astype(np.int32)
     values = contexts[:, 2::2]
     return np.einsum("ij,ij->i", coefficients[items[:, None], features], values)

@@ -43,13 +43,13 @@ class Counts:
         return find_periods(self.cells.item, self.cells.time_bin, exposure, self.reward)
 
     def by_period(self, values: Floats) -> Floats:
-        """Return the totals of a value that is given by cell, with shape (periods, items)."""
+        """Return the sums of `values`, one for each of `cells`, by period and item, with shape (periods, items)."""
         items = self._data.item_count
         pair = self.periods.of(self.cells.time_bin).astype(np.int64) * items + self.cells.item
         return np.bincount(pair, values, len(self.periods) * items).reshape(-1, items)
 
     def exposure_under(self, factors: Factors) -> Floats:
-        """Return the effective exposure under these `factors`, with shape (periods, items)."""
+        """Return the effective impressions, each times its multiplier under `factors`, with shape (periods, items)."""
         return self.by_period(self.exposure * factors.multiplier(self.cells))
 
     def position_means(self, factors: Factors) -> Floats:

@@ -47,7 +47,10 @@ _MOST_FITTED_CELLS = 100_000
 
 @dataclass(frozen=True)
 class Conditions:
-    """The covariates of the factors, for each row of a log or for each cell of rows with equal covariates."""
+    """The item, position, time, earlier exposures and other covariates that a row's expected reward depends on.
+
+    Each array has an entry for each row of a log, or for each cell of rows with equal covariates.
+    """
 
     item: Ints
     position: Ints
@@ -93,7 +96,10 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Factors:
-    """One draw or estimate of all the factors, scaled so that their product averages 1 over the log's impressions."""
+    """One draw or estimate of the multipliers on an item's rate for position, time, fatigue and other conditions.
+
+    They are scaled so that their product averages 1 over the log's impressions.
+    """
 
     position: Floats
     time: Floats  # by time bin
@@ -121,7 +127,10 @@ class Factors:
         return np.append(1, np.cumprod(1 - np.minimum(rates, _HIGHEST_RATE))[:-1])
 
     def attention(self, no_click_above: Floats) -> Floats:
-        """Return each position's expected continuation factor, given its probability of `no_click_above`."""
+        """Return each position's expected multiplier from clicks above it: 1 without one, and `continuation` after one.
+
+        `no_click_above` is each position's probability that no higher position is clicked.
+        """
         return no_click_above + self.continuation * (1 - no_click_above)
 
     def multiplier(self, conditions: Conditions) -> Floats:
@@ -129,7 +138,10 @@ class Factors:
 
 
 class FactorModel:
-    """The posterior of the factors, from one Poisson regression on cells of rows with equal conditions."""
+    """The posterior of the multipliers on an item's rate for position, time, fatigue and other conditions.
+
+    It comes from one Poisson regression on cells of rows with equal conditions.
+    """
 
     def __init__(
         self,

@@ -76,7 +76,10 @@ class ItemModel:
         return rates[spell] * tilt
 
     def tilt_unless_doubtful(self, term: str) -> Floats:
-        """Return `tilt`, leaving out this single-coefficient `term` unless it differs significantly from 0."""
+        """Return each item's rate multiplier from its covariates (`tilt`), without `term` unless that is significant.
+
+        `term` names a covariate that has a single coefficient.
+        """
         if term not in self._terms or abs(self._regression.z_score(term)) > CLEAR_Z:
             return self.tilt
         tilt = self._unscaled_tilt(self._regression.coefficients() | {term: np.zeros(1)})

@@ -38,7 +38,7 @@ _MOST_SWEEPS = 8
 
 @dataclass(frozen=True)
 class Observations:
-    """Rows of a log in random order, as the learners of the reward model take them."""
+    """The training set of the reward model's learners: shuffled row numbers, with weights, rewards and folds."""
 
     row: Ints  # the row's number in the log
     weight: Floats  # the weighted number of impressions that the observation stands for
@@ -73,7 +73,7 @@ class Observations:
 
 
 class LinearFit:
-    """The model fitted to all the observations, inside a learner that could be served."""
+    """The contextual bandit's bilinear model of the reward, fitted to a log inside a learner that could be served."""
 
     def __init__(
         self,

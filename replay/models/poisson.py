@@ -53,7 +53,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Regression:
-    """The normal posterior of the coefficients. The first is the intercept."""
+    """A fitted Poisson regression: the normal posterior of its coefficients, of which the first is the intercept."""
 
     mean: Floats
     covariance: Floats

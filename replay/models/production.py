@@ -24,7 +24,10 @@ _FEWEST_REPLACED = 100  # The cap on that sample's rows is never below this, how
 
 
 class Part(Enum):
-    """Which rows of a log represent production as it currently runs."""
+    """Names the part of a log on which production's baseline reward is measured.
+
+    The choices are the whole log, only its most recent rows, or the control group of its A/B test.
+    """
 
     WHOLE = auto()
     RECENT = auto()
@@ -90,7 +93,7 @@ def _baseline_rows(data: LoggedData, recent: Flags | None) -> tuple[Part, Flags]
 
 
 def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
-    """Flag the log's last part if production or the rates changed before it, and else return None."""
+    """Return a mask of the log's latest rows if production or the rates changed before them, and otherwise None."""
     data = log.data
     timeline = log.policy.timeline
     if data.clock is None:

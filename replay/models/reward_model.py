@@ -44,7 +44,10 @@ _fitting_context = threading.RLock()
 
 @dataclass(frozen=True)
 class Draw:
-    """One posterior draw. Its table of context multipliers comes from `RewardModel.context`, under the same number."""
+    """One posterior draw of the reward model: the items' rates, and the multipliers for position, time and fatigue.
+
+    Its table of context multipliers comes from `RewardModel.context`, under the same draw number.
+    """
 
     rates: Floats  # shape (periods, items), for the average visit under the log's average conditions
     factors: Factors
@@ -54,7 +57,10 @@ class Draw:
 
 
 class RewardModel:
-    """The posterior of the rewards, given a log and the model of its logging policy."""
+    """A Bayesian model of an impression's mean reward, fitted to a log and the model of its logging policy.
+
+    The mean is the item's rate times multipliers for the context, the position, the time and fatigue.
+    """
 
     def __init__(
         self, policy: LoggingPolicy, inputs: Inputs, pairs: PairFeatures, draw_count: int, seed: list[int]
@@ -225,7 +231,10 @@ class RewardModel:
         return [replace(draw, rates=np.minimum(draw.rates * correction, 1, dtype=np.float32)) for draw in draws]
 
     def _exposure_ratios(self) -> Floats:
-        """Return every draw's `exposure_ratio`, with shape (draws, items). They are 1 unless the context confounds."""
+        """Return each item's mean context multiplier on its logged rows in each draw, divided by the cross-fitted one.
+
+        The shape is (draws, items). The ratios are 1 unless the context confounds.
+        """
         data = self.data
         context = self._context
         if not (self.policy.odds and context):
@@ -342,7 +351,10 @@ class RewardModel:
 
     @cached_property
     def _row_counts(self) -> tuple[Floats, Floats]:
-        """The effective reward and exposure of one impression of each row."""
+        """Two arrays of shape (rows,): one impression's reward, and its multiplier of the item's rate.
+
+        Both are scaled by the row's propensity weight, if any, and by the item's correction for overdispersion.
+        """
         weight = self.counts.dispersion.scale[self.data.item]
         weight = weight if self.policy.weights is None else weight * self.policy.weights
         return weight * self.data.reward, weight * self.logged_multipliers * self.row_factors

@@ -29,7 +29,7 @@ class VisitSample:
 
     @classmethod
     def whole(cls, visits: Ints) -> Self:
-        """Return these visits, each with a row of its own."""
+        """Return a sample of all these `visits`, in which each has its own row in the table of context multipliers."""
         return cls(visits, np.arange(len(visits)), len(visits))
 
     @classmethod

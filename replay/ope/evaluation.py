@@ -31,7 +31,7 @@ _MOST_PREDICTIONS = 600_000
 
 
 class Unmet(Enum):
-    """An assumption of one estimator that the log does not meet."""
+    """Names the reason why one estimator cannot be used on a log, such as that the log has no propensities."""
 
     LEARNT_FROM_ROWS = auto()  # the target policy was trained on these same rows
     NO_PROPENSITIES = auto()  # the logging policy was adaptive, and has no valid logged propensities

@@ -97,7 +97,7 @@ class Log(Protocol):
             )
 
     def _identify(self) -> Identified | NotIdentified:
-        """Return what the log can identify about a policy that may show any item in any position."""
+        """Return whether the log can evaluate a policy that may show any item in any position, and if not, why."""
         identification = self.log.identification
         policy = self.log.policy
         if isinstance(identification, Identified) and has_fixed_positions(policy):

@@ -91,7 +91,10 @@ class PublishedLog(Protocol):
         return np.concatenate(terms)
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
-        """Return the results table's columns on the log's support. Picks of items never logged are unsupported."""
+        """Return the outcome's share of picks of unlogged items, the log's effective size and its count of such items.
+
+        They are keyed by their column names in the results table.
+        """
         is_unlogged = self.log.data.shown == 0
         unsupported_share = float(self.exposure(outcome) @ is_unlogged)
         return self.log.support.columns(unsupported_share)

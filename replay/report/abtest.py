@@ -11,7 +11,7 @@ from .wording import rate_decimals
 
 
 def results_table(found: Measurement) -> pd.DataFrame:
-    """Return a row for each variant, with the control first."""
+    """Return a row for each A/B variant, control first, with its traffic, CTR, lift and probability of being best."""
     sizes = {"users": found.split.sizes.astype(int)} if found.split.unit is Unit.USER else {}
     return pd.DataFrame(
         {

@@ -60,7 +60,7 @@ def render_test(name: str, found: Measurement, notes: Sequence[str]) -> str:
 
 
 def _leading_challengers(found: Measurement, most: int) -> np.ndarray:
-    """Return at most so many of the variants that have a lift, the likeliest to be the best first."""
+    """Return the indices of up to `most` variants that have a lift, the likeliest to be the best first."""
     ranking = np.lexsort([-found.lifts.low, -found.p_best])
     return ranking[found.is_challenger[ranking]][:most]
 

@@ -58,7 +58,10 @@ def describe_advice(evaluation: Evaluation) -> list[str]:
 
 
 def describe_target_support(evaluation: Evaluation, never_logged: int) -> list[str]:
-    """Return sentences on how much the log has to say about this target."""
+    """Return sentences on the target policy's effective sample size, and on its picks that lack overlap with the log.
+
+    `never_logged` is the number of the catalogue's items that the log never showed.
+    """
     rows = counted(evaluation.scored_rows, "row")
     notes = [f"The effective sample size for this target is {evaluation.effective_rows:,.0f} of {rows}."]
     if never_logged:

@@ -131,7 +131,10 @@ def _attributes(findings: Findings) -> Axes | None:
 
 
 def _sources(findings: Findings) -> Axes | None:
-    """Draw the same for the candidates' scores and the history, or return None if the model has neither."""
+    """Draw bars of the share of reward that the contextual model loses without the candidates' scores or the history.
+
+    Return the axes, or None if the model uses neither.
+    """
     return _loss_bars(findings, findings.explanation.source_losses) if findings.explanation else None
 
 

@@ -71,7 +71,7 @@ class Findings:
 
     @property
     def summary(self) -> str:
-        """One line on the size of the data."""
+        """A line of text on the size of the data, such as its numbers of rows and items."""
         return summarise(self.dataset) if self.protocol.log else self.protocol.summary
 
     @property
@@ -89,12 +89,12 @@ class Findings:
 
     @cached_property
     def evidence(self) -> str | None:
-        """For a log: "experiment", "randomised" or "observational"."""
+        """The log's study design: "experiment", "randomised" or "observational". It is None for other data."""
         return self.protocol.log.identification.evidence.value if self.protocol.log else None
 
     @cached_property
     def origins(self) -> list[str]:
-        """Sentences on how a log was made."""
+        """Sentences on the log's study design, logging policy, visitors, items and rewards; none for other data."""
         log = self.protocol.log
         return describe_log(log, log.identification) if log else []
 
@@ -109,13 +109,13 @@ class Findings:
 
     @cached_property
     def wording(self) -> Wording:
-        """How this run's policies and rates are written."""
+        """The formatter for this run's text: whether policy names mention clusters, and a CTR's decimal places."""
         has_clusters = any(not cell.is_flat for cell in [self.verdict.best, *self.verdict.cells, *self.cells])
         return Wording(has_clusters, rate_decimals(self.table["ctr"].max(), bool(self.protocol.units.name)))
 
     @cached_property
     def verdict_report(self) -> VerdictReport:
-        """The verdict's sentences, by their purpose."""
+        """The sentences on which policy won, grouped into the ranking, the reasons for it and the caveats."""
         log = self.protocol.log
         if log and self.obstacle:
             why, remedy = describe_obstacle(log, self.obstacle)
@@ -131,7 +131,7 @@ class Findings:
 
     @property
     def verdict_sentences(self) -> list[str]:
-        """The verdict, with its headline first."""
+        """The verdict as a flat list: its headline, its reasons, any advice to run more replicates, and its caveats."""
         report = self.verdict_report
         return [report.headline, *report.reasons, *filter(None, [self.more_replicates]), *report.caveats]
 
@@ -199,7 +199,10 @@ class Findings:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The rows of `results.csv`. No value depends on the other cells of the run."""
+        """The contents of `results.csv`: a row for each cell, with its CTR, interval, regret and any lift.
+
+        No value depends on the other cells of the run.
+        """
         return self._regret_if_any(pd.DataFrame(map(self._row, range(len(self.cells)))))
 
     def _regret_if_any(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -261,7 +264,7 @@ class Findings:
 
     @cached_property
     def curves(self) -> list[pd.DataFrame]:
-        """For each cell, the cumulative reward and regret at each stop."""
+        """A table for each cell, with its mean cumulative reward and regret, and their ranges, by recorded round."""
         frames, name = [], self.protocol.units.column
         for rank, (cell, outcome, regrets) in enumerate(zip(self.cells, self.outcomes, self.regrets, strict=True)):
             total = outcome.curves.mean(axis=0)
@@ -280,7 +283,7 @@ class Findings:
 
     @cached_property
     def replicates(self) -> pd.DataFrame:
-        """The rows of `replicates.csv`."""
+        """The contents of `replicates.csv`: a row for each cell and replicate, with its CTR and any final regret."""
         frames = []
         for rank, (cell, outcome, regrets) in enumerate(zip(self.cells, self.outcomes, self.regrets, strict=True)):
             results = {"ctr": outcome.scores.round(10), "regret": regrets[:, -1].round(4) + 0.0}
@@ -296,7 +299,7 @@ class Findings:
 
     @cached_property
     def featured(self) -> list[int]:
-        """The ranks that figures follow: the best cell of each leading policy, and the best flat cell."""
+        """The indices in `cells` of those that are plotted: the best of each leading policy, and the best flat cell."""
         if self.is_chosen or len(self.cells) <= _MOST_FEATURED:
             return list(range(len(self.cells)))
         firsts: dict[str, int] = {}

@@ -29,7 +29,7 @@ _LEADING_ITEMS = 3
 
 @dataclass(frozen=True)
 class LaunchReport:
-    """What `.attrs["launch"]` and `run.json` hold."""
+    """A launch decision with its lift, explanation and next step, as `.attrs["launch"]` and `run.json` hold it."""
 
     decision: str
     headline: str
@@ -48,7 +48,7 @@ class LaunchReport:
 
     @property
     def reasons(self) -> list[str]:
-        """The sentences that say why: a test's details, or else the forecast's size and its evidence."""
+        """The sentences that justify the decision: an A/B test's details, or the forecast gain and its evidence."""
         return self.details if self.measurement else [self.worth, self.evidence]
 
     @property
@@ -128,7 +128,7 @@ def describe_leading_items(log: LogAnalysis) -> str:
 
 
 def _headline(protocol: Log, name: str, launch: Launch, lift: Interval) -> str:
-    """Return the decision on the bandit called `name`, starting with the decision's word."""
+    """Return the decision's headline for the bandit called `name`, such as "Launch: ... should beat production"."""
     change = f"change {protocol.units.total} by {spell_lift(lift)}"
     if launch.decision is Decision.LAUNCH:
         return f"Launch: {name} should beat production, with a lift of {spell_lift(lift)}."
@@ -151,7 +151,10 @@ def _plain_name(cell: Cell, wording: Wording) -> str:
 
 
 def _worth(protocol: Log, today: float, lift: Interval, wording: Wording) -> str:
-    """Return the lift as an amount for each week, or if the log has no dates, for so many visitors."""
+    """Return a sentence that turns the lift into extra reward a week, or for a fixed number of visitors without dates.
+
+    `today` is production's mean reward on one impression.
+    """
     traffic, units = protocol.log.traffic, protocol.units
     if traffic.weeks:
         total, period = today * traffic.impressions / traffic.weeks, "a week"
@@ -218,7 +221,7 @@ def _simpler_option(verdict: Verdict) -> str:
 
 
 def _assumptions(protocol: Log, best: Cell, schema: Schema) -> list[str]:
-    """Return what a forecast for the `best` cell takes for granted."""
+    """Return a sentence for each assumption of the `best` cell's forecast, such as its start and page length."""
     log, schedule, found = protocol.log, protocol.horizon.schedule, protocol.identification
     policy = log.policy
     is_warm = protocol.is_warm and not best.is_plain_python

@@ -247,7 +247,7 @@ def _eligibility(policy: LoggingPolicy) -> str:
 
 
 def _shown_scores(log: LogAnalysis) -> str:
-    """Return what to log in addition, if the log seems to have a ranker's scores only for the items that it showed."""
+    """Return advice to log every candidate's score if the log seems to score only the items shown, and otherwise ""."""
     if not log.shown_scores or log.pairs.given_keys:
         return ""
     return (

@@ -18,7 +18,7 @@ from .wording import joined
 
 
 def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLists | None) -> list[str]:
-    """Return notes on what these cells were given: their segments, their columns and their start."""
+    """Return sentences on the segments, context columns and warm start that these cells were run with."""
     notes = _segments(protocol.segmentation) if protocol.segmentation else []
     features = candidates.features if candidates else None
     asking = list(dict.fromkeys(cell.policy_name for cell in cells if cell.asks or cell.is_contextual))

@@ -210,12 +210,15 @@ def _is_in_table(verdict: Verdict, cell: Cell) -> bool:
 
 
 def _meaning(protocol: Protocol, comparison: Comparison, role: str) -> str:
-    """Return a clause on whether what the baseline with this `role` does without is worth having."""
+    """Return a clause such as "personalising pays", or one that says nothing shows it if the gain is not significant.
+
+    `role` names the baseline, and so the feature that the leader has and the baseline lacks.
+    """
     return f"{_feature(protocol, role)} pays" if comparison.gain.low > 0 else _no_evidence(protocol, role)
 
 
 def _no_evidence(protocol: Protocol, role: str) -> str:
-    """Return the clause for a baseline with this `role` that was not clearly beaten."""
+    """Return a clause such as "nothing shows that segments pay here", for the baseline with this `role`."""
     if role == "shared":
         return "nothing shows that segments pay here"
     return f"nothing shows that {_feature(protocol, role)} pays here"
@@ -232,7 +235,7 @@ def _against_shuffled(protocol: Protocol, comparison: Comparison, wording: Wordi
 
 
 def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) -> str:
-    """Return a verb, the `baseline`, and the interval of the difference in CTR."""
+    """Return text such as "beats ucb1 (difference in CTR +0.001 to +0.004)", where "ucb1" is the `baseline`."""
     verb = "is tied with"
     if gain.low > 0:
         verb = "beats"

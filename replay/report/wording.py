@@ -27,7 +27,7 @@ class Wording:
         return f"{cell.heading}{self.clusters(cell)}"
 
     def clusters(self, cell: Cell) -> str:
-        """Return the words on the cell's clustering that follow its policy's name, or "" if it needs none."""
+        """Return the suffix of a cell's name: " with category clusters", say, or " without clusters", or ""."""
         if not cell.is_flat:
             return f" with {cell.clusters_name} clusters"
         if self.has_clusters and not (cell.is_recommender or cell.is_contextual or cell.is_linear_bandit):

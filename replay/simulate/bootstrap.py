@@ -26,7 +26,10 @@ Stage = tuple[Simulator, Callable[[int], Floats]]
 
 
 class Replay:
-    """Runs policies on rates with shape (2, items): those to learn from, and those to be scored by."""
+    """Simulates bandit policies on items whose click rates are given for each replicate and time window.
+
+    The rates have shape (2, items). Row 0 generates the clicks that a policy learns from, and row 1 scores its picks.
+    """
 
     def __init__(
         self, horizon: Horizon, catalogues: Sequence[Ints], draw_rates: Callable[[int, int], Floats], scale: float = 1.0
@@ -48,7 +51,7 @@ class Replay:
         return self.__dict__ | {"_cache": {}}
 
     def rates(self, replicate: int, window: int = 0) -> Floats:
-        """Return a replicate's rates in a window. Every cell gets the same ones."""
+        """Return the click rates to learn from and to be scored by, shape (2, items), which all cells share."""
         rates = self._cache.get((replicate, window))
         if rates is None:
             rates = np.ascontiguousarray(self._draw_rates(replicate, window), np.float32)
@@ -64,7 +67,7 @@ class Replay:
         return Simulator(cell, labels, len(items), horizon.stop, horizon.schedule, horizon.factors)
 
     def play(self, cell: Cell, labels: Ints | None, replicates: range) -> Outcome:
-        """Simulate a cell that ignores the visitor."""
+        """Simulate these replicates of a context-free bandit whose items have the cluster `labels`, in every window."""
         windows = range(len(self._catalogues))
         stages = ((self.simulator(cell, labels, window), partial(self.rates, window=window)) for window in windows)
         return self.play_stages(stages, replicates)
@@ -98,7 +101,10 @@ class Replay:
         return np.concatenate(gains), np.array(picks), (rates * (picks[0] + picks[1])).sum(axis=1)
 
     def outcome(self, earned: Floats, picks: Ints, totals: Floats) -> Outcome:
-        """Return the outcome of replicates whose results from `run` are the rows of `earned` and `totals`."""
+        """Return an `Outcome` with each replicate's cumulative reward, CTR and optimism (in-sample minus held-out CTR).
+
+        `earned` and `totals` have a row for each replicate, with its results from `run`.
+        """
         impressions = self._horizon.impressions
         curves = earned.cumsum(axis=1) * self._scale
         in_sample, out_of_sample = totals.T / impressions

@@ -21,7 +21,11 @@ from .simulator import EnvironmentFactory, Simulator
 
 
 class ModelSimulator(Simulator):
-    """A simulator for the built-in contextual bandit, or for a plain-Python policy that takes a `visitor` argument."""
+    """Simulates a policy that sees each visitor's context: the built-in contextual bandit, or a plain-Python policy.
+
+    "Model" is the bandit's own `Model`, which learns during the run. It is not the log's reward model: the rewards come
+    from the environment. A plain-Python policy gets the context through its `visitor` argument.
+    """
 
     def __init__(
         self,
@@ -64,7 +68,10 @@ class ModelSimulator(Simulator):
             self.model.arrays["rngs"][:] = streams
 
     def visitor(self, number: int) -> Visitor:
-        """Return what a plain-Python policy is told of one visitor of the pool."""
+        """Return the `visitor` argument that a plain-Python policy gets for visitor `number` of the pool.
+
+        For `linucb` and `lints`, it holds only the visitor's context vector.
+        """
         return self.pool.visitor(number) if self._design is None else {CONTEXT: self._design[number]}
 
     def _pass_visitors(self) -> None:

@@ -60,7 +60,7 @@ class LinUCB:
         _learn(visitor[CONTEXT], self._weights, self._inverses, arm, float(reward), np.zeros(len(self._weights)))
 
     def _multipliers(self) -> Floats:
-        """Return how many times alpha standard errors each item's score is above its mean."""
+        """Return each item's m in score = mean + m * alpha * standard error. For LinUCB it is 1, plus a tie-breaker."""
         return 1 + _TIE_BREAK * self._rng.random(self._arms)
 
     def _start(self, width: int) -> None:

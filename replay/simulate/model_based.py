@@ -30,7 +30,7 @@ _SAMPLED_VISITS = 200  # Where eligibility differs between visits, the best page
 
 @dataclass(frozen=True)
 class Runs:
-    """The results of some replicates, each with one row. Rewards are in the log's scaled units."""
+    """The rewards and picks of one cell's simulated replicates. Rewards are in the log's scaled units."""
 
     earned: Floats  # shape (replicates, stops): the reward in each block of rounds
     picks: Ints  # by item, summed over the replicates
@@ -105,7 +105,10 @@ class ModelEnvironment:
         return factors / sample.factors.no_click_above(logged_rate * factors) ** sample.factors.frailty
 
     def start_of(self, members: np.ndarray | None) -> Floats | None:
-        """Return a bandit's initial counts from the rows in the mask `members`, or from all; None for a cold start."""
+        """Return each item's corrected [impressions, reward] for a warm start, shape (items, 2), or None if it is cold.
+
+        They come from the rows in the mask `members`, or from all rows if that is None.
+        """
         return self.log.start_counts(members)[1] * self.log.policy.servable[:, None] if self._is_warm else None
 
     @property

@@ -148,7 +148,10 @@ class Protocol(ABC):
         return (trial.from_log or trial.learner).model
 
     def best_curves(self, count: int) -> Floats:
-        """Return what regret is measured against in the first `count` replicates, with shape (count or 1, stops)."""
+        """Return the cumulative reward that regret is measured against, in each of the first `count` replicates.
+
+        The shape is (count, stops), or (1, stops) if the replicates share one curve.
+        """
         return self.best_curve[None]
 
     def influence(self, outcome: Outcome) -> Floats:
@@ -160,7 +163,7 @@ class Protocol(ABC):
         return Bias()
 
     def columns(self, outcome: Outcome) -> dict[str, float]:
-        """Return the protocol's own columns of the results table, for one cell."""
+        """Return the extra values that this protocol adds to a cell's row of the results table, by column name."""
         return {}
 
     def exposure(self, outcome: Outcome) -> Floats:
