@@ -11,9 +11,10 @@ from ..schema.dataset import INTERACTIONS, LOG, Dataset
 
 
 def with_history(log: Dataset, history: Dataset, min_rating: float | None) -> Dataset:
-    """Return the `log` with the choices in `history`, which are its ratings of at least `min_rating` if that is given.
+    """Return the `log` with users' earlier interactions from `history` stored in `visits.earlier_choices`.
 
-    A choice whose time is known and is not before the log's start is left out, since it could give a click away.
+    If `min_rating` is given, only ratings of at least that count. An interaction whose time is known and is not before
+    the log's start is left out, since it could leak a click.
     """
     if log.kind != LOG:
         raise InputError(f"--history goes with a click log, and {log.name} is not one")

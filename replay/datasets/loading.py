@@ -111,7 +111,7 @@ class Loader:
 
     @cached_property
     def _named(self) -> NamedColumns:
-        """The roles that the user gave."""
+        """The columns to which the user gave a role with `--column` or a schema, validated as `NamedColumns`."""
         return NamedColumns.of(self.columns)
 
     def _add_side_tables(
@@ -266,7 +266,7 @@ class Loader:
         return replace(raw, visits=Visits().with_users(world.visitors(), slice(None)))
 
     def _wanted_events(self) -> Wanted:
-        """Return the columns to read from a table of events."""
+        """Return the `Wanted` for a table of events, which requires the item and allows roles such as the click."""
         optional = [*events.OPTIONAL, *(role for role in INFERRED_ROLES if role in self.columns)]
         if self.needs.time:
             optional.append("time")
@@ -283,7 +283,7 @@ class Loader:
         return replace(wanted, ignored={*wanted.ignored, *unused}, reserved=further.keys(), opens_lists=True)
 
     def _questions_without_item(self, data: Source) -> OpenQuestions | None:
-        """Return the question which column is the item, with all those that would follow once it is answered.
+        """Return, without raising it, an error that asks which column is the item and lists any follow-up questions.
 
         They are found on the file's first rows. Return None if no column has a usual name, or none could be the item.
         """
@@ -362,7 +362,7 @@ class Loader:
             return None
 
         def all_or_none(sample: Table) -> list[str]:
-            """Return all the keys if the sample is a user-item matrix, and otherwise stop the read by raising."""
+            """Return the keys of all columns if the sample is a user-item matrix, or else raise MissingColumn."""
             if not matrix.item_columns(sample):
                 raise MissingColumn
             return sample.others

@@ -58,13 +58,13 @@ class RankerShop:
         self._visit_count = 0
 
     def visits(self, count: int) -> Iterator[str]:
-        """Yield the customer of each of the next `count` visits."""
+        """Yield a random customer ID, such as "customer-0042", for each of the next `count` visits."""
         customers = list(self._customers)
         for number in self._rng.integers(_CUSTOMERS, size=as_count(count, "count")):
             yield customers[number]
 
     def candidates(self, customer: str) -> dict[str, float]:
-        """Return the ranker's candidates for a `customer` with their scores, best first."""
+        """Return the ranker's top 15 items for a `customer` as `{item ID: score}`, best first."""
         scores = self._scores[self._number_of(customer)]
         return {self._ids[item]: round(float(scores[item]), 3) for item in np.argsort(-scores)[:_CANDIDATES]}
 
@@ -78,7 +78,7 @@ class RankerShop:
         return pd.DataFrame(pairs, columns=["user", "item"])
 
     def todays_page(self, candidates: Mapping[str, float]) -> list[str]:
-        """Return the page that the shop makes of these scored `candidates` today: the best, slightly shuffled."""
+        """Return the logging policy's page: the IDs of the top three `candidates` after noise is added to scores."""
         noisy_scores = np.array(list(candidates.values())) + _TEMPERATURE * self._rng.gumbel(size=len(candidates))
         items = list(candidates)
         return [items[place] for place in np.argsort(-noisy_scores)[:_SLOTS]]

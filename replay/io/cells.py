@@ -31,7 +31,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def chunks_of(column: Column) -> list[pa.Array]:
-    """Return the arrays that a column consists of."""
+    """Return the chunks of a chunked Arrow array, or a list of one for a plain array."""
     return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
 
 
@@ -78,7 +78,10 @@ def encode(column: Column) -> Encoded:
 
 
 def packed(column: Column) -> Column:
-    """Return a column of text, or of lists of text, with the text in a dictionary if that saves memory."""
+    """Return a column of strings, or of lists of strings, dictionary-encoded if that saves memory.
+
+    A column of any other type keeps its type.
+    """
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if is_list(column.type) and pa.types.is_string(column.type.value_type):
@@ -92,7 +95,10 @@ def packed(column: Column) -> Column:
 
 
 def taken(column: Column, rows: np.ndarray | pa.Array) -> Column:
-    """Return a column's cells at these row numbers, with a null for a null. A dictionary stays one."""
+    """Return a column's cells at these row numbers, with a null where the row number is null.
+
+    A dictionary-encoded column stays encoded.
+    """
     if pa.types.is_dictionary(column.type):
         # Widen the dictionary indices before merging the chunks, since the merged dictionary may overflow them.
         whole = pa.chunked_array(chunks_of(column.cast(pa.dictionary(pa.int32(), column.type.value_type))))
@@ -206,13 +212,16 @@ def without_currency(text: Column) -> Column:
 
 
 def as_amounts(values: Column) -> np.ndarray:
-    """Return a column as `as_numbers` does, but also accept currency signs and an accountant's brackets."""
+    """Return amounts of money as floats, shape (rows,): "$5" is 5, "(5)" is -5, and a non-number is NaN."""
     codes, distinct = encode(values)
     return as_numbers(without_currency(as_text(distinct)))[codes]
 
 
 def _parse_numbers(text: Column, decimal_mark: str) -> np.ndarray:
-    """Return what `tlbandit.numbers.parse_column` does, but for a whole Arrow column of strings at once."""
+    """Parse strings such as "1,234.5", "1.234,5" or "5%" as floats, shape (rows,), with NaN for any other text.
+
+    This is `tlbandit.numbers.parse_column` for a whole Arrow column at once.
+    """
     fits = {mark: np.asarray(pc.match_substring_regex(text, f"^{PATTERNS[mark].pattern}$")) for mark in (POINT, COMMA)}
     needed = [mark for mark in fits if np.any(fits[mark] & ~fits[other_mark(mark)])]
     if needed:

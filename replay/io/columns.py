@@ -19,12 +19,15 @@ class MissingColumn(InputError):
 
 
 def is_usual(name: str) -> bool:
-    """Return whether a column name, once normalised, is one of the usual names of any role."""
+    """Return whether a column name is one that is recognised for some role, such as "User ID", "sku" or "clicks"."""
     return plain(name) in _ALL_USUAL_NAMES
 
 
 def short_names(name: str) -> list[str]:
-    """Return the normalised names that a column answers to: its whole name, its last two parts, and its last part."""
+    """Return the normalised names that a column answers to: its whole name, its last two parts, and its last part.
+
+    For `event.properties.item_id` they are "eventpropertiesitemid", "propertiesitemid" and "itemid".
+    """
     return [plain(name), plain(".".join(name.split(".")[-2:])), last_part(name)]
 
 
@@ -58,7 +61,10 @@ class Wanted:
     stand_ins: Sequence[str] = ()
 
     def may_need(self, name: str) -> bool:
-        """Return whether a field may have a role, belongs to a decision log, or is or holds one that the user named."""
+        """Return whether to keep the JSON field `name` as a column, however few records have it.
+
+        It is kept if it may have a role, belongs to a decision log, or is or holds a field that the user named.
+        """
         if name.startswith("tlbandit_") or name in PAGE_FIELDS:
             return True
         spellings = short_names(name)
@@ -77,7 +83,7 @@ class Wanted:
         return {*self._given_names, *_ALL_USUAL_NAMES, *CANDIDATES, *map(plain, [*self.required, *self.optional])}
 
     def opens(self, name: str, header: Sequence[str]) -> bool:
-        """Return whether to open the list of records in the column `name`, of a table with this `header`.
+        """Return whether to split the list of records in the column `name` into a column for each of their fields.
 
         A page's candidates, and a decision log's lists, describe a request and never stand for rows.
         """

@@ -161,7 +161,7 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None, layout: Lay
 
 
 def _one_character(delimiter: str) -> str:
-    """Return the single character that Arrow is given for a delimiter."""
+    """Return a delimiter unchanged, except that "::" becomes a control character, since Arrow needs a single one."""
     return _DOUBLE_COLON_STAND_IN if delimiter == "::" else delimiter
 
 

@@ -26,7 +26,7 @@ Keys: TypeAlias = tuple[str, ...]  # These lead from the top of a record to a va
 
 @dataclass
 class _Objects:
-    """What has been read of the objects at one place in the records: their number, and what became of their keys."""
+    """The number of JSON objects read at one nested path, and which of their keys were kept or left out."""
 
     count: int = 0
     kept: set[str] = field(default_factory=set)
@@ -34,7 +34,10 @@ class _Objects:
 
 
 class FieldChooser:
-    """Decides on each key when it first occurs in a table's files, so that a column is either whole or absent."""
+    """Decides which keys of a table's JSON objects become columns, and leaves out rare keys if there are too many.
+
+    Each key is decided when it first occurs, so that a column is either whole or absent.
+    """
 
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
@@ -42,7 +45,7 @@ class FieldChooser:
         self._rare_fields = 0
 
     def choose(self, place: Keys, key_counts: Mapping[str, int], object_count: int) -> list[str]:
-        """Return the keys that become columns, of a further `object_count` objects at a `place` in the records.
+        """Return the keys that become columns, for the next `object_count` JSON objects at the nested path `place`.
 
         `key_counts` says how many of those objects have each key.
         """
@@ -63,11 +66,11 @@ class FieldChooser:
 
     @property
     def has_left_out(self) -> bool:
-        """Whether any key has been left out so far."""
+        """Whether any JSON key so far has been left out of the table as too rare to be a column."""
         return any(objects.left_out for objects in self._objects.values())
 
     def field_count(self, schema: pa.Schema) -> int:
-        """Return how many fields there would be, at any depth, if all those of a schema were kept too."""
+        """Return the number of distinct JSON fields, at any depth, among those kept so far and those in `schema`."""
         known = {(*place, key) for place, objects in self._objects.items() for key in objects.kept}
         return len(known.union(_fields_of(pa.struct(schema))))
 
@@ -94,7 +97,7 @@ class FieldChooser:
 
 
 def _fields_of(kind: pa.DataType, place: Keys = ()) -> Iterator[Keys]:
-    """Yield the keys that lead to each field of a type, at any depth."""
+    """Yield the path of each field of an Arrow type, at any depth, such as `("user",)` and `("user", "id")`."""
     if is_list(kind):
         yield from _fields_of(kind.value_type, place)
     elif pa.types.is_struct(kind):

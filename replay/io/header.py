@@ -20,7 +20,7 @@ def count_filled(cells: Sequence[str]) -> int:
 
 
 def count_usual(cells: Sequence[str]) -> int:
-    """Return how many of the cells are usual column names."""
+    """Return how many of the cells are recognised column names, such as "user_id" or "clicks"."""
     return sum(map(is_usual, cells))
 
 

@@ -144,7 +144,7 @@ def _slices(data: bytes, size: int) -> Iterator[bytes]:
 
 
 def _most_cells(data: bytes) -> int:
-    """Return the number of cells that JSON text would have as columns if no two of its keys were alike."""
+    """Return an upper bound on the cells that JSON text needs as a table: its objects times its keys."""
     characters = np.frombuffer(data, np.uint8)
     objects = np.count_nonzero(characters == ord("{"))
     keys = np.count_nonzero(characters == ord(":"))
@@ -181,7 +181,10 @@ def _may_have_lost_digits(column: Column) -> bool:
 
 
 def _table_of(path: Path, records: list, unit: str, numbers: Sequence[int], chooser: FieldChooser) -> pa.Table:
-    """Return decoded records as a table of text. `numbers` are the lines or records, as `unit` says, that they are."""
+    """Return decoded JSON objects as an Arrow table with a row for each, in which every scalar is a string.
+
+    For error messages, `numbers` has each object's number in the file, and `unit` is "line" or "record".
+    """
     bad = next((number for number, record in zip(numbers, records, strict=False) if type(record) is not dict), None)
     if bad or len(records) != len(numbers):
         raise InputError(f"{path}, {unit} {bad or numbers[0]}: expected one JSON object for each row")

@@ -130,7 +130,10 @@ def _partitions(path: Path) -> dict[str, str]:
 
 
 def _with_constants(piece: Piece, constants: Mapping[str, str]) -> Piece:
-    """Return the piece with a constant column appended for each name in `constants` that it does not already have."""
+    """Return the piece with a constant column appended for each name in `constants` that it does not already have.
+
+    `constants` maps a column's name to its value on every row, as in `{"day": "2026-03-01"}`.
+    """
     constants = {name: value for name, value in constants.items() if plain(name) not in map(plain, piece.header)}
     width = len(piece.header)
     values = list(constants.values())

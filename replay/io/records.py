@@ -73,7 +73,10 @@ def _listed_fields(name: str, column: Column) -> Iterator[tuple[str, Column]]:
 
 
 def in_usual_types(column: Column) -> Column:
-    """Return a column in the types that every Arrow function accepts, which views and half-precision floats are not."""
+    """Return a column with the same values in plain Arrow types, which every compute function accepts.
+
+    Dictionaries and run-end encodings are decoded, views become plain strings or lists, and float16 becomes float64.
+    """
     kind = column.type
     if isinstance(column, pa.ChunkedArray) and column.num_chunks:
         return pa.chunked_array(map(in_usual_types, chunks_of(column)))
@@ -97,7 +100,10 @@ def in_usual_types(column: Column) -> Column:
 
 
 def piece_of(table: pa.Table, wanted: Wanted, place: Callable[[int], str]) -> Piece:
-    """Return an Arrow table in memory as a piece. `place` says where each of its rows came from."""
+    """Return an Arrow table as a `Piece`, with nested records flattened into columns.
+
+    `place(row)` gives a row's location for error messages, such as "line 12".
+    """
     flat = flatten(table.column_names, table.columns, wanted)
     return Piece(flat.names, partial(_read, flat.columns, place), listed_fields=flat.listed_fields)
 

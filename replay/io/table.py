@@ -116,11 +116,14 @@ class Table:
 
     @property
     def others(self) -> list[str]:
-        """Return the keys of the columns that have no role, and that the user has not settled otherwise."""
+        """Return the keys of the columns that have no role yet, either detected or given by the user."""
         return [key for key in self.columns if key not in self.roles and key not in self.settled]
 
     def name(self, key: str) -> str:
-        """Return a column's normalised name. For a listed record's field, such as `items.price`, it is "price"."""
+        """Return a column's header in lower case without spaces or punctuation, such as "itemid" for "Item ID".
+
+        For a field of a list of records, such as `items.price`, it is only the last part, "price".
+        """
         header = self.headers[key]
         return last_part(header) if header in self.listed_fields else plain(header)
 
@@ -151,13 +154,13 @@ class Table:
         return replace(self, columns=columns, headers=headers, roles=(self.roles - {key}) | {role}, settled=settled)
 
     def without_role(self, role: str) -> "Table":
-        """Return a copy in which the column that has this role is a further column, under its own name."""
+        """Return a copy in which the column that has this role loses it, but stays under the key "<header> (own)"."""
         key = f"{self.headers[role]} (own)"
         renamed = self.with_role(key, role)
         return replace(renamed, roles=renamed.roles - {key})
 
     def with_cells(self, key: str, cells: Column) -> "Table":
-        """Return a copy in which the column `key` holds other `cells`."""
+        """Return a copy in which the column `key` is replaced by `cells`, or added if there is none."""
         return replace(self, columns=self.columns | {key: cells})
 
     def without(self, *keys: str) -> "Table":

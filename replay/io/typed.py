@@ -32,11 +32,14 @@ class ArrowStream(Protocol):
     """Any table that hands its rows over through Arrow's C stream interface, as Polars, DuckDB and PyArrow do."""
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Return a capsule that holds the stream."""
+        """Return a PyCapsule that holds the table's rows as an `ArrowArrayStream`."""
 
 
 def read_arrow(source: ArrowStream, wanted: Wanted) -> Iterator[Piece]:
-    """Yield a table that speaks Arrow as pieces. Messages count its rows from 0, as DataFrames do."""
+    """Yield an in-memory table, such as one from Polars or PyArrow, as pieces of at most 100,000 rows.
+
+    Error messages count its rows from 0, as DataFrames do.
+    """
     table = pa.table(source)
     for first in range(0, max(len(table), 1), _BATCH_ROWS):
         piece = piece_of(table.slice(first, _BATCH_ROWS), wanted, partial(_row_number, first))
@@ -86,7 +89,7 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Iterator[Piece]:
 
 
 def _holds_records(values: pd.Series, in_lists: bool) -> bool:
-    """Return whether a Series holds records, or if `in_lists`, lists of records, judging by its first rows."""
+    """Return whether a Series holds dicts, or if `in_lists`, lists of dicts, judging by its first rows."""
     if isinstance(values.dtype, pd.ArrowDtype):
         return pa.types.is_nested(values.dtype.pyarrow_dtype)
     if values.dtype != object:

@@ -15,7 +15,10 @@ from .schema import Role
 
 
 def as_a_test(table: Table, inquiry: Inquiry) -> Table:
-    """Return the table with the roles that a test needs, and ask about a column that shows several tests in it."""
+    """Return the table with its roles adjusted for an A/B test, such as a column of weeks taken as the time.
+
+    If a column such as `experiment_id` shows several tests in the table, add a question to `inquiry`.
+    """
     key = table.find(names.TEST_IDS)
     if key and _names_several_tests(table, key):
         header = table.headers[key]
@@ -29,7 +32,7 @@ def as_a_test(table: Table, inquiry: Inquiry) -> Table:
 
 
 def _names_several_tests(table: Table, key: str) -> bool:
-    """Return whether the column has several values, in a table that has another column for its variants."""
+    """Return whether a column such as `experiment_id` has several values while another column holds the variants."""
     others = table.without(key)
     stands_in = table.name("item") not in names.USUAL_NAMES["item"]
     has_variants = stands_in or others.find(names.LIKE_VARIANTS) or Role.VARIANT in table.settled.values()
@@ -37,7 +40,10 @@ def _names_several_tests(table: Table, key: str) -> bool:
 
 
 def _without_variant_as_item(table: Table, inquiry: Inquiry) -> Table:
-    """Return a stream whose variant stands in for its item with one item for all, so that no join needs the variant."""
+    """Return an event stream in which a variant column that was taken for the item gets the variant role instead.
+
+    Every row then has the item "all", so that a reward need not name its variant to be joined to its impression.
+    """
     header = table.headers["item"]
     is_item = names.last_part(header) in (*names.USUAL_NAMES["item"], *names.TESTED_THINGS)
     if is_item or "item" in inquiry.named.first:
@@ -54,7 +60,10 @@ def _without_variant_as_item(table: Table, inquiry: Inquiry) -> Table:
 
 
 def _with_period(table: Table, inquiry: Inquiry) -> Table:
-    """Return summed counts whose time is their period, such as a week's number, and not when a variant was made."""
+    """Return a report with a period column, such as the week, numbered from 1 and used as its time if it has none.
+
+    A `created_at` column is dropped unless the user named it, since it says when a variant was made.
+    """
     if "time" in table and table.name("time") == "createdat" and not inquiry.named.includes(table.headers["time"]):
         table = table.without("time")
     key = table.find(names.PERIODS)

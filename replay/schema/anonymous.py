@@ -70,7 +70,7 @@ def with_second_id(table: Table) -> Table:
 
 
 def _placeholder_rows(table: Table, key: str) -> np.ndarray:
-    """Return a mask of the rows whose ID in this column is empty or a placeholder."""
+    """Return a mask of the rows whose ID in this column is empty or a placeholder such as "guest" or "null"."""
     return table.values(key).rows_like(PLACEHOLDER)
 
 
@@ -98,7 +98,7 @@ def without_anonymous(table: Table, named: Sequence[str] | None) -> tuple[Table,
 
 
 def _guess_placeholders(users: Ids) -> list[str]:
-    """Return the user IDs that are spelt like a placeholder and hold too many rows to be one person."""
+    """Return the user IDs such as "guest" or "null" that also hold too many rows to be one person."""
     sizes = users.sizes
     large = np.flatnonzero(sizes >= _MIN_PLACEHOLDER_SHARE * len(users.codes))
     suspects = [user for user in large if PLACEHOLDER.fullmatch(users.names[user].lower())]

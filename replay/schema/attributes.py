@@ -23,7 +23,7 @@ def typed_values(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_one_notation(column: Iterable[Any]) -> list:
-    """Return a column's cells so that each number means on its own what it means among the others.
+    """Return a column's cells as a list, with numbers in decimal-comma notation rewritten with a decimal point.
 
     Only a column with decimal commas changes: there "1,234" becomes "1.234", and "1.234" becomes "1234.0".
     """

@@ -39,7 +39,10 @@ class CandidateEncoder:
         self._fields: dict[str, None] = {}
 
     def add(self, columns: Columns, count: int) -> None:
-        """Take the next list, whose `count` candidates have these raw `columns`, or none."""
+        """Encode and store the features of the next list of `count` candidates.
+
+        `columns` maps each field, such as "score", to a raw value for each candidate. It is empty if there are none.
+        """
         self._fields |= dict.fromkeys(columns)
         usable = {name: _as_numbers(values) for name, values in columns.items() if _is_known_beforehand(name)}
         if usable:
@@ -49,7 +52,10 @@ class CandidateEncoder:
         self._entries += count
 
     def features(self) -> CandidateFeatures | None:
-        """Return the commonest features of all the lists so far, or None if no list had any."""
+        """Return the encoded features of all candidates so far, a row for each, or None if no list had any.
+
+        Only the features that occur in the most lists are kept.
+        """
         common = [key for key, parts in self._parts.items() if len(parts) >= _RAREST_SHARE * self._lists]
         keys = sorted(sorted(common, key=lambda key: -len(self._parts[key]))[:_MOST_FEATURES])
         if not keys:
@@ -72,7 +78,10 @@ def _as_numbers(values: list) -> list:
 
 @lru_cache(1_000)
 def _is_known_beforehand(field: str) -> bool:
-    """Return False for a candidate's field whose name says how it was shown or what it earned, and is no prediction."""
+    """Return whether a candidate's field is known before the decision, judging by its name.
+
+    It is true for "price" or "predicted_ctr", and false for a post-treatment field such as "position" or "clicked".
+    """
     name = names.plain(field)
     if names.PREDICTION.fullmatch(name):
         return True

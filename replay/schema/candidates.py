@@ -161,7 +161,10 @@ def _without_repeats(codes: Ints) -> Ints:
 
 
 def _parse(spelling: str) -> dict[str, dict]:
-    """Return the items of one cell in their order, each with its further fields."""
+    """Parse one cell's list of candidates into `{item ID: its other fields}`, as in `{"a": {"score": "0.9"}}`.
+
+    The items keep their order.
+    """
     if re.match(r"\{[^:]*:", spelling):  # It is spelt as a dict in `among` is: each item with its score or its fields.
         (by_item,) = parse_list(f"[{spelling}]")
         if "item" not in by_item:

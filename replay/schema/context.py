@@ -50,7 +50,10 @@ _LONGEST_PAGE = 20  # An ID that more rows than this share on average may name a
 
 
 def with_roles(dataset: Dataset, inquiry: Inquiry, test_settings: TestSettings) -> Dataset:
-    """Return a log in which each further column has its role, and record those roles and any open questions."""
+    """Return the log with each extra column classified, for example as context, item attribute or outcome.
+
+    The roles go in `visits.roles`, and any A/B test in `visits.test`. Roles and questions are recorded in `inquiry`.
+    """
     log = dataset.visits
     given = {name: inquiry.named.further.get(names.plain(name)) for name in log.attributes}
     roles = {name: Role(role) for name, role in given.items() if role in SHARED_ROLES} | dict(log.roles)
@@ -95,7 +98,10 @@ def _tested_rows(dataset: Dataset) -> Ints:
 
 
 class _Sample:
-    """Impressions of a log in time order, on which its columns are tested. A test takes a level for each of them."""
+    """A sample of a log's impressions in time order, on which statistical tests decide each column's role.
+
+    A method's `level` is the column's binned value in each sampled row, shape (rows,), from `levels_of`.
+    """
 
     def __init__(self, dataset: Dataset, inquiry: Inquiry) -> None:
         rows = _tested_rows(dataset)
@@ -141,7 +147,7 @@ class _Sample:
         return self._varies_within_pages(level) or self._describes_the_item(names.plain(name), level)
 
     def _why_an_outcome(self, name: str, values: Ids, level: Ints) -> str | None:
-        """Return how the column's values show that it is known only after the pick, or None if they do not.
+        """Return a reason to treat the column as post-treatment, such as "no reward comes without it", or else None.
 
         A confounder is associated with the item among the unrewarded rows too. Such a column is an outcome only if it
         is a step that every reward must take.
@@ -187,7 +193,10 @@ class _Sample:
         return float(self._is_rewarded[lacks_step].sum() / expected)
 
     def _ask_if_a_step(self, name: str, values: Ids, level: Ints) -> None:
-        """Ask whether a column comes before the pick, if it may be a step of a funnel and adjusting for it matters."""
+        """Ask the user whether a column is context or an outcome, if it may be a funnel step such as add-to-cart.
+
+        It may be one if it depends on the item, and the rows without it have few rewards.
+        """
         is_named_a_step = names.FUNNEL_STEP.fullmatch(names.plain(name))
         is_named_the_visitors = names.OF_THE_VISITOR.fullmatch(names.plain(name))
         limit = _MOST_REWARDS_OF_A_NAMED_SUSPECT if is_named_a_step else _MOST_REWARDS_OF_A_SUSPECT
@@ -232,7 +241,7 @@ class _Sample:
         return not (self._log.claims_certainty and determines_the_item and not names.ITEM_LABEL.fullmatch(plain_name))
 
     def _tells_the_time(self, level: Ints) -> bool:
-        """Return whether consecutive rows almost never differ in the column, and only where their times do."""
+        """Return whether the column is a function of time, as a week's number is, and so seldom changes row to row."""
         time = self._log.time
         if time is not None and self._is_summed:
             return not np.any((np.diff(level) != 0) & (np.diff(time) == 0))
@@ -241,7 +250,7 @@ class _Sample:
         return bool(np.mean(level[1:] != level[:-1]) < 0.01 * (1 - _collision_probability(level)))
 
     def _stays_with_users(self, level: Ints) -> bool:
-        """Return whether a user keeps the column's value, whatever item they are shown."""
+        """Return whether the column is nearly constant for each user, across rows that show them different items."""
         if (user := self._log.visitor) is None:
             return False
         order = np.argsort(user, kind="stable")

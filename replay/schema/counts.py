@@ -19,13 +19,19 @@ _MAX_SUGGESTIONS = 8
 
 
 def may_hold_sums(table: Table) -> bool:
-    """Return whether a table has a column of counts that has the click role or is named like a count of impressions."""
+    """Return whether a table's rows may each sum up several impressions.
+
+    They may if the click column, or one named like a number of impressions, holds whole numbers with some above 1.
+    """
     keys = [key for key in table.others if names.COUNT_OF_IMPRESSIONS.fullmatch(table.name(key))]
     return any(are_counts(table, key) for key in keys) or ("click" in table and _has_sums_of_clicks(table))
 
 
 def with_test_counts(table: Table) -> Table:
-    """Return a test's table with roles for its summed conversions and participants, if it has no usual ones."""
+    """Return an A/B test's table with columns such as `conversions` and `visitors` as its clicks and impressions.
+
+    A role that another column already has is left as it is.
+    """
     if "event" in table:
         return table
     if "click" not in table and (key := table.find(names.CONVERSIONS)):
@@ -39,7 +45,10 @@ def with_test_counts(table: Table) -> Table:
 
 
 def with_guessed_impressions(table: Table, inquiry: Inquiry) -> Table:
-    """Ask whether a table is a report if it has counts named like both impressions and clicks, and guess so."""
+    """Return the table with the impressions role on a column that seems to count them, and ask the user to confirm.
+
+    The table is unchanged unless one column of counts is named like impressions and another like clicks.
+    """
     impressions, clicks = (
         [key for key in table.others if pattern.fullmatch(table.name(key)) and are_counts(table, key)]
         for pattern in (names.COUNT_OF_IMPRESSIONS, names.COUNT_OF_CLICKS)
@@ -126,9 +135,10 @@ def _has_sums_of_clicks(table: Table) -> bool:
 
 
 def _counts_equal_rows(table: Table, key: str) -> bool:
-    """Return whether a column's counts differ between clicks and other rows, or the rows come in such pairs.
+    """Return whether the column `key` seems to count identical impressions, as `COUNT(*)` does after a `GROUP BY`.
 
-    A tally of equal rows shows either, and an attribute of the visitor such as `frequency` shows neither.
+    It does if the clicked rows have lower counts, or if the rows come in pairs of a click and a non-click. An attribute
+    of the visitor such as `frequency` shows neither.
     """
     is_click = table.as_flags("click") > 0
     if is_click.all() or not is_click.any():

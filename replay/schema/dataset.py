@@ -208,7 +208,7 @@ def describe_use(
 
 
 def describe_remarks(name: str, table: Table) -> list[str]:
-    """Return a sentence on anything unusual about how the file called `name` was read, or an empty list."""
+    """Return a list of one sentence on how a file was read, such as "log.csv has no header.", or an empty list."""
     return [f"{name} {' and '.join(table.remarks)}."] if table.remarks else []
 
 

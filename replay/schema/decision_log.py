@@ -83,7 +83,7 @@ def split_off_page_fields(table: Table) -> tuple[Table, dict[str, Column]]:
 
 
 def served_keys(table: Table, item: Ids) -> dict[str, str]:
-    """Return, by its text, the key of each item whose ID in the service that wrote the log was not simply that text.
+    """Return `{item ID as text: the bandit's stored key}` for items whose ID was not simply that text when served.
 
     `item` has an entry for each row. An item's last row decides, in case the service has changed its IDs.
     """

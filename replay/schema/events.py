@@ -84,7 +84,7 @@ def read_events(name: str, table: Table, wanted: Wanted, needs: Needs, inquiry: 
 
 
 def _record(table: Table, needs: Needs, allows_fractions: bool, inquiry: Inquiry) -> None:
-    """Record the table's roles so far, with its column of rewards under the role that says what kind they are."""
+    """Record each column's role in `inquiry`, with the click column as "click", "reward" (0 to 1) or "amount"."""
     inquiry.record(table)
     reward_role = AMOUNT if needs.reward else "reward" if allows_fractions else "click"
     for name, use in inquiry.uses.items():
@@ -292,7 +292,7 @@ def _amounts_of_log(table: Table, needs: Needs, inquiry: Inquiry) -> tuple[Table
 
 
 def _amounts_of_users(table: Table) -> Impressions:
-    """Return the rows of a test that each sum up a user's impressions and amounts. Only whole users are compared."""
+    """Return an A/B test's table of totals per user as `Impressions`, with each row's mean amount per impression."""
     table.require("impressions", table.counts("impressions") > 0, "is not a number of impressions above 0")
     counts = table.counts("impressions")
     return Impressions(table, table.amounts("click") / counts, counts)

@@ -179,7 +179,10 @@ class Inputs:
 
     @cached_property
     def _item_columns(self) -> _ItemColumns:
-        """Return the item columns that the user chose, or by default all but those named like a count of outcomes."""
+        """Return the item columns that a model may use, and the names of those left out for leaking the outcome.
+
+        They are the user's choice, or by default all but those named like a count of outcomes.
+        """
         columns = item_columns(self._items)
         if self._wanted_features is not None:
             names = chosen(columns, self._wanted_features, "--feature")

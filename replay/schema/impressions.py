@@ -50,7 +50,7 @@ class Impressions:
     page_fields: Mapping[str, Column] | None = None
 
     def take(self, rows: Flags) -> "Impressions":
-        """Return only the flagged rows."""
+        """Return the impressions of the rows where the boolean mask `rows` is true."""
         counts = None if self.counts is None else self.counts[rows]
         fields = self.page_fields and {name: cells.filter(rows) for name, cells in self.page_fields.items()}
         return Impressions(self.table.take(rows), self.clicks[rows], counts, fields)
@@ -83,7 +83,10 @@ def item_ids(table: Table) -> Ids:
 
 
 def record_details(table: Table, detail_keys: Mapping[str, str], inquiry: Inquiry) -> None:
-    """Record the roles of the columns that describe the item. `detail_keys` is as `item_details` returns it."""
+    """Record in `inquiry` the roles of the columns that describe the item, such as its title or category.
+
+    `detail_keys` maps each such detail to its column's key in `table`.
+    """
     for detail, key in detail_keys.items():
         inquiry.assign(table.headers[key], detail if detail in DETAILS else Role.ITEM, "its name and values")
 

@@ -25,11 +25,14 @@ _NAMED_BY_THE_USER = "you named it"
 
 
 class OpenQuestions(InputError):
-    """Raised when a table's values leave something open that would change the answer. It lists every such question."""
+    """Raised when a table is ambiguous in a way that affects the results, such as which column holds the clicks.
+
+    The message lists every such question, with the command-line options that settle it.
+    """
 
 
 def flag(role: str, name: str) -> str:
-    """Return the flag that gives a column a role, as it would be typed in a shell."""
+    """Return the command-line text `--column role=name`, with shell quotes if the name needs them."""
     return f"--column {typed(f'{role}={name}')}"
 
 
@@ -42,7 +45,7 @@ def typed(word: str) -> str:
 
 @dataclass
 class Inquiry:
-    """The findings of one reading of a table of events.
+    """Collects each column's role, notes for the user, and questions for the user while a table of events is read.
 
     A step that meets an open question records it and goes on with its best guess, so that one refusal can list all the
     questions.
@@ -70,7 +73,7 @@ class Inquiry:
         self.uses[name] = Use(role, _NAMED_BY_THE_USER if self.named.includes(name) else reason)
 
     def record(self, table: Table) -> None:
-        """Record the roles that the table's columns have by now. A column that has been recorded keeps its role."""
+        """Add each of the table's columns that has a role to `uses`. A column that is there already keeps its role."""
         self.source = table.source
         self.headers = table.all_headers
         role_by_name = {table.headers[role]: role for role in table.columns if role in table and role not in OWN_LOG}
@@ -80,17 +83,20 @@ class Inquiry:
                 self.assign(name, role, "its name" if is_usual else "its values")
 
     def ask(self, question: str) -> None:
-        """Record an open question. It must say which flags settle it."""
+        """Add a question for the user to `questions`, once. Its text must name the options that settle it."""
         if question not in self.questions:
             self.questions.append(question)
 
     def ask_about(self, name: str, suspicion: str, role: str, otherwise: str | None = None) -> None:
-        """Ask whether the `suspicion` about a column is right, so that it has `role`, or else the role `otherwise`."""
+        """Add the question "The column <name> <suspicion>. If so, add ...; if not, add ..." to `questions`.
+
+        It offers `--column` with `role` for yes. For no, it offers the role `otherwise`, or else `--ignore`.
+        """
         alternative = flag(otherwise, name) if otherwise else f"--ignore {typed(name)}"
         self.ask(f"The column {name!r} {suspicion}. If so, add {flag(role, name)}; if not, add {alternative}.")
 
     def schema(self) -> Schema:
-        """Return the schema, in which every column that has no role by now is unused."""
+        """Return a `Schema` with each column's role and the reason for it. A column without a role is "unused"."""
         unused = Use(Role.UNUSED, "this run does not seem to need it")
         columns = {name: self.uses.get(name, unused) for name in self.headers if name.strip() and name not in OWN_LOG}
         columns |= {name: use for name, use in self.uses.items() if name not in columns}

@@ -15,7 +15,7 @@ _FEWEST_ROWS_A_LABEL = 2  # on average
 
 
 def read_labelled(name: str, table: Table, inquiry: Inquiry) -> Raw:
-    """Return a table whose labels have the item role as data in which each row is a user who chose its label.
+    """Return a classification table as bandit data: a row is a user, its label the item, and the rest context.
 
     Raises:
         InputError: If a label is missing, or if the labels are all alike or nearly all different.

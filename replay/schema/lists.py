@@ -40,7 +40,10 @@ _SCREENING_ROWS = 2_000
 
 
 def columns_of_lists(sample: Table) -> set[str]:
-    """Return the keys of the columns without a role that `unnest` may need, judging by a file's first rows."""
+    """Return the keys of the extra columns to read so that records with lists of items can be split into rows.
+
+    They are second columns for a role such as the item, and lists that may hold the items where that column is empty.
+    """
     if "item" not in sample:
         return set()
     keys = {key for role in _MERGED_ROLES for key in _namesakes(sample, role)}
@@ -97,7 +100,10 @@ def unnest(table: Table, wanted: Wanted, inquiry: Inquiry) -> Table:
 
 
 def without_empty_lists(table: Table, needs_an_item: Flags, inquiry: Inquiry) -> Table:
-    """Return an unnested table without the flagged rows that stand for a record with no item, and note their number."""
+    """Return the result of `unnest` without the rows that came from an empty list of items, and note their number.
+
+    Only rows in the mask `needs_an_item` are dropped for that. A row whose item is "(not set)" always is.
+    """
     if table.headers["item"] not in table.listed_fields:
         return table
     items = table.values("item")
@@ -115,7 +121,7 @@ def _entry_counts(column: Column) -> Ints:
 
 
 def _is_named_a_time(table: Table, key: str) -> bool:
-    """Return whether a column is named as a time or an event is."""
+    """Return whether a column has a name for a time or an event type, such as `timestamp`, `event` or `type`."""
     return table.name(key) in (*USUAL_NAMES["time"], *USUAL_NAMES["event"], "type")
 
 
@@ -190,7 +196,10 @@ def _with_fields(table: Table, key: str, lists: pa.Array, wanted: Wanted) -> Tab
 
 
 def _namesakes(table: Table, role: str) -> list[str]:
-    """Return the keys of the further columns that have a usual name of this role, or that the user also gave it."""
+    """Return the keys of the other columns that could also fill a role, such as `product_id` beside `item_id`.
+
+    They have a usual name of the role, or the user gave it to them too.
+    """
     names = {last_part(table.headers[role])} - {"id"} if role in table else set()
     # The click's synonyms are not searched for, since a column with such a name may hold a different reward.
     if role in table and role != "click":
@@ -242,7 +251,10 @@ def _item_columns(table: Table, inquiry: Inquiry) -> list[str]:
 
 
 def _merged(rows: Table, role: str, keys: list[str]) -> Table:
-    """Return the table with the role's column holding each row's first filled cell of `keys`, less the others."""
+    """Return the table with the columns `keys` coalesced into the role's column, and the others of them removed.
+
+    Each row gets its first non-empty cell, in the order of `keys`.
+    """
     if keys == [role]:
         return rows
     source = np.zeros(len(rows), np.int32)

@@ -45,10 +45,13 @@ def is_filled(column: Column) -> Flags:
 
 
 class Records:
-    """A table's records and the rows that they become: one for each item, or one with no item if they have none."""
+    """Explodes a table whose records each list several items into a row for each item.
+
+    A record with an empty list becomes one row without an item.
+    """
 
     def __init__(self, table: Table, lengths: Ints) -> None:
-        """`lengths` is the number of items in each record."""
+        """Map each new row to its record and its place in the list. `lengths` is each record's number of items."""
         self._table = table
         self._lengths = lengths
         row_counts = np.maximum(lengths, 1)
@@ -70,7 +73,10 @@ class Records:
         return bool(np.all((lengths == self._lengths) | may_be_empty) and (lengths.any() or is_field))
 
     def rows(self, parallel_keys: list[str]) -> Table:
-        """Return the table with a row for each item. The lists of other records' fields are left out."""
+        """Return the table with a row for each item, in which each list in `parallel_keys` gives a row its own entry.
+
+        A record's other cells are repeated, except that the fields of other lists of records are left out.
+        """
         table = self._table
         columns = {}
         for key, column in table.columns.items():
@@ -126,7 +132,10 @@ class Records:
         return bool(np.all((self._table.as_flags(key) >= 0) | values.rows_with([""])))
 
     def with_found_clicks(self, rows: Table, keys: list[str], inquiry: Inquiry) -> Table:
-        """Return the rows with a yes-or-no click, if one of these columns names some of each record's own items."""
+        """Return the rows with a boolean click column, if one of the columns `keys` seems to list the clicked items.
+
+        Such a column names some, but not all, of its records' own items. Without one, the rows are unchanged.
+        """
         items = rows.values("item")
         for key in keys:
             header = self._table.headers[key]

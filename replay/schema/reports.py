@@ -30,7 +30,7 @@ _MIN_VISITORS = 10  # A report's column with fewer "customer" IDs than this name
 
 
 def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry, is_test: bool = False) -> Table:
-    """Return a report's rows of single items, with plain numbers as their impressions and clicks.
+    """Return a summary report without its total and subtotal rows, and with its impressions and clicks as numbers.
 
     Totals, copies and rows without impressions or an item are left out, a blank for clicks is 0, and clicks are capped
     at the row's impressions. A note names the rows for each of these. `allows_fractions` admits fractional rewards,
@@ -78,7 +78,7 @@ def without_totals(table: Table, allows_fractions: bool, inquiry: Inquiry, is_te
 
 
 def _ask_if_impressions_repeat(table: Table, key: str, label_keys: list[str], shown: Ints, inquiry: Inquiry) -> None:
-    """Ask for another report if the column `key` splits only the clicks and repeats the impressions."""
+    """Ask for another report if a column such as `click_type` splits the clicks but repeats the impressions."""
     group = group_rows(*(table.values(other).codes for other in label_keys if other != key))
     if 2 * (len(table) - group_rows(group, shown + 1).max() - 1) > len(table) - group.max() - 1:
         inquiry.ask(
@@ -108,7 +108,10 @@ def holds_figures(table: Table, key: str) -> bool:
 
 
 def without_false_roles(table: Table, inquiry: Inquiry) -> Table:
-    """Return a report without the roles that its values deny: an average as the position, an account as the user."""
+    """Return a report without a position column that holds averages, and without a user role that names accounts.
+
+    A position is an average if it has fractions. A guessed user column names accounts if it has fewer than 10 IDs.
+    """
     if "position" in table and np.any(as_numbers(table.columns["position"]) % 1 > 0):
         inquiry.assign(table.headers["position"], Role.OUTCOME, "it is an average, and not a slot")
         table = table.without("position")
@@ -119,7 +122,7 @@ def without_false_roles(table: Table, inquiry: Inquiry) -> Table:
 
 
 def find_measures(table: Table, keys: Sequence[str]) -> dict[str, str]:
-    """Return, by key, why each of these columns of a report is a measure such as spend or reach, for those that are.
+    """Return `{key: reason}` for those of a report's columns `keys` that are metrics, such as spend or reach.
 
     A report groups its impressions by some columns, and measures the others afterwards. So a column of figures is only
     context if its values recur, if it tells rows apart that are otherwise alike, and if it does not follow the counts.

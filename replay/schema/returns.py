@@ -12,7 +12,10 @@ from .inquiry import Inquiry
 
 
 def possible_returns(table: Table) -> list[str]:
-    """Return the keys of the columns that are named like a flag for returns, a quantity or an amount, in that order."""
+    """Return the keys of the columns that may mark returned goods, judging by their names.
+
+    Flags such as `returned` come first, then quantities, then amounts of money, which mark a return by a minus.
+    """
     patterns = (names.RETURN_FLAG, names.QUANTITY, names.SIGNED_AMOUNT)
     return [key for pattern in patterns for key in table.others if pattern.fullmatch(table.name(key))]
 
@@ -27,7 +30,10 @@ def with_returns(table: Table) -> Table:
 
 
 def _marked_rows(table: Table, key: str, role: str) -> Flags:
-    """Return a mask of the rows that a column marks as returns: by a minus, or a word if its role is "returned"."""
+    """Return a mask of the rows that the column `key` marks as returned goods.
+
+    For the role "quantity" the mark is a negative number. For "returned" it is a yes, or a word such as "refund".
+    """
     if role == "quantity":
         return as_amounts(table.columns[key]) < 0
     values = table.values(key)
@@ -37,7 +43,7 @@ def _marked_rows(table: Table, key: str, role: str) -> Flags:
 
 
 def amount_columns(table: Table) -> dict[str, str]:
-    """Return, by role, the keys of the further columns that complete a column of amounts.
+    """Return `{role: key}` for any "quantity" and "refund" columns that are needed to compute each row's revenue.
 
     A unit price needs its "quantity". A stream's refunds may have their amounts in a "refund" column of their own.
     """
@@ -55,9 +61,9 @@ def amount_columns(table: Table) -> dict[str, str]:
 
 
 def read_amounts(table: Table, is_refund: Flags | bool = False) -> Floats:
-    """Return each row's amount: its click column, times any quantity, less what any column of refunds has.
+    """Return each row's net amount, shape (rows,): the reward column times any quantity, minus any refund column.
 
-    On a row that `is_refund`, that column alone counts, since the row may repeat the price.
+    On a row that `is_refund`, the refund column alone counts, since the row may repeat the price.
     """
     amounts = table.amounts("click", allows_refunds=True)
     if "quantity" in table:
@@ -70,7 +76,7 @@ def read_amounts(table: Table, is_refund: Flags | bool = False) -> Floats:
 
 
 def without_returns(table: Table, inquiry: Inquiry) -> Table:
-    """Return a table of interactions without its returns, and note how many there were."""
+    """Return a table of purchases without the rows for returned goods, and note their number in `inquiry`."""
     for role, sign in (("returned", "a mark"), ("quantity", "a negative number")):
         if role not in table:
             continue

@@ -33,7 +33,10 @@ _MIN_ROWS_FOR_A_HABIT = 200  # In a shorter log, each user may keep to one posit
 
 
 def with_settled(table: Table, named: NamedColumns) -> Table:
-    """Return the table with the further columns that the user gave a role marked, so that they get no other."""
+    """Return the table with the roles that the user gave to extra columns, such as "context", added to `settled`.
+
+    No other role is then inferred for those columns.
+    """
     settled = dict(table.settled)
     for key in table.others:
         given = [named.further[name] for name in short_names(table.headers[key]) if name in named.further]
@@ -141,7 +144,10 @@ def _with_event(table: Table, rows_are_choices: bool, inquiry: Inquiry) -> Table
 
 
 def _varies_beside_clicks(table: Table, key: str) -> bool:
-    """Return whether a log has both clicks and other rows under a column's commonest value, as for an attribute."""
+    """Return whether the rows with a column's commonest value include both clicks and non-clicks.
+
+    That suggests that the column is an attribute, and not the event type.
+    """
     if "click" not in table:
         return False
     values = table.values(key)
@@ -150,13 +156,13 @@ def _varies_beside_clicks(table: Table, key: str) -> bool:
 
 
 def possible_subtypes(table: Table) -> list[str]:
-    """Return the keys of the further columns that may say more exactly what kind of event a stream's row is."""
+    """Return the keys of the columns such as `action` or `type` that may refine a vague event like "interaction"."""
     named = [key for key, role in table.settled.items() if role == "event" and key in table.columns]
     return named + [key for key in table.others if names.last_part(table.headers[key]) in names.EVENT_TYPES]
 
 
 def _with_subtypes(table: Table, given: streams.Events) -> Table:
-    """Return a stream in which an event of an unknown name, such as "interaction", gives way to a known subtype.
+    """Return a stream with unknown event names, such as "interaction", replaced from a column such as `action`.
 
     An event that the user has named stays as it is.
     """
@@ -175,7 +181,7 @@ def _with_subtypes(table: Table, given: streams.Events) -> Table:
 
 
 def _with_click_from_times(table: Table, key: str, inquiry: Inquiry) -> Table:
-    """Return the table with a column of the clicks' times, which is empty for other rows, as a yes-or-no click."""
+    """Return the table with a column of click times turned into the click column: true wherever it has a time."""
     inquiry.assign(table.headers[key], "click-time", "its name and values")
     return table.with_cells(key, pa.array(has_real_value(table, key))).with_role("click", key)
 

@@ -19,7 +19,7 @@ _MIN_ROWS_OF_EACH_KIND = 5  # It takes this many clicks, and other rows, to show
 
 
 class Sampling(NamedTuple):
-    """How the rows of a log stand for the site's impressions.
+    """The sampling weights of a log that keeps only some impressions, such as a tenth of those without a click.
 
     Attributes:
         scale: The number of impressions that a row with the lowest weight stands for.
@@ -41,7 +41,10 @@ def possible_weights(table: Table) -> list[str]:
 
 
 def with_sampling(table: Table, inquiry: Inquiry) -> Table:
-    """Return a log with the role "weight" or "sample-rate" on the column whose name and values both say so, if any."""
+    """Return a log with the role "weight" or "sample-rate" on a column of sampling weights or rates, if it has one.
+
+    The column is recognised by its name and its values. A doubtful one adds a question to `inquiry`.
+    """
     if "weight" in table or "sample-rate" in table:
         return table
     for key in possible_weights(table):
@@ -98,10 +101,10 @@ def _with_ones_for_blanks(table: Table, key: str) -> Floats:
 
 
 def read_sampling(table: Table, clicks: Floats, inquiry: Inquiry) -> tuple[Ints | None, Sampling]:
-    """Return how many rows of the lowest weight each row counts as, or None if all count as one, and the `Sampling`.
+    """Return each row's sampling weight as a multiple of the lowest, shape (rows,), and the log's `Sampling`.
 
-    Counts are whole. They are rounded cumulatively among each item's rewarded and unrewarded rows, so that those totals
-    stay right.
+    The multiples are whole, and the array is None if all are 1. They are rounded cumulatively among each item's
+    rewarded and unrewarded rows, so that those totals stay right.
     """
     if "weight" in table:
         role = "weight"

@@ -12,7 +12,7 @@ from tlbandit.names import USUAL_NAMES, plain
 
 
 class Role(StrEnum):
-    """What a further column of a log describes. Any number of columns may have each of these roles."""
+    """An enum of the uses of a log's extra columns, such as context or outcome. Several columns may share one."""
 
     CONTEXT = "context"  # It describes the visit. It is adjusted for, and a policy may use it.
     SEGMENT = "segment"  # It says which of a segmented bandit's parts answered, and is only adjusted for.
@@ -63,7 +63,7 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """What each column of a table of events is for.
+    """The role of each column of a table of events, such as "item", "click" or "context", with the reason for it.
 
     Attributes:
         columns: Each column's use by its name, in the order of the file. It is empty for a known or synthetic data set.
@@ -90,7 +90,7 @@ class Schema:
 
 
 def settings_of(schema: Mapping[str, Any], source: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the run's settings `given`, completed by those that a schema stands for.
+    """Return the run's settings `given`, with `columns`, `impression_event` and `reward_event` added from a schema.
 
     `schema` is the content of a `schema.toml`, or just a mapping from columns to roles. Where `given` names a column or
     a role that only one column can have, it overrides the schema. `source` is what messages call the schema.
@@ -142,7 +142,10 @@ class NamedColumns:
 
     @classmethod
     def of(cls, columns: Mapping[str, str | Sequence[str]]) -> "NamedColumns":
-        """Check and sort a mapping from roles to one or more names of columns."""
+        """Build a `NamedColumns` from a mapping such as `{"item": "sku", "context": ["device", "country"]}`.
+
+        Raise an InputError for an unknown role, or for several columns in a role that only one can have.
+        """
         first = {}
         further: dict[str, str] = {}
         for role, given in columns.items():

@@ -98,7 +98,10 @@ def _columns_of_a_log(sample: Table, needs: Needs) -> set[str | None]:
 
 
 def _columns_with_known_use(sample: Table, needs: Needs) -> set[str | None]:
-    """Return the keys of the attributes that are needed, and of any time, visitor, page, position, variant or list."""
+    """Return the keys of the attributes that the run needs, and of columns such as the time, page or variant.
+
+    The set may also hold None, for a kind of column that was not found.
+    """
     keys = {
         *time_columns(sample),
         page_column(sample),

@@ -43,7 +43,7 @@ class Events:
     window: str | float | None = None
 
     def __bool__(self) -> bool:
-        """Return whether the user gave any of these settings."""
+        """Return whether the user named any impression or reward event, or set the join window."""
         return bool(self.impressions or self.rewards or self.window is not None)
 
     @property

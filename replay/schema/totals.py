@@ -73,7 +73,7 @@ def find_totals(
 
 
 def _is_largest(counts: Floats) -> Flags:
-    """Return a mask of the rows with the most impressions."""
+    """Return a mask of the rows with the most impressions, which are column 0 of `counts`, shape (rows, 2)."""
     return counts[:, 0] == counts[:, 0].max()
 
 
@@ -102,7 +102,10 @@ def _totals_of_like_rows(labels: list[Ids], hints: Flags, is_marked: Flags, coun
 
 
 def _totals_of_runs(counts: Floats, is_break: Flags) -> Flags:
-    """Flag the rows whose counts are about the sum of the rows above or below them, up to the next `is_break`."""
+    """Return a mask of the rows that sum up the run of rows just above or below them, up to the next `is_break`.
+
+    `counts` has each row's impressions and clicks, shape (rows, 2).
+    """
     run_below = np.cumsum(is_break)
     run_above = np.append(0, run_below[:-1])
     sums = (_sums_by(run, counts, ~is_break) for run in (run_below, run_above))
@@ -110,12 +113,15 @@ def _totals_of_runs(counts: Floats, is_break: Flags) -> Flags:
 
 
 def _sums_by(group: np.ndarray, counts: Floats, is_included: Flags) -> Floats:
-    """Return for each row the total counts of the included rows of its group, shape (rows, 2)."""
+    """Return for each row the summed impressions and clicks of its group's included rows, shape (rows, 2)."""
     return pd.DataFrame(counts * is_included[:, None]).groupby(group).transform("sum").to_numpy()
 
 
 def _agree(counts: Floats, sums: Floats, may_differ: Flags) -> Flags:
-    """Return whether each row's counts are its `sums`. Where it `may_differ`, its impressions need only be close."""
+    """Return a mask of the rows whose impressions and clicks, `counts` of shape (rows, 2), equal positive `sums`.
+
+    Where `may_differ` is true, only the impressions are compared, and they may be off by 2%.
+    """
     is_close = np.abs(counts[:, 0] - sums[:, 0]) <= _TOLERANCE * sums[:, 0]
     return (sums[:, 0] > 0) & np.where(may_differ, is_close, np.isclose(counts, sums, rtol=1e-12).all(axis=1))
 
@@ -146,7 +152,10 @@ def _exact_totals(counts: Floats, is_labelled: Flags) -> Flags:
 
 
 def _sums_of_rows_above(counts: Floats) -> Flags:
-    """Flag the rows that each equal the sum of those since the last such row, or none if some rows are left over."""
+    """Return a mask of the subtotals: rows whose impressions and clicks sum up all rows since the last subtotal.
+
+    `counts` has shape (rows, 2). The mask is all false unless every other row belongs to a subtotal.
+    """
     is_total = np.zeros(len(counts), bool)
     sums_from_the_end = np.cumsum(counts[::-1], axis=0)
     end = 0

@@ -64,7 +64,7 @@ def find_test(
 def _test_of_item_column(
     dataset: Dataset, column: str, is_named: bool, inquiry: Inquiry, settings: TestSettings
 ) -> ABTest:
-    """Return the test among a log's items, or among the variants whose column stands in for the items."""
+    """Return an `ABTest` whose variants are the values of the item column, for a log with no other variant column."""
     items = Ids(dataset.events["item"], dataset.items["item"].to_numpy(object))
     is_named_like_items = names.plain(column) in (*names.USUAL_NAMES["item"], *names.TESTED_THINGS)
     are_variants = _is_variant_name(column, items.names) or (is_named and not is_named_like_items)
@@ -113,7 +113,7 @@ def _is_like_variant_name(name: str) -> bool:
 
 
 def _is_variant_name(name: str, labels: Sequence[str] | np.ndarray) -> bool:
-    """Return whether a column is surely named like a test's variants, or may be and has a control among `labels`."""
+    """Return whether a column is named like `variant`, or like `group` with a label such as "control"."""
     if _is_sure_name(name):
         return True
     return _is_like_variant_name(name) and usual_control(labels, names.PLAIN_CONTROLS + names.INCUMBENTS) is not None

@@ -42,7 +42,7 @@ class TestSettings:
 
 
 class ABTest(NamedTuple):
-    """An A/B test in a log."""
+    """An A/B test found in a log: its column's name, each row's variant, and the intended traffic split."""
 
     column: str
     variants: Ids  # The control comes first, and a row that is in no variant has the code -1.
@@ -85,7 +85,11 @@ def read_test(column: str, values: Ids, settings: TestSettings, is_among_items: 
 
 
 def holdout_test(column: str, values: Ids, held_out_shares: Floats, settings: TestSettings) -> ABTest:
-    """Return the test of a bandit's holdout, whose intended split is that in its log if `held_out_shares` has one."""
+    """Return the `ABTest` that compares a bandit's users with its held-out users, from each row's variant.
+
+    Unless `settings` give a split, the control's intended share is the one in `held_out_shares`. If that has several,
+    the test has no intended split.
+    """
     test = read_test(column, values, settings)._replace(is_holdout=True)
     if settings.split is not None:
         return test
@@ -95,7 +99,7 @@ def holdout_test(column: str, values: Ids, held_out_shares: Floats, settings: Te
 
 
 def merge_spellings(values: Ids) -> Ids:
-    """Return the variants with spellings that differ only in letter case as one, and with the code -1 for a blank."""
+    """Return a variant column with labels that differ only in case, such as "B" and "b", merged. A blank gets -1."""
     sizes = values.sizes
     is_label = (sizes > 0) & ~values.names_like(names.NO_VARIANT)
     spellings: dict[str, str] = {}
@@ -111,7 +115,11 @@ def merge_spellings(values: Ids) -> Ids:
 
 
 def usual_control(labels: Sequence[str] | np.ndarray, usual: Sequence[str], whole: bool = False) -> int | None:
-    """Return the place of the only label that is the best of the `usual` names, or has it as a word unless `whole`."""
+    """Return the index in `labels` of the control variant, or None if no name in `usual` matches exactly one label.
+
+    The `usual` names, such as "control" and "baseline", are tried in order. Unless `whole`, a name also matches one
+    word of a two-word label, as "a" does in "variant A".
+    """
     words = [{names.plain(label)} for label in labels]
     parts = [set() if whole else set(re.findall(r"[^\W_]+", label.casefold())) for label in labels]
     for name in usual:
@@ -124,7 +132,7 @@ def usual_control(labels: Sequence[str] | np.ndarray, usual: Sequence[str], whol
 
 
 def place_of(labels: Sequence[str] | np.ndarray, name: str) -> int | None:
-    """Return the place of the label that is this name, preferably in the same letter case, or None."""
+    """Return the index of `name` in `labels`, or None. Case is ignored if there is no exact match."""
     for spell in (str.strip, lambda text: text.strip().casefold()):
         spelt = list(map(spell, labels))
         if name and spell(name) in spelt:
@@ -140,7 +148,10 @@ def _given_place(labels: np.ndarray, name: str, option: str) -> int:
 
 
 def _shares(split: GivenSplit | None, labels: np.ndarray) -> Floats | None:
-    """Return the intended share of each of the `labels`, or None if the user said that none was fixed."""
+    """Return each variant's intended share of the traffic, shape (labels,), summing to 1.
+
+    The shares are equal if `split` is None. The result is None if `split` is "any".
+    """
     if split is None:
         return np.full(len(labels), 1 / len(labels))
     if isinstance(split, str):

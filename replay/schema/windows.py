@@ -10,7 +10,10 @@ _MOST_TIED_SHARE = 0.2
 
 
 def cut_windows(events: dict[str, np.ndarray], windows: int, name: str) -> list[Ints | slice]:
-    """Return the rows of each of so many consecutive windows of time. `name` is the data's, for error messages."""
+    """Split the events into `windows` consecutive periods with about equally many events, and return their rows.
+
+    Each is an array of row numbers in time order, but a single window is `slice(None)`. Errors call the data `name`.
+    """
     if windows == 1:
         return [slice(None)]
     if "time" not in events:
