@@ -152,7 +152,11 @@ class ContextOdds:
         return np.column_stack([total_pmi, self._trees.score(features, fold % 2)])
 
     def _tree_features(self, rows: Ints, items: Ints, counted_fold: Ints) -> tuple[Floats, list[bool]]:
-        """Return the trees' features, with PMIs from each pair's `counted_fold`, and whether each is categorical."""
+        """Return the features by which the trees tell logged pairs from swapped ones, and which are categorical.
+
+        They include the PMI of each context value with the item. A pair's PMIs are counted on the rows of its
+        `counted_fold`, which must not be the fold of its own row.
+        """
         context, is_categorical = context_features(self._data, rows)
         pmis = [
             encoding.within(value, items, counted_fold)

@@ -36,6 +36,7 @@ class Reason(Enum):
     HIDDEN_PERSONALISATION = auto()  # users get the same items again, and the columns do not explain it
     DETERMINISTIC = auto()  # every propensity is 1, yet similar visits got different items
     SCORES_FOR_PROPENSITIES = auto()  # the logged propensities are invalid, yet they predict the reward
+    TIME_CONFOUNDING = auto()  # the items that look best were shown when all items earned more than the model explains
     FIXED_POSITIONS = auto()  # items kept to fixed positions, so item and position effects cannot be separated
     UNSHOWN_ITEMS = auto()  # the logging policy could never show too many of the items
     NO_OVERLAP = auto()  # too many of the target policy's (context, item) pairs lack overlap

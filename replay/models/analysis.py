@@ -9,7 +9,7 @@ import numpy as np
 from tlbandit.arrays import Flags, Floats, Ints, divide
 
 from ..identify.bots import Bots, find_bots
-from ..identify.identification import Identified, NotIdentified, identify
+from ..identify.identification import Identified, NotIdentified, Reason, Unconfoundedness, identify
 from ..identify.logging_policy import LoggingPolicy
 from ..identify.support import Support
 from ..logged.build import logged_data
@@ -21,6 +21,7 @@ from ..schema.schema import Role
 from ..schema.windows import cut_windows
 from .candidates import PairFeatures
 from .reward_model import RewardModel
+from .time_check import is_confounded_by_time
 
 # A run takes this many posterior draws of the reward model.
 DRAWS = 50
@@ -89,7 +90,12 @@ class LogAnalysis:
 
     @cached_property
     def identification(self) -> Identified | NotIdentified:
-        return identify(self.policy, self.assume_unconfounded)
+        """What the log can identify. An observational log must also pass the reward model's check of time."""
+        found = identify(self.policy, self.assume_unconfounded)
+        is_observational = isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN
+        if is_observational and is_confounded_by_time(self.model):
+            return NotIdentified(found.evidence, Reason.TIME_CONFOUNDING)
+        return found
 
     @cached_property
     def model(self) -> RewardModel:

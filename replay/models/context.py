@@ -196,6 +196,16 @@ class ContextModel:
         lowest_best = np.partition(scores, -slate, axis=1)[:, -slate, None]
         return (scores >= lowest_best) & np.isfinite(scores)
 
+    @property
+    def mean_table(self) -> Floats:
+        """The cross-fitted multiplier of each item for each visit in `rows`, with shape (visits, items)."""
+        return _stack(self.coefficients, self._table.linear, self._table) / self._held_out_means
+
+    @property
+    def logging_odds(self) -> Floats:
+        """P(item | context) / P(item) for each visit in `rows` and each item, or 0 where the pair lacks overlap."""
+        return np.exp(self._table.log_odds) * (self.eligible & ~self.unsupported)
+
     @cached_property
     def _held_out_means(self) -> Floats:
         return self._item_means(_stack(self.coefficients, self._table.linear, self._table))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from tlbandit.arrays import Flags, Floats, Ints, divide, first_rows, group_rows
+from tlbandit.arrays import TINY, Flags, Floats, Ints, divide, first_rows, group_rows
 
 from ..arrays import normal_quantiles
 from ..logged.clock import BINS
@@ -19,7 +19,6 @@ from .reward_model import RewardModel
 # If the logging policy or the rates changed, this last share of the log is the baseline.
 RECENT_SHARE = 0.25
 _MOST_REPLACEMENTS = 200_000  # Replacements for consumed items are evaluated on about this many (row, item) pairs.
-_COMPARED_PAIRS = 150_000  # This many pairs of a row and an item measure how keen the visitors of a period were.
 _FEWEST_REPLACED = 100  # The cap on that sample's rows is never below this, however large the catalogue is.
 
 
@@ -54,7 +53,7 @@ class Production:
         if recent is not None and log.data.clock:
             values = values * _latest_picks_ratio(model, rows)
         if recent is not None and log.policy.odds:
-            values = values / _keenness_of_visits(model, rows)
+            values = values / _visitor_mix_ratio(model, rows)
         replayed_share = min(rounds, len(model.visits)) / log.traffic.pages
         if log.policy.hides_consumed:
             period_share = 1.0 if recent is None else float(recent.mean())
@@ -112,19 +111,26 @@ def _recent_rows(log: LogAnalysis, is_forecast: bool) -> Flags | None:
     return data.time_bin >= min(first_bin, data.time_bin.max())
 
 
-def _keenness_of_visits(model: RewardModel, rows: Flags) -> float:
-    """Return how much more a typical item earns on the visits of these `rows` than on all the log's visits.
+def _visitor_mix_ratio(model: RewardModel, rows: Flags) -> Floats:
+    """Return for each draw production's value on the visits of these `rows`, over its value on all the log's visits.
 
-    A forecast replays visits from the whole log, so production must be judged on the same mix of visitors. Rows are
-    paired with the items of other random rows, and the means of those pairs' context multipliers are compared.
+    A forecast replays visits from the whole log, so production must be judged on the same mix of visitors. With the
+    items' shares in these rows, its value for one visit x of the context model's sample is
+
+        sum over a of P(a | x) * rate[a] * multiplier(x, a),    P(a | x) proportional to share[a] * odds(x, a)
+
+    The draws carry the error of using only a sample of the visits.
     """
-    data = model.data
-    assert model.context is not None
-    sample = np.resize(data.shuffled, _COMPARED_PAIRS)  # The rows of a short log are repeated, each with several items.
-    multipliers = model.context.predict(sample, np.random.default_rng(0).permutation(data.item[sample]))
-    counts = data.count[sample]
-    mean_in_rows = divide((counts * rows[sample]) @ multipliers, counts @ rows[sample])
-    return float(mean_in_rows / np.average(multipliers, weights=counts)) or 1.0
+    context = model.context
+    assert context is not None
+    is_in_rows = rows[context.rows]
+    if is_in_rows.all() or not is_in_rows.any():
+        return np.ones(model.draw_count)
+    picks = context.logging_odds * model.data.total_by_item(rows) / model.policy.eligible_share.clip(min=TINY)
+    by_visit = divide((picks * context.mean_table) @ model.mean_rates, picks.sum(axis=1))
+    ratio = divide(by_visit[is_in_rows].mean(), by_visit.mean()) or 1.0
+    relative_variance = divide(by_visit.var(), by_visit.mean() ** 2) * (1 / is_in_rows.sum() - 1 / len(by_visit))
+    return ratio * _error_factors(float(np.sqrt(relative_variance)), model.draw_count, seed=2)
 
 
 def _latest_picks_ratio(model: RewardModel, rows: Flags) -> Floats:

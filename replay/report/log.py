@@ -95,6 +95,12 @@ def describe_obstacle(log: LogAnalysis, reason: Reason) -> tuple[str, str]:
             "information that the log does not record",
             "Log the true probability of each pick.",
         )
+    if reason is Reason.TIME_CONFOUNDING:
+        return (
+            "production favoured some items at times when every item earned more, as in a campaign, and the log does "
+            "not allow the two effects to be separated",
+            f"{_LOG_RANDOM_PAGES} Or run this again on a period without campaigns.",
+        )
     if reason is Reason.FIXED_POSITIONS:
         return (
             "items always appeared in their own positions, so item quality cannot be separated from position bias",

@@ -118,13 +118,14 @@ NO_STRATA = property(lambda policy: np.zeros(len(policy.data), np.int8))
         ("sale hours", "identify.logging_policy.LoggingPolicy.regime", NO_STRATA),
         ("first visits", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
         ("unknown users", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
-        ("a device that gets rarer", "models.production._keenness_of_visits", lambda *_: 1.0),
+        ("a device that gets rarer", "models.production._visitor_mix_ratio", lambda *_: 1.0),
     ],
 )
 def test_an_item_that_was_promoted_to_keen_visitors_is_no_reason_to_launch(kind, safeguard, without_it, monkeypatch):
     launch = replay.run(promoted(kind), assume_unconfounded=True, **FORECAST).attrs["launch"]
     assert launch["decision"] == "unsure" and launch["lift"]["low"] < 0 < launch["lift"]["high"] < 0.4
     monkeypatch.setattr(f"replay.{safeguard}", without_it)
+    monkeypatch.setattr("replay.models.time_check.TIME_CONFOUNDING_Z", np.inf)  # It would withhold the estimates.
     assert replay.run(promoted(kind), assume_unconfounded=True, **FORECAST).attrs["decision"] == "launch"
 
 
@@ -134,6 +135,29 @@ def test_an_item_that_is_really_better_is_still_found_beside_a_promoted_one(kind
     launch = replay.run(log, assume_unconfounded=True, **FORECAST).attrs["launch"]
     true_lift = 1.6 / np.where(log["item"][-15_000:] == 9, 1.6, 1).mean() - 1
     assert launch["decision"] == "launch" and launch["lift"]["low"] < true_lift < launch["lift"]["high"]
+
+
+def test_campaigns_that_are_too_brief_and_mild_to_model_withhold_the_estimates(monkeypatch):
+    """In one spell of seven, clicks double and item 0 gets more picks. All items are equally good."""
+    own, rows = rng(3), 60_000
+    is_campaign = np.repeat(own.random(rows // 20) < 0.15, 20)
+    item = np.where(is_campaign & (own.random(rows) < 0.35), 0, own.integers(10, size=rows))
+    log = pd.DataFrame({"time": range(rows), "item": item, "click": own.random(rows) < 0.05 * (1 + is_campaign)})
+    table = replay.run(log, assume_unconfounded=True, **FORECAST)
+    assert table.attrs["launch"]["lift"] is None and "as in a campaign" in table.attrs["launch"]["worth"]
+    assert replay.estimate(log)["ctr"].isna().all()
+    monkeypatch.setattr("replay.models.time_check.TIME_CONFOUNDING_Z", np.inf)
+    assert replay.run(log, assume_unconfounded=True, **FORECAST).attrs["decision"] == "launch"
+
+
+def test_a_daily_rotation_of_items_that_really_differ_passes_the_check_of_time():
+    own, rows = rng(), 60_000
+    day = np.arange(rows) * 28 // rows
+    item = np.where(own.random(rows) < 0.8, day % 7, own.integers(7, size=rows))
+    log = pd.DataFrame(
+        {"time": range(rows), "item": item, "click": own.random(rows) < np.linspace(0.08, 0.03, 7)[item]}
+    )
+    assert replay.run(log, assume_unconfounded=True, **FORECAST).attrs["decision"] == "launch"
 
 
 def test_a_confounder_that_is_called_rating_is_adjusted_for_like_any_other():
