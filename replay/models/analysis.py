@@ -21,7 +21,6 @@ from ..schema.schema import Role
 from ..schema.windows import cut_windows
 from .candidates import PairFeatures
 from .reward_model import RewardModel
-from .time_check import is_confounded_by_time
 
 # A run takes this many posterior draws of the reward model.
 DRAWS = 50
@@ -93,7 +92,7 @@ class LogAnalysis:
         """What the log can identify. An observational log must also pass the reward model's check of time."""
         found = identify(self.policy, self.assume_unconfounded)
         is_observational = isinstance(found, Identified) and found.unconfoundedness is not Unconfoundedness.BY_DESIGN
-        if is_observational and is_confounded_by_time(self.model):
+        if is_observational and self.model.is_confounded_by_time:
             return NotIdentified(found.evidence, Reason.TIME_CONFOUNDING)
         return found
 

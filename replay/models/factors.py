@@ -56,7 +56,7 @@ class Conditions:
     position: Ints
     time_bin: Ints
     day_part: Ints
-    regime: Ints  # of the logging policy
+    regime: Ints  # of the logging policy, which is 0 throughout unless the reward model finds that it needs them
     visit_kind: Ints  # whether the user was new or unknown, if the logging policy depended on that
     exposures: Ints  # how often the user was shown the item before, capped at `MOST_EXPOSURES`
     follows_click: Ints
@@ -77,7 +77,7 @@ class Conditions:
             position=data.position,
             time_bin=data.time_bin,
             day_part=day_part,
-            regime=policy.regime,
+            regime=np.zeros(len(data), np.int8),
             visit_kind=policy.visit_kind,
             exposures=exposures,
             follows_click=data.follows_click.astype(np.int8),

@@ -27,6 +27,7 @@ from .items import ItemModel
 from .late_rewards import find_late_rewards
 from .linear import LinearFit, Observations
 from .poisson import Term
+from .time_check import is_confounded_by_time
 from .visit_sample import VisitSample
 
 COVARIATE_SD = 1.0  # The coefficients of an item covariate have at most this prior standard deviation.
@@ -74,7 +75,7 @@ class RewardModel:
         self.conditions = Conditions.of(policy)
         self.late_rewards = find_late_rewards(data, policy.weights)
         self.maturity = data.ones if self.late_rewards is None else self.late_rewards.maturity
-        self.counts = Counts(policy, self.conditions, self.maturity)
+        self._fit_counts(self.maturity)
         self.context_since = 0  # the time bin since which the context's effect has been constant
         self._linear_fit: LinearFit | None = None
         self._context: ContextModel | None = None
@@ -98,7 +99,7 @@ class RewardModel:
         model = cls(policy, inputs, pairs, draw_count, seed)
         data = model.data
         if policy.odds:  # the context confounds the items' rates, so it is adjusted for
-            model.counts = Counts(policy, model.conditions, model.maturity * model.logged_multipliers)
+            model._fit_counts(model.maturity * model.logged_multipliers)
         if (preference := model.counts.preference) is not None:
             term = Term.of_values(preference, COVARIATE_SD, learns_sd=True)
             if policy.timeline.is_adaptive:  # An adaptive policy measures too few items well to learn this prior from.
@@ -118,6 +119,18 @@ class RewardModel:
         for group in np.unique(groups):
             model._item_terms[f"feature {group}"] = Term(features[:, groups == group], COVARIATE_SD, learns_sd=True)
         return model
+
+    def _fit_counts(self, row_exposure: Floats) -> None:
+        """Set `counts` and `is_confounded_by_time`, given each row's known multiplier.
+
+        The logging policy's regimes are added only if the check of time fails without them, because their levels are
+        hard to tell from the items' rates and so make those much noisier.
+        """
+        self.counts = Counts(self.policy, self.conditions, row_exposure)
+        self.is_confounded_by_time = not self.policy.is_uniform and is_confounded_by_time(self.data, self.counts)
+        if self.is_confounded_by_time and not self.conditions.regime.any() and (regime := self.policy.regime).any():
+            self.conditions = replace(self.conditions, regime=regime)
+            self._fit_counts(row_exposure)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_linear_fit": None}  # The fit holds compiled code, so it is redone after unpickling.

@@ -14,29 +14,27 @@ import numpy as np
 
 from tlbandit.arrays import TINY, Floats, divide, group_rows
 
-from .reward_model import RewardModel
+from ..logged.data import LoggedData
+from . import gamma
+from .counts import Counts
 
 EARLIER_ROWS = 20
 TIME_CONFOUNDING_Z = 2.0  # The check fails if b is this many standard errors above 0,
 LEAST_SHARE_DUE_TO_TIME = 0.05  # and b * k is at least this large.
 
 
-def is_confounded_by_time(model: RewardModel) -> bool:
+def is_confounded_by_time(data: LoggedData, counts: Counts) -> bool:
     """Return whether rows earn clearly more than the model expects when they follow impressions of its best items."""
-    data = model.data
     if data.time is None or data.is_summed or not data.reward_events:
         return False
-    share, z_score = _share_due_to_time(model, data.time)
+    share, z_score = _share_due_to_time(data, counts, data.time)
     return z_score > TIME_CONFOUNDING_Z and share > LEAST_SHARE_DUE_TO_TIME
 
 
-def _share_due_to_time(model: RewardModel, time: Floats) -> tuple[float, float]:
+def _share_due_to_time(data: LoggedData, counts: Counts, time: Floats) -> tuple[float, float]:
     """Return the estimate of b * k, and the z-score of b with errors that are clustered by user."""
-    data = model.data
-    counts = model.counts
     period = counts.periods.of(data.time_bin)
-    rates = np.mean([model.sample(number).rates for number in range(model.draw_count)], axis=0)
-    log_rate = np.log(rates + TINY)[period, data.item]
+    log_rate = np.log(_shrunken_rates(counts))[period, data.item]
     log_rate -= divide(np.bincount(period, log_rate), np.bincount(period))[period]
     score = _mean_of_earlier_rows(log_rate, time)
     persistence = divide(score @ log_rate, log_rate @ log_rate)  # This is k.
@@ -54,6 +52,14 @@ def _share_due_to_time(model: RewardModel, time: Floats) -> tuple[float, float]:
     variance = max(by_unit @ by_unit, independent_variance, TINY)
     slope = divide(contributions.sum(), information)
     return float(slope * persistence), float(contributions.sum() / np.sqrt(variance))
+
+
+def _shrunken_rates(counts: Counts) -> Floats:
+    """Return each item's posterior mean rate under one gamma prior, with shape (periods, items)."""
+    exposure = counts.exposure_under(counts.factors.mean)
+    rewards = counts.by_period(counts.reward)
+    prior = gamma.fit(exposure.ravel(), rewards.ravel())
+    return (prior.shape + rewards) / (prior.shape / prior.mean + exposure)
 
 
 def _mean_of_earlier_rows(values: Floats, time: Floats) -> Floats:

@@ -188,4 +188,4 @@ def test_each_regime_is_the_end_of_the_best_of_all_paths_up_to_then():
 def test_a_policy_that_learns_is_not_taken_for_a_series_of_campaigns(policy):
     for seed in range(3):
         model = analyse(logs.adaptive(rng(seed), policy).log).model
-        assert model.conditions.regime.any() and not np.ptp(model.counts.factors.mean.regime)
+        assert model.policy.regime.any() and not np.ptp(model.counts.factors.mean.regime)

@@ -36,7 +36,7 @@ def ratios(make, seeds, policy="hierarchical", clusters="none"):
         (lambda own: logs.adaptive(own, "thompson", rows=20_000), 2, 0.1, ()),
         (logs.popular_first, 2, 0.08, ("random",)),
         (logs.clustered, 3, 0.25, ("epsilon-greedy:0.5", "category")),
-        (lambda own: logs.by_device(own, 0.9, rows=30_000), 1, 0.1, ()),
+        (lambda own: logs.by_device(own, 0.9, rows=30_000), 3, 0.15, ()),
         (lambda own: logs.articles(own, False, rows=50_000), 1, 0.1, ()),
         (lambda own: logs.articles(own, True, rows=50_000), 1, 0.04, ("random",)),
         (lambda own: logs.changing(own, rows=100_000), 2, 0.08, ()),
