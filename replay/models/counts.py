@@ -34,7 +34,13 @@ class Counts:
         self.exposure = scale * data.total_by(self.cell_of_row, weight * row_exposure)
         self.preference = standardised_log(policy.prior_preference, data.shown > 0)
         self.factors = FactorModel(
-            self.cells, self.impressions, self.reward, self.exposure, data.position_count, self.preference
+            self.cells,
+            self.impressions,
+            self.reward,
+            self.exposure,
+            data.position_count,
+            self.preference,
+            policy.timeline.is_adaptive,
         )
 
     @cached_property

@@ -26,7 +26,7 @@ from .poisson import Regression, Term, fit_poisson
 
 MOST_EXPOSURES = 10  # Fatigue is taken to stop growing after this many exposures.
 FINDING_Z = 2.5  # Fatigue and competition enter the model if they lower the rate by this many standard errors.
-LEVEL_SIGNIFICANCE = 0.001  # The regimes and the kinds of visit enter it if their rates differ at this level.
+LEVEL_SIGNIFICANCE = 0.001  # The tests of whether times, regimes or kinds of visit differ in rate use this level.
 # A policy that learns moves to regimes with better items, and pooling the items would credit that gain to the regimes.
 # With this gamma shape the items' effects are nearly free, so regimes are compared only within each item.
 WITHIN_ITEM_SHAPE = 0.1
@@ -151,6 +151,7 @@ class FactorModel:
         exposure: Floats,
         positions: int,
         preference: Floats | None,
+        is_adaptive: bool,
     ) -> None:
         """Fit the factors, and keep only those for which the log has evidence.
 
@@ -178,6 +179,12 @@ class FactorModel:
             if name in terms and regression.p_of_equal_levels(name) > LEVEL_SIGNIFICANCE:
                 del terms[name]
                 regression = fit(terms)
+        # Shrinking a confounder's coefficients leaves a part of its effect with the items (Hahn et al., 2018). So if
+        # the policy and the level both changed over time, the level is fitted with its full prior spread.
+        time_terms = [name for name in ("time", "span", "day_part") if name in terms]
+        if is_adaptive and any(regression.p_of_equal_levels(name) < LEVEL_SIGNIFICANCE for name in time_terms):
+            terms |= {name: replace(terms[name], learns_sd=False) for name in time_terms}
+            regression = fit(terms)
 
         repeats = sample.exposures > 0
         mean_repeat = np.array([1.0, np.average(sample.exposures, weights=impressions[kept] * repeats + 1e-12)])
