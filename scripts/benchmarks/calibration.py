@@ -191,7 +191,7 @@ def main() -> None:
     parser.add_argument("--in-detail", action="store_true")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.data_sets)
-    figures = ["Covers", "Error", "Half-width", "Withheld"]
+    figures = ["Coverage", "Error", "Half-width", "Withheld"]
     print_table(
         ["Data", f"`run`: {figures[0]}", *figures[1:], "False winner", f"`estimate`: {figures[0]}", *figures[1:]],
         (study(name, seeds, options.in_detail) for name in CASES if any(part in name for part in options.only)),

@@ -92,15 +92,15 @@ def forecasts(seeds: range, only: list[str]) -> None:
     header = [
         "Log",
         "Withheld",
-        "Forecast covers",
-        "Mean error",
-        "Within 10%",
+        "Coverage",
+        "Error",
+        "Forecasts within 10% of the truth",
         "Half-width",
-        "Of the best possible",
+        "True CTR / best possible CTR",
         "True lift",
     ]
     print_table(
-        [*header, "`launch`", "Falsely", '"Personalising pays"'],
+        [*header, "Decided `launch`", "False launches", "Reported a gain from personalising"],
         (row(name) for name in CASES if any(part in name for part in only)),
     )
 

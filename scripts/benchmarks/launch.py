@@ -102,11 +102,11 @@ def main() -> None:
             [
                 f"Production ({name})",
                 "Shops",
-                "Forecast covers",
-                "Mean error",
+                "Coverage of the CTR",
+                "Error",
                 "Half-width",
-                "Lift covers",
-                "A/B tests detect it",
+                "Coverage of the lift",
+                "Power of the A/B test",
             ],
             (
                 [

@@ -73,15 +73,15 @@ def summarise(name: str, seeds: range, in_detail: bool) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-sets", type=int, default=40)
+    parser.add_argument("--data-sets", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=7_000, help="the constants were fixed on lower ones")
     parser.add_argument("--only", nargs="*", choices=ALL_SITES, default=list(ALL_SITES), metavar="SITE")
     parser.add_argument("--in-detail", action="store_true")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.data_sets)
-    header = ["Site", "`launch` / `unsure` / `keep`", "Withheld", "False", "Range covers", "Lift said", "True lift"]
+    header = ["Site", "`launch` / `unsure` / `keep`", "Withheld", "False decisions", "Coverage", "Estimated lift"]
     print_table(
-        [*header, "Half-width", "CTR error", "Launched, of true lifts above 10%"],
+        [*header, "True lift", "Half-width", "CTR error", "Launches among logs with a true lift above 10%"],
         (summarise(name, seeds, options.in_detail) for name in options.only),
     )
 

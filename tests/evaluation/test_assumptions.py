@@ -90,14 +90,14 @@ def test_fatigue_costs_production_less_where_its_items_compete(monkeypatch):
 
 
 def test_a_weekend_is_adjusted_for_in_full_where_production_changes_every_day():
-    """Weekends earn 0.6 times as much. Levels that are shrunk toward their mean give about 0.67."""
+    """Weekends earn 0.6 times as much. Levels that are shrunk toward their mean give about 0.64."""
     ratios = []
-    for seed in range(4):
+    for seed in range(8):
         found = analyse(site(seasons=True, days=7, retrains=True, temperature=0, epsilon=0.05).log(seed))
         level = found.model.counts.factors.mean.level(found.model.conditions)
         is_weekend = found.data.time - found.data.time.min() > 5 * 86_400
         ratios.append(level[is_weekend].mean() / level[~is_weekend].mean())
-    assert np.mean(ratios) == pytest.approx(0.6, abs=0.035)
+    assert np.mean(ratios) == pytest.approx(0.6, abs=0.02)
 
 
 def test_a_site_that_breaks_none_raises_no_alarm():
