@@ -30,9 +30,10 @@ LEVEL_SIGNIFICANCE = 0.001  # The tests of whether times, regimes or kinds of vi
 # A policy that learns moves to regimes with better items, and pooling the items would credit that gain to the regimes.
 # With this gamma shape the items' effects are nearly free, so regimes are compared only within each item.
 WITHIN_ITEM_SHAPE = 0.1
-# These four are the priors' standard deviations, on the log scale.
+# These five are the priors' standard deviations, on the log scale.
 POSITION_SD = 1.0
 TIME_SD = 1.0
+WEEKDAY_SD = 0.25
 FATIGUE_SD = 0.5
 CONTINUATION_SD = 3.0
 # The frailty variance v has an exponential prior with this mean, which puts a fifth of its mass above 1.
@@ -41,6 +42,7 @@ MEAN_FRAILTY = 0.6
 ADJUSTMENT_SD = 0.15
 _HIGHEST_RATE = 0.99  # A position's rate is capped at this, so that some visitors always reach the lower ones.
 _DAY_PARTS = 8
+_FEWEST_DAYS_FOR_WEEKDAYS = 13  # In a shorter log, the weekdays could not be told from a trend.
 _BINS_A_SPAN = 5
 _MOST_FITTED_CELLS = 100_000
 
@@ -56,6 +58,7 @@ class Conditions:
     position: Ints
     time_bin: Ints
     day_part: Ints
+    weekday: Ints
     regime: Ints  # of the logging policy, which is 0 throughout unless the reward model finds that it needs them
     visit_kind: Ints  # whether the user was new or unknown, if the logging policy depended on that
     exposures: Ints  # how often the user was shown the item before, capped at `MOST_EXPOSURES`
@@ -63,20 +66,23 @@ class Conditions:
 
     @classmethod
     def of(cls, policy: LoggingPolicy) -> Self:
-        """Return the conditions of each row. The time of day is included only for an adaptive logging policy.
+        """Return the conditions of each row. The time of day and the weekday are included only for an adaptive policy.
 
-        Under any other logging policy, the time of day cannot be a confounder.
+        Under any other logging policy, they cannot be a confounder.
         """
         data = policy.data
-        day_part = np.zeros(len(data), np.int8)
+        day_part = weekday = np.zeros(len(data), np.int8)
         if policy.timeline.is_adaptive and data.time is not None and data.clock and data.clock.has_dates:
             day_part = (data.time % 86_400 * _DAY_PARTS // 86_400).astype(np.int8)
+            if data.clock.last_time - data.clock.times[0] >= _FEWEST_DAYS_FOR_WEEKDAYS * 86_400:
+                weekday = (data.time // 86_400 % 7).astype(np.int8)
         exposures = np.minimum(data.earlier_exposures, MOST_EXPOSURES).astype(np.int8)
         return cls(
             item=data.item,
             position=data.position,
             time_bin=data.time_bin,
             day_part=day_part,
+            weekday=weekday,
             regime=np.zeros(len(data), np.int8),
             visit_kind=policy.visit_kind,
             exposures=exposures,
@@ -104,6 +110,7 @@ class Factors:
     position: Floats
     time: Floats  # by time bin
     day_part: Floats
+    weekday: Floats
     regime: Floats
     visit_kind: Floats
     fatigue: Floats  # by the number of earlier exposures
@@ -112,8 +119,8 @@ class Factors:
 
     def level(self, conditions: Conditions) -> Floats:
         """Return the part of the multiplier that no policy can change: that of the time and the kind of visit."""
-        by_time = self.time[conditions.time_bin] * self.day_part[conditions.day_part] * self.regime[conditions.regime]
-        return by_time * self.visit_kind[conditions.visit_kind]
+        by_time = self.time[conditions.time_bin] * self.day_part[conditions.day_part] * self.weekday[conditions.weekday]
+        return by_time * self.regime[conditions.regime] * self.visit_kind[conditions.visit_kind]
 
     def page_effect(self, conditions: Conditions) -> Floats:
         """Return the part of the multiplier that depends on the position and on clicks above it."""
@@ -230,6 +237,7 @@ class FactorModel:
             position=np.exp(coefficients.get("position", np.zeros(self._positions))),
             time=np.exp(coefficients.get("time", np.zeros(BINS)) + by_span),
             day_part=np.exp(coefficients.get("day_part", np.zeros(_DAY_PARTS))),
+            weekday=np.exp(coefficients.get("weekday", np.zeros(7))),
             regime=np.exp(coefficients.get("regime", np.zeros(self._cells.regime.max() + 1))),
             visit_kind=np.exp(coefficients.get("visit_kind", np.zeros(self._cells.visit_kind.max() + 1))),
             fatigue=np.exp(np.minimum(first_repeat * (exposures > 0) + each_repeat * exposures, 0)),
@@ -259,6 +267,9 @@ def _terms(cells: Conditions, all_cells: Conditions, positions: int, preference:
         terms["span"] = Term.of_levels(cells.time_bin // _BINS_A_SPAN, BINS // _BINS_A_SPAN, TIME_SD, learns_sd=True)
     if cells.day_part.any():
         terms["day_part"] = Term.of_levels(cells.day_part, _DAY_PARTS, TIME_SD, learns_sd=True)
+    if cells.weekday.any():
+        # Its spread is not learnt, because a weekly rotation of the items would hide it.
+        terms["weekday"] = Term.of_levels(cells.weekday, 7, WEEKDAY_SD)
     for name in ("regime", "visit_kind"):
         if (levels := getattr(all_cells, name).max() + 1) > 1:
             terms[name] = Term.of_levels(getattr(cells, name), levels, TIME_SD)

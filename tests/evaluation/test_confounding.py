@@ -160,6 +160,26 @@ def test_a_daily_rotation_of_items_that_really_differ_passes_the_check_of_time()
     assert replay.run(log, assume_unconfounded=True, **FORECAST).attrs["decision"] == "launch"
 
 
+def test_a_weekly_rotation_does_not_credit_its_items_with_the_weekends(monkeypatch):
+    """Each weekday has its own featured item, and all items earn 1.3 times as much at weekends."""
+
+    def launches():
+        decisions = []
+        for seed in range(6):
+            own, rows = rng(seed), 60_000
+            seconds = np.sort(own.integers(28 * logs.DAY, size=rows))
+            weekday = seconds // logs.DAY % 7
+            item = np.where(own.random(rows) < 0.9, weekday, own.integers(7, size=rows))
+            click = own.random(rows) < np.where(weekday > 4, 0.065, 0.05)
+            log = pd.DataFrame({"time": logs.START + seconds, "item": item, "click": click})
+            decisions.append(replay.run(log, assume_unconfounded=True, **FORECAST).attrs["decision"])
+        return decisions.count("launch")
+
+    assert launches() == 0
+    monkeypatch.setattr("replay.models.factors.WEEKDAY_SD", 0.001)
+    assert launches() > 0
+
+
 def test_a_confounder_that_is_called_rating_is_adjusted_for_like_any_other():
     runs = [replay.run(promoted(name), assume_unconfounded=True, **FORECAST) for name in ("rating", "x")]
     assert runs[0].attrs["decision"] == "unsure" and runs[0]["lift"][0] == pytest.approx(runs[1]["lift"][0], abs=0.02)

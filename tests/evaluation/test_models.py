@@ -67,7 +67,7 @@ def test_compiled_visits_earn_what_a_plain_loop_over_them_does(continuation):
     simulator = Simulator(cell, None, 6, None, Schedule(2), positions, environment)
     simulator.start(0, 0)
     simulator.set_rates(np.array([rates, rates]))
-    factors = Factors(positions, *[np.ones(1)] * 4, np.ones(MOST_EXPOSURES + 1), continuation, frailty=0.5)
+    factors = Factors(positions, *[np.ones(1)] * 5, np.ones(MOST_EXPOSURES + 1), continuation, frailty=0.5)
     environment.reset(factors, multipliers, np.arange(visits))
 
     expected = 0.0
