@@ -114,7 +114,7 @@ NO_STRATA = property(lambda policy: np.zeros(len(policy.data), np.int8))
 @pytest.mark.parametrize(
     ("kind", "safeguard", "without_it"),
     [
-        ("sale days", "identify.logging_policy.LoggingPolicy.regime", NO_STRATA),
+        ("sale days", "models.factors.TIME_SD", 0.01),
         ("sale hours", "identify.logging_policy.LoggingPolicy.regime", NO_STRATA),
         ("first visits", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
         ("unknown users", "identify.logging_policy.LoggingPolicy.visit_kind", NO_STRATA),
