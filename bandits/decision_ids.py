@@ -35,6 +35,7 @@ _NONCE_BYTES = 12
 _TIME_BYTES = 6
 _TAG_BYTES = 16  # of the authentication tag
 _HEADER_BYTES = _NAME_BYTES + _NONCE_BYTES
+_NONCE_CHARACTERS = slice(len(PREFIX) + _NAME_BYTES * 4 // 3, len(PREFIX) + _HEADER_BYTES * 4 // 3)
 _POSITION_AT = SEGMENT_TAG_BYTES + _TIME_BYTES
 _SHORTEST_BYTES = _HEADER_BYTES + _POSITION_AT + 1 + _TAG_BYTES
 _POSITION_BYTES = [position.to_bytes() for position in range(256)]
@@ -58,6 +59,11 @@ class UnknownKey(InputError):
 def has_our_prefix(decision_id: str) -> bool:
     """Return whether an ID claims to have been issued by a bandit, and so is not one of the caller's own."""
     return PREFIX in decision_id[: 4 * len(PREFIX)].lower()
+
+
+def nonce_of(decision_id: str) -> str:
+    """Return the 16 characters of an issued ID that spell its random nonce, and so occur in no other ID."""
+    return decision_id[_NONCE_CHARACTERS]
 
 
 class KeyRing:

@@ -1,6 +1,7 @@
 """The ASGI application of one worker."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.types import ASGIApp
 
 from .bodies import HealthReply
+from .endpoints import DirectDispatch
 from .guard import Guard
 from .heartbeats import Heartbeats
 from .placement import Placement
@@ -25,8 +28,10 @@ _PAGE_HEADERS = {
 }
 
 
-def create_app(settings: ServiceSettings) -> FastAPI:
+def create_app(settings: ServiceSettings) -> ASGIApp:
     """Return a worker's application. It takes requests once its bandits are loaded and their kernels compiled."""
+    # The libraries' objects live as long as the process. Scanning them in each full collection would stall requests.
+    gc.freeze()
     placements: dict[str, Placement] = {}
     heartbeats = Heartbeats(settings.heartbeat_dir)
     reporter = Reporter(settings.policies)
@@ -68,8 +73,8 @@ def create_app(settings: ServiceSettings) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=operation_id,
     )
-    app.add_middleware(Guard, token=settings.token)
-    app.router.routes += bandit_routes(placements).routes
+    routes = bandit_routes(placements).routes
+    app.router.routes += routes
 
     async def statuses(in_full: bool) -> list[BanditStatus]:
         summaries = [await reporter.summary_of(placement, in_full) for placement in placements.values()]
@@ -104,4 +109,4 @@ def create_app(settings: ServiceSettings) -> FastAPI:
     description = app.openapi()  # FastAPI keeps this dict, and serves it.
     description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     description["security"] = [{"token": []}] if settings.token else []
-    return app
+    return Guard(DirectDispatch(app, routes, settings.files), settings.token)

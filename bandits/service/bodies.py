@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, with_config
 from typing_extensions import TypedDict
 
@@ -18,9 +19,10 @@ LONGEST_TEXT = 5_000
 MOST_ATTRIBUTES = 200
 LONGEST_VECTOR = 4_096
 _LONGEST_SHOWN_NAME = 80  # An error message cuts a field's name to this many characters.
+_QUOTED_CHARACTERS = 20  # It quotes this many characters on each side of a syntax error.
 
 _IN_ORDER = Field(union_mode="left_to_right")
-Integer = Annotated[int, Field(ge=-(2**63), le=2**64)]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 Key = Annotated[str, Field(max_length=LONGEST_ITEM_ID)]
 Id = Annotated[Annotated[Key, Field(min_length=1)] | Integer, _IN_ORDER]
 Ids = Annotated[list[Id], Field(max_length=LONGEST_LIST, fail_fast=True)]
@@ -133,7 +135,10 @@ def parse_body(model: type[AnyBody], text: bytes) -> AnyBody:
         InputError: If it does not fit the `model`. The message names the field and says why.
     """
     try:
-        return model.model_validate_json(text or b"{}")
+        return model.model_validate(orjson.loads(text or b"{}"))
+    except orjson.JSONDecodeError as error:
+        nearby = error.doc[max(error.pos - _QUOTED_CHARACTERS, 0) : error.pos + _QUOTED_CHARACTERS]
+        raise InputError(f"the body is not valid JSON near {nearby!r}: {error}") from None
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)
         raise InputError(_describe(model, max(faults, key=_specificity))) from None

@@ -4,6 +4,7 @@ import base64
 import binascii
 import hmac
 import re
+from functools import lru_cache
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -39,14 +40,19 @@ class Guard:
                 return None
             challenge = {"WWW-Authenticate": 'Basic realm="tlbandit"' if is_page else "Bearer"}
             return JSONResponse({"detail": "this needs the header 'Authorization: Bearer TOKEN'"}, 401, challenge)
-        host = re.sub(r":\d*$", "", headers.get(b"host", b"localhost").decode("latin-1"))
-        if b"origin" in headers or not is_loopback(host):
+        if b"origin" in headers or not _names_this_machine(headers.get(b"host", b"localhost")):
             detail = (
                 "without a token, the service answers no web page, and only at 127.0.0.1 or localhost. Call it from "
                 f"your back end, or set {TOKEN_VARIABLE}"
             )
             return JSONResponse({"detail": detail}, 403)
         return None
+
+
+@lru_cache(16)
+def _names_this_machine(host_header: bytes) -> bool:
+    """Return whether a Host header, which may end in a port, has a loopback name or address."""
+    return is_loopback(re.sub(r":\d*$", "", host_header.decode("latin-1")))
 
 
 def _given_token(authorization: bytes, may_be_a_password: bool) -> bytes:

@@ -1,12 +1,10 @@
 """The routes by which a back end uses its bandits. Each makes a call of `Bandit`, in the worker's event loop."""
 
-from collections.abc import Callable, Coroutine, Hashable, Mapping
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Request, Response
+from fastapi import APIRouter, HTTPException, Path
 from fastapi.routing import APIRoute
-from pydantic_core import to_json
-from starlette.requests import ClientDisconnect
 
 from tlbandit.errors import InputError
 
@@ -21,11 +19,10 @@ from .bodies import (
     ItemRequest,
     RewardReply,
     RewardRequest,
-    parse_body,
 )
+from .endpoints import StrictRoute
 from .placement import Placement
 
-_JSON = "application/json"
 _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "The service has no token, and a web page may have made the request.",
@@ -42,47 +39,6 @@ _NO_OPTIONS = DecideRequest.model_construct()
 _NO_CHANGE = ItemRequest.model_construct()
 
 
-class _StrictRoute(APIRoute):
-    """A route whose body is limited in size, and goes from bytes to its model in one strict step.
-
-    FastAPI's own handler would accept a body of any size, and parse it twice. It still describes the route.
-    """
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        model = get_type_hints(self.endpoint).get("body")
-
-        async def handle(request: Request) -> Response:
-            arguments = dict(request.path_params)
-            try:
-                if model:
-                    arguments["body"] = parse_body(model, await _read_body(request))
-                reply = await self.endpoint(**arguments)
-            except (InputError, KeyError) as error:
-                raise HTTPException(422, str(error.args[0])) from None
-            if reply is None:
-                return Response(status_code=204)
-            return Response(to_json(reply, fallback=int), media_type=_JSON)  # The fallback is for NumPy's integers.
-
-        return handle
-
-
-async def _read_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"a body may have at most {MOST_BODY_BYTES:,} bytes")
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-        raise too_large
-    body = b""
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MOST_BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    if body and request.headers.get("content-type", "").partition(";")[0].strip().lower() != _JSON:
-        raise HTTPException(415, f"a body needs the header 'Content-Type: {_JSON}'")
-    return body
-
-
 def operation_id(route: APIRoute) -> str:
     """Return the name that a generated client gives to a route's method, which is that of its function here."""
     return route.name
@@ -95,7 +51,7 @@ def bandit_routes(placements: Mapping[str, Placement]) -> APIRouter:
     }
     router = APIRouter(
         prefix="/v1/bandits/{name}",
-        route_class=_StrictRoute,
+        route_class=StrictRoute,
         responses=responses,
         tags=["bandits"],
         generate_unique_id_function=operation_id,
@@ -135,14 +91,10 @@ def bandit_routes(placements: Mapping[str, Placement]) -> APIRouter:
         placement = placement_called(name)
         bandit = placement.bandit
         item_id = placement.item_spelt(_checked_item_id(item))
-        is_on_offer = item_id in bandit
-        if is_on_offer and body.cluster is not None:
+        if item_id in bandit and body.cluster is not None:
             bandit.move(item_id, body.cluster)
         # Call `add` even for an item on offer, in case another worker has just removed it.
-        cluster: Hashable = body.cluster
-        if is_on_offer and cluster is None:
-            cluster = bandit._learner.catalogue.cluster_of(item_id)
-        bandit.add(item_id, cluster, body.features)
+        bandit.add(item_id, body.cluster, body.features)
 
     @router.delete("/items/{item:path}", status_code=204)
     async def delete_item(name: BanditName, item: ItemInPath) -> None:

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
 from pydantic import TypeAdapter
+from starlette.types import ASGIApp
 
 from tlbandit.errors import InputError
 
@@ -87,7 +87,7 @@ def _free_port(host: str, port: int) -> int:
         return int(probe.getsockname()[1])
 
 
-def start_worker() -> FastAPI:
+def start_worker() -> ASGIApp:
     """Return the application of this worker process, which stops by itself if its supervisor is killed."""
     logging.basicConfig(format="%(asctime)s %(levelname)s worker %(process)d: %(message)s")
     logger = logging.getLogger("tlbandit")

@@ -114,8 +114,11 @@ class Sharing:
         names another cluster.
         """
         if all(item in account.catalogue.slots for account in accounts):
-            if not self.links and (features is None or cluster not in (None, accounts[-1].catalogue.cluster_of(item))):
+            present_cluster = accounts[-1].catalogue.cluster_of(item)
+            if not self.links and (features is None or cluster not in (None, present_cluster)):
                 raise InputError(f"item {item!r} is already in this bandit")
+            if cluster is None:  # The item needs its cluster if another worker has just removed it.
+                cluster = present_cluster
         else:
             accounts[-1].catalogue.check(item, cluster)
         self._apply(accounts, item, ADD, cluster, features)

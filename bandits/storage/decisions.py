@@ -13,11 +13,14 @@ from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from tlbandit.errors import InputError
 
+from ..decision_ids import nonce_of
 from ..features.values import VISITOR_PREFIX, as_json, plain
 from ..holdout import Holdout
-from ..request import LONGEST_HISTORY, Columns, Decision, Request, Visitor
+from ..request import LONGEST_HISTORY, Decision, Request, Visitor
 from . import ids
 
 LOG_FORMAT = 3
@@ -36,6 +39,7 @@ _MOST_BACKLOG_BYTES = 2**25
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _LINE_END = f'"tlbandit_log": {LOG_FORMAT}}}\n'
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+_ONLY_JSON_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _logger = logging.getLogger("tlbandit")
 
 
@@ -106,9 +110,8 @@ class DecisionLog:
         if holdout and visitor:  # A visitor attribute named "variant" must not be mistaken for the holdout's variant.
             visitor = {_rename_if_variant(name): value for name, value in visitor.items()}
         start = "{" + _visitor_fields(visitor) if visitor else "{"
-        end = (
-            f'"exact": {"true" if decisions[0].exact else "false"}, "reward": 0, "page_id": "{os.urandom(16).hex()}", '
-        )
+        page_id = nonce_of(decisions[0].id)
+        end = f'"exact": {"true" if decisions[0].exact else "false"}, "reward": 0, "page_id": "{page_id}", '
         if store:
             end += f'"tlbandit_store": {quoted(store)}, '
         if segment is not None:
@@ -119,7 +122,7 @@ class DecisionLog:
         lists = ""
         for name, items in (("among", request.among), ("exclude", request.exclude), ("history", recent_history)):
             if items:
-                lists += f'"{name}": {_encode(list(map(str, items)))}, '
+                lists += f'"{name}": {_as_text(list(map(str, items)))}, '
         # The features go in one JSON string, so their varying names and types cannot break a reader.
         if request.described:
             lists += f'"among_features": {quoted(_as_text(request.described))}, '
@@ -187,12 +190,15 @@ class DecisionLog:
         self._backlog_bytes = 0
 
 
-def _as_text(columns: Columns) -> str:
-    """Return the candidates' features as JSON. Most hold only JSON's own types, and need no converting."""
+def _as_text(value: Any) -> str:
+    """Return a list of IDs or the candidates' features as JSON in ASCII, in which no character can end a line.
+
+    Most values hold only JSON's own types and ASCII text, and orjson writes those ten times as fast.
+    """
     try:
-        return _encode(columns)
-    except (TypeError, ValueError, RecursionError):
-        return _encode(as_json(columns))
+        return orjson.dumps(value, option=_ONLY_JSON_TYPES).decode("ascii")
+    except (orjson.JSONEncodeError, UnicodeDecodeError):
+        return _encode(as_json(value))
 
 
 def _visitor_fields(visitor: Visitor) -> str:

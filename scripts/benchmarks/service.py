@@ -116,6 +116,27 @@ async def load_while_looking(port: int, requests: list[bytes], count: int) -> tu
     return pages.result()
 
 
+def in_turns(ports: dict[str, int], requests: list[bytes]) -> dict[str, list]:
+    """Return each server's results over ten turns. They take turns because the machine's speed varies."""
+    runs: dict[str, list] = {name: [] for name in ports}
+    for _ in range(11):
+        for name, port in ports.items():
+            runs[name].append(asyncio.run(load(port, requests, 4_000)))
+    return {name: results[1:] for name, results in runs.items()}  # The first turn only warms them up.
+
+
+def print_rates(runs: dict[str, list]) -> None:
+    """Print each server's median rate, as a share of the first one's too, and its latencies."""
+    rates = {name: np.median([rate for rate, _ in results]) for name, results in runs.items()}
+    baseline = next(iter(rates.values()))
+    rows = []
+    for name, results in runs.items():
+        latencies = 1_000 * np.percentile(np.concatenate([seconds for _, seconds in results]), [50, 99])
+        rows.append([name, f"{rates[name]:,.0f}", f"{rates[name] / baseline:.0%}", *(f"{ms:.1f}" for ms in latencies)])
+    header = ["Server", "Requests a second", "Share of the empty route's rate", "Median ms", "99th percentile, ms"]
+    print_table(header, rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000, help="pages in the run that follows the memory")
@@ -123,28 +144,9 @@ def main() -> None:
     requests = page_requests()
     ours = ["-m", "replay", "serve", "policy.bandit"]
     theirs = ["-m", "uvicorn", "benchmarks.service:empty", "--no-access-log", "--log-level", "warning"]
-    with tempfile.TemporaryDirectory() as folder:
-        Bandit(Contextual(), [f"sku-{item}" for item in range(ITEMS)]).save(Path(folder, "policy.bandit"))
-        with (
-            running(ours, folder) as (port, server),
-            running(theirs, folder) as (empty_port, _),
-            running([*theirs, "--http", "h11", "--loop", "asyncio"], folder) as (plain_port, _),
-        ):
-            names = ["The same, without httptools and uvloop", "`tlbandit serve`"]
-            runs: dict[str, list] = {name: [] for name in ["An empty FastAPI route", *names]}
-            for _ in range(11):  # The two take turns, since the machine's speed varies. The first turn warms them up.
-                for results, where in zip(runs.values(), (empty_port, plain_port, port), strict=True):
-                    results.append(asyncio.run(load(where, requests, 4_000)))
-            runs = {name: results[1:] for name, results in runs.items()}
-            runs["The same, with its status page open"] = [asyncio.run(load_while_looking(port, requests, 20_000))]
-            rates = {name: np.median([rate for rate, _ in results]) for name, results in runs.items()}
-            rows = []
-            for name, results in runs.items():
-                latencies = 1_000 * np.percentile(np.concatenate([seconds for _, seconds in results]), [50, 99])
-                share = rates[name] / rates["An empty FastAPI route"]
-                rows.append([name, f"{rates[name]:,.0f}", f"{share:.0%}", *(f"{ms:.1f}" for ms in latencies)])
-            print_table(["Server", "Requests a second", "Of the empty route's", "Median ms", "99th percentile"], rows)
-
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other_folder:
+        for place in (folder, other_folder):
+            Bandit(Contextual(), [f"sku-{item}" for item in range(ITEMS)]).save(Path(place, "policy.bandit"))
         with running(ours, folder) as (port, server):
             megabytes = []
             for _ in range(10):
@@ -152,6 +154,16 @@ def main() -> None:
                 megabytes.append(f"{server.memory_info().rss / 1e6:.0f}")
             counts = [f"{options.requests // 10_000 * step:,}k" for step in range(1, 11)]
             print_table(["Pages", *counts], [["The worker's MB", *megabytes]])
+
+            with running(ours, other_folder) as (new_port, _), running(theirs, folder) as (empty_port, _):
+                ports = {
+                    "An empty FastAPI route": empty_port,
+                    "`tlbandit serve`, after those pages": port,
+                    "`tlbandit serve`, with a new bandit": new_port,
+                }
+                runs = in_turns(ports, requests)
+                while_looking = asyncio.run(load_while_looking(new_port, requests, 20_000))
+                print_rates(runs | {"The new bandit, with its status page open": [while_looking]})
 
 
 if __name__ == "__main__":
