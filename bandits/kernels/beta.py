@@ -38,6 +38,11 @@ def _from_scipy(name: str) -> Any:
 # Outside these depths 1 - x loses its digits, or underflows. Priors far below 1 reach both.
 _SHALLOW, _DEEP = 1e-8, 600.0
 _MOST_COUNTS = 1e6  # When a + b is above this, the log of the density has too few accurate digits.
+# `approximate_quantile` errs by at most `_CUBE_ERROR` * (2 + z^3) / min(a, b) in the normal score z, as the tests check
+# against SciPy. With counts below `_LARGE_COUNT`, the resulting bounds are too loose to save any time.
+_LARGE_COUNT = 60.0
+_CUBE_ERROR = 0.025
+_NORMAL_ERROR = 0.0005  # This bounds the error of `normal_quantile`.
 
 _betainc = _from_scipy("betainc")
 _betaincinv = _from_scipy("betaincinv")
@@ -128,8 +133,9 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
     The first is a lower bound on the depth that is exceeded with probability 1 / `odds`. The second is an upper bound
     on the depth that is exceeded with probability 1 / `later_odds`.
 
-    Evaluating the tail once near the answer gives both, for a fraction of the cost of inverting it: past the mode the
-    tail is convex and its logarithm is concave, so their tangents fall on either side.
+    With large counts, `approximate_quantile` and a bound on its error give both. Otherwise the tail is evaluated once
+    near the answer, for a fraction of the cost of inverting it: past the mode the tail is convex and its logarithm is
+    concave, so their tangents fall on either side.
     """
     if a == 1.0:
         return -math.log(1.0 / odds) / b, -math.log(1.0 / later_odds) / b
@@ -137,7 +143,12 @@ def bracket_quantiles(a: float, b: float, odds: float, later_odds: float) -> tup
         return quantile(a, b, 1.0 / odds), quantile(a, b, 1.0 / later_odds) * (1.0 + _MARGIN)
     if odds < 4.0:
         return 0.0, quantile(a, b, 1.0 / later_odds) + _MARGIN
-    depth = approximate_quantile(a, b, normal_quantile(odds))
+    z = normal_quantile(odds)
+    if min(a, b) >= _LARGE_COUNT:
+        later_z = normal_quantile(later_odds)
+        error = _CUBE_ERROR * (2.0 + later_z**3) / min(a, b) + _NORMAL_ERROR
+        return approximate_quantile(a, b, z - error), approximate_quantile(a, b, later_z + error)
+    depth = approximate_quantile(a, b, z)
     rate = 1.0 - math.exp(-depth) if depth > 0.01 else -math.expm1(-depth)
     log_density = (a - 1.0) * math.log(rate) - b * depth - log_beta(a, b)
     ratio = _tail_over_density(a, b, rate, 1e-5) if a + b < _MOST_COUNTS else 0.0

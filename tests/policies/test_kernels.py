@@ -349,6 +349,14 @@ def test_brackets_hold_the_true_quantiles():
         assert high >= -np.log(special.betaincinv(b, a, 1 / (1.2 * odds)))
 
 
+def test_the_brackets_from_the_cube_approximation_hold_at_any_odds():
+    rng = np.random.default_rng(2)
+    for a, b in 60 * 10 ** (6 * rng.random((5_000, 2)) ** 3):
+        odds = 4 * 10 ** rng.uniform(0, 14)
+        low, high = bracket(a, b, odds, odds)
+        assert low <= -np.log(special.betaincinv(b, a, 1 / odds)) <= high
+
+
 def test_quantiles_agree_with_scipys():
     rng = np.random.default_rng(1)
     for a, b, odds in 1 + 10 ** rng.uniform(-2, 7, (5_000, 3)):
