@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+# Up to this many items, the eigenvectors of the dense matrix hits.T @ hits are the fastest way to the SVD.
+_MOST_ITEMS_FOR_GRAM = 500
+
 
 def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarray:
     """Return the `rank` leading right singular vectors of a user-item matrix, as columns of shape (items, rank).
@@ -11,7 +14,11 @@ def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarr
     """
     if not hits.nnz:
         return np.zeros((hits.shape[1], 1), np.float32)
-    if rank >= min(hits.shape):  # The sparse solver cannot find every vector, and the matrix is narrow anyway.
+    if hits.shape[1] <= _MOST_ITEMS_FOR_GRAM:  # This never forms the left vectors, which have a row for each user.
+        precise = hits.astype(float)
+        _, vectors = np.linalg.eigh((precise.T @ precise).toarray())
+        return vectors[:, -min(rank, *hits.shape) :].astype(np.promote_types(hits.dtype, np.float32))
+    if rank >= min(hits.shape):  # The sparse solver cannot find every vector, and the matrix has few rows anyway.
         _, _, right_vectors = np.linalg.svd(hits.toarray(), full_matrices=False)
         return right_vectors.T
     from scipy.sparse.linalg import svds
