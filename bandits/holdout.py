@@ -82,7 +82,7 @@ def _as_text(user: Any) -> str:
     text = user_as_text(user)
     if isinstance(user, bool) or not isinstance(user, Hashable) or PLACEHOLDER.fullmatch(text.lower()):
         raise InputError(
-            "with a holdout, each request needs the user's ID, as in visitor={'user': 7}, and this one has "
+            "with a holdout, each request needs the user's ID as the visitor's attribute 'user', and this one has "
             f"{user!r:.60}. For someone who is not signed in, pass the ID of a cookie or a session"
         )
     return text

@@ -10,11 +10,11 @@ from .request import Columns, Request
 CANDIDATES = "candidates"
 SCORES = "scores"
 NO_REPEATS = "no repeats"
-_OVERRIDE_HINT = "To serve it otherwise, which was not evaluated, remove {!r} from the bandit's `requires`"
+_OVERRIDE_HINT = "To serve it otherwise, which was not evaluated, remove {!r} from the bandit's `requires` in Python"
 
 
 def as_requirements(names: Iterable[str]) -> frozenset[str]:
-    """Return these requirements as a set. Raise `InputError` for one that does not exist."""
+    """Return what a bandit requires of each request as a set. Raise `InputError` for an unknown requirement."""
     requirements = frozenset([names] if isinstance(names, str) else names)
     if unknown := requirements - {CANDIDATES, SCORES, NO_REPEATS}:
         raise InputError(f"a bandit can require {CANDIDATES!r}, {SCORES!r} or {NO_REPEATS!r}, not {min(unknown)!r}")
@@ -32,13 +32,13 @@ def enforce(
     """
     if CANDIDATES in requirements and request.among is None:
         raise InputError(
-            "this bandit was evaluated on re-ranking each request's candidates, so pass them as among=. "
+            "this bandit was evaluated on re-ranking each request's candidates, so pass them in `among`. "
             + _OVERRIDE_HINT.format(CANDIDATES)
         )
     if SCORES in requirements and request.among != [] and not _has_any(request.described or {}, fields):
         named = f", with {', '.join(map(repr, fields))}" if fields else ""
         raise InputError(
-            f"this bandit was evaluated with each candidate's scores, so pass among={{item: features}}{named}. "
+            f"this bandit was evaluated with each candidate's scores, so `among` must give their features{named}. "
             + _OVERRIDE_HINT.format(SCORES)
         )
     if NO_REPEATS not in requirements:
@@ -49,7 +49,7 @@ def enforce(
     if request.history is None and request.among is None and not has_exclude:
         raise InputError(
             "this bandit was evaluated on a site that never shows a visitor what they have already chosen, so pass "
-            "those items as history= or exclude=, or leave them out of among=. " + _OVERRIDE_HINT.format(NO_REPEATS)
+            "those items in `history` or `exclude`, or leave them out of `among`. " + _OVERRIDE_HINT.format(NO_REPEATS)
         )
     return request
 

@@ -80,8 +80,9 @@ def export_cell(
     cell.update(upgrade_exported_cell(record["tlbandit_results_format"], cell))
     if cell["runs"] is None:
         raise InputError(
-            f"{cell['policy']} cannot be exported. Plain-Python policies have no saved form, and a recommender "
-            "for one person is saved by `tlbandit recommend --save`"
+            f"{cell['policy']} cannot be exported. The baselines linucb and lints and plain-Python policies have no "
+            "saved form, so run and export contextual instead. A recommender for one person is saved by "
+            "`tlbandit recommend --save`"
         )
     cluster_of = _cluster_assignment(cell, catalogue, record)
     running_policy = _load_policy(cell, folder)

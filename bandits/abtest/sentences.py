@@ -158,6 +158,8 @@ def _next_step(found: Measurement) -> str:
         step += f" At this split, finding a difference of {effort.lift:.0%} takes about {size} in all{days}."
     if found.test.control is None:
         step += " To lose less meanwhile, give each variant its next share, and keep the dates in the log."
+    else:
+        step += " The next shares are optional: they lose less reward meanwhile, but make the test longer."
     return step
 
 

@@ -56,7 +56,7 @@ class Tallies:
         return replace(self, impressions=self.impressions[is_kept], rewards=self.rewards[is_kept])
 
     def shared_impressions(self, reference: int) -> Floats:
-        """Return for each variant how many impressions it and the `reference` variant both had in the same strata."""
+        """Return for each variant the sum over strata of the smaller of its and the `reference`'s impressions."""
         return np.minimum(self.impressions, self.impressions[:, [reference]]).sum(axis=0)
 
     def against(self, reference: int) -> PairCounts:

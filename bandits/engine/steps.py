@@ -143,9 +143,10 @@ class Core:
                 kept[level] = (waiting + 1) / (waiting / kept[level] + 1 / now[level]) if shared else now[level]
 
     def noted(self, slot: int) -> Propensities:
-        """Return the cluster's and the item's propensity that were stored when the `slot` was picked.
+        """Return the cluster's and the item's propensity by which to weight feedback on the item in `slot`.
 
-        If the policy does not weight its feedback, none are stored, and both are the placeholder NOW.
+        They were stored when the item was picked, as harmonic means if several of its picks are pending. If the policy
+        does not weight its feedback, both are NOW, which stands for the current propensity.
         """
         if not self.propensities:
             return NOW, NOW

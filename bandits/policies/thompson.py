@@ -103,7 +103,10 @@ class Thompson(BetaPolicy):
 
     @outlined
     def _best_candidate(self, arms: Arms, rng: Rng, left_out: int) -> tuple[float, int]:
-        """Return the highest draw among the candidates other than `left_out`, and the arm that drew it."""
+        """Draw X from the posterior of each candidate except `left_out`, and return the highest -ln(1 - X) and its arm.
+
+        The result is (-1, NONE) if there is no other candidate.
+        """
         best, leader = -1.0, NONE
         for place in range(arms._candidate_count):
             arm = candidate(arms, place)

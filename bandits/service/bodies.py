@@ -64,7 +64,7 @@ class DecideRequest(Body):
     among: Among | None = Field(
         None,
         description="The candidates: a list of IDs, a list of records with an `item` and features such as `score`, or "
-        "an object from each ID to its score or its features.",
+        "an object from each ID to a number, which is its score, or to an object of its features.",
     )
     exclude: Ids | None = Field(None, description="Items that must not be picked.")
     history: Ids | None = Field(None, description="The items that this visitor chose before, oldest first.")
@@ -152,7 +152,7 @@ def _specificity(fault: Any) -> tuple[bool, bool, int, list[str]]:
 
 def _error_path(fault: Any) -> list[str]:
     """Return the keys and indices that lead to a validation error, without pydantic's names for a union's members."""
-    first, *rest = fault["loc"] or ["the body"]
+    first, *rest = fault["loc"] or [""]
     kinds = ("list[", "dict[", "union[", "nullable[", "constrained-")
     steps = [
         step for step in map(str, rest) if not step.startswith(kinds) and step not in ("int", "float", "str", "bool")
@@ -164,6 +164,10 @@ def _describe(model: type[Body], fault: Any) -> str:
     path = ".".join(step[:_LONGEST_SHOWN_NAME] for step in _error_path(fault))
     if fault["type"] == "extra_forbidden":
         return f"unknown field {path!r}; the fields are {', '.join(model.model_fields)}"
+    if not fault["loc"]:
+        return "the body must be a JSON object"
     if fault["type"].endswith("_type") and len(fault["loc"]) > 1:
-        return f"{path}: this kind of value is not allowed here, or is nested too deeply"
+        field = fault["loc"][0]
+        meaning = model.model_fields[field].description
+        return f"{path}: this kind of value is not allowed here, or is nested too deeply. About {field!r}: {meaning}"
     return f"{path}: {fault['msg']}"

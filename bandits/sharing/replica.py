@@ -75,7 +75,7 @@ class Detail(NamedTuple):
 
 
 class Advance(NamedTuple):
-    """Counts that a store took from a saved bandit, and that the worker which made them may still send."""
+    """Counts that a store took from a saved bandit, kept so that they do not count again if their worker sends them."""
 
     shown: float
     reward: float

@@ -245,7 +245,8 @@ class Loader:
                 raise
             if raw := self._read_matrix(data):
                 return raw
-            raise self._questions_without_item(data) or error from None
+            no_item = MissingColumn(f"{error}. For a classification table, name its class with --label NAME")
+            raise self._questions_without_item(data) or no_item from None
 
     def _read_labelled(self, data: Source | World | None, label: str, inquiry: Inquiry) -> Raw:
         """Read a classification table, whose column `label` holds the items."""

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tlbandit.errors import InputError, counted
+from tlbandit.errors import InputError
 
 from ..arrays import release_free_memory
 from ..decide.launch import decide
@@ -203,8 +203,8 @@ def _stopping_notes(outcomes: Sequence[Outcome], replicate_count: int) -> list[s
     if not stopped:
         return []
     return [
-        f"{counted(stopped, 'row')} of {len(outcomes)} fell clearly behind and got fewer replicates; "
-        f"--replicates {replicate_count} gives every row as many."
+        f"{stopped:,} of the {len(outcomes):,} policies in the table fell clearly behind, so their simulation stopped "
+        f"early. To simulate all of them in full, add --replicates {replicate_count}."
     ]
 
 

@@ -13,11 +13,12 @@ def render(findings: Findings) -> dict[str, str]:
     """Return the text of each of the run's report files, keyed by its path relative to the results folder."""
     figures = draw_all(findings)
     table = tables.readable(findings)
+    legend = tables.legend(findings, table)
     assignments = {str(method): clusters.assignment for method, clusters in findings.clusterings.items()}
     return {
         "results.csv": to_csv(findings.table),
-        "results.md": tables.markdown(table),
-        "results.tex": tables.latex(table),
+        "results.md": tables.markdown(table, legend),
+        "results.tex": tables.latex(table, legend),
         "curves.csv": to_csv(pd.concat(findings.curves)),
         "replicates.csv": to_csv(findings.replicates),
         **({} if findings.picks is None else {"picks.csv": to_csv(findings.picks)}),

@@ -160,6 +160,8 @@ class Findings:
             return "try more --rounds, other policies or more data before you choose one."
         if not self.protocol.exports:
             return "`tlbandit recommend` lists what a policy would show one user, and --save keeps the fitted model."
+        if self.verdict.best.is_linear_bandit:
+            return "the leader is only a baseline and cannot be served, so compare it with --policy contextual."
         deploy = "export the leader with `tlbandit export`"
         if self.verdict.best.is_plain_python:
             deploy = "put the leader in service"
@@ -243,9 +245,9 @@ class Findings:
             gain = lift(protocol, outcome)
             estimates |= {"lift": gain.value, "lift_low": gain.low, "lift_high": gain.high}
         low, high = mean_interval(regrets)
-        if (
-            protocol.has_runs and not protocol.knows_the_truth
-        ):  # the data's error counts too; the best is taken as known
+        if protocol.knows_the_truth:  # No policy can beat the best one on average.
+            low = np.maximum(low, min(regrets.mean(), 0.0))
+        elif protocol.has_runs:  # The data's error counts too, while the best item's reward is taken as known.
             low, high = best - ctr.high * horizon.impressions, best - ctr.low * horizon.impressions
         tail = {
             "regret_low": low,

@@ -231,12 +231,13 @@ def _items(policy: LoggingPolicy) -> str:
     offers = policy.timeline.offers
     if offers is None:
         return "The log has no timestamps, so item availability and reward rates are assumed to be constant."
+    source = "according to the item file" if offers.is_stated else "as the log shows"
     if offers.is_fixed:
-        return "Every item was available throughout."
+        return f"Every item was available throughout the log's period, {source}."
     was_offered = offers.start < offers.end
     arrived, expired = np.sum(was_offered & (offers.start > 0)), np.sum(was_offered & (offers.end < offers.ticks))
     return (
-        f"Items come and go, {'according to the item file' if offers.is_stated else 'as the log shows'}: {arrived:,} "
+        f"Items come and go, {source}: {arrived:,} "
         f"arrived and {expired:,} expired, with about {policy.timeline.time_on_offer.sum():,.0f} available at a time. "
         "Policies pick only available items."
     )

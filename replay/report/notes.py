@@ -21,10 +21,8 @@ def describe_cells(protocol: Protocol, cells: Sequence[Cell], candidates: ItemLi
     """Return sentences on the segments, context columns and warm start that these cells were run with."""
     notes = _segments(protocol.segmentation) if protocol.segmentation else []
     features = candidates.features if candidates else None
-    asking = list(dict.fromkeys(cell.policy_name for cell in cells if cell.asks or cell.is_contextual))
-    if asking and protocol.inputs:
-        policy = asking[0] if len(asking) == 1 else "Each contextual policy"
-        notes.append(_inputs(protocol.inputs, policy, _of_each_request(protocol, cells, features)))
+    if protocol.inputs and (asking := [cell for cell in cells if cell.asks or cell.is_contextual]):
+        notes.append(_inputs(protocol, protocol.inputs, asking, features))
     if features and features.left_out:
         notes.append(
             f"These fields of the candidates are unused, being known only after the pick: {named(features.left_out)}."
@@ -58,14 +56,6 @@ def describe_sources(losses: pd.Series, history_use: HistoryUse) -> str:
     return " ".join(sentences)
 
 
-def _of_each_request(protocol: Protocol, cells: Sequence[Cell], features: CandidateFeatures | None) -> list[str]:
-    """Return a phrase each for the candidates' features and the history, if a contextual cell uses them."""
-    if not (isinstance(protocol, Log) and any(cell.is_contextual for cell in cells)):
-        return []
-    phrases = [f"each candidate's {named(features.fields)}"] if features else []
-    return [*phrases, "the visitor's history"] if protocol.log.pairs.history else phrases
-
-
 def _segments(segmentation: Segmentation) -> list[str]:
     notes = []
     if segmentation.left_out:
@@ -79,22 +69,40 @@ def _segments(segmentation: Segmentation) -> list[str]:
     return [*notes, f"Each visitor belongs to the first of these segments that matches{found}: {listed}."]
 
 
-def _inputs(inputs: Inputs, policy: str, further: list[str]) -> str:
-    def listed(names: Iterable[str]) -> str:
-        return ", ".join(repr(name[:40]) for name in names)
-
-    used = list(further)
+def _inputs(protocol: Protocol, inputs: Inputs, cells: Sequence[Cell], features: CandidateFeatures | None) -> str:
+    """Return sentences on the columns that each of these cells' policies uses, and on those that none may use."""
+    policies_by_use: dict[str, list[str]] = {}
+    for name, cell in {cell.policy_name.partition(":")[0]: cell for cell in cells}.items():
+        policies_by_use.setdefault(_used_by(cell, protocol, inputs, features), []).append(name)
+    sentences = [
+        f"{joined(names)} {'uses' if len(names) == 1 else 'use'} {used}." for used, names in policies_by_use.items()
+    ]
     left_out = []
-    if inputs.attributes:
-        used.append(f"the visitor's {listed(inputs.attributes)}")
-    if inputs.feature_names:
-        used.append(f"the item's {listed(inputs.feature_names)}")
     if inputs.not_known_beforehand:
         reason = "about the item or the time, or known only after the pick"
-        left_out.append(f"{listed(inputs.not_known_beforehand)} ({reason})")
+        left_out.append(f"{_quoted(inputs.not_known_beforehand)} ({reason})")
     if inputs.uninformative:
-        left_out.append(f"{listed(inputs.uninformative)} (an ID or a constant)")
-    sentence = f"{policy} uses {' and '.join(used) or 'no context'}."
+        left_out.append(f"{_quoted(inputs.uninformative)} (an ID or a constant)")
     if left_out:
-        sentence += f" It leaves out {' and '.join(left_out)}."
-    return f"{sentence} To choose other columns that are known before the pick, use --attribute and --feature."
+        sentences.append(f"The run leaves out {' and '.join(left_out)}.")
+    sentences.append("To choose other columns that are known before the pick, use --attribute and --feature.")
+    return " ".join(sentences)
+
+
+def _used_by(cell: Cell, protocol: Protocol, inputs: Inputs, features: CandidateFeatures | None) -> str:
+    """Return a phrase that lists what the cell's policy knows of the candidates, the visitor and the items."""
+    used = []
+    if cell.is_contextual and isinstance(protocol, Log):
+        if features:
+            used.append(f"each candidate's {named(features.fields)}")
+        if protocol.log.pairs.history:
+            used.append("the visitor's history")
+    if cell.meets_visitors and inputs.attributes:
+        used.append(f"the visitor's {_quoted(inputs.attributes)}")
+    if cell.uses_item_features and inputs.feature_names:
+        used.append(f"the item's {_quoted(inputs.feature_names)}")
+    return " and ".join(used) or "no context"
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names)

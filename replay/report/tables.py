@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ _MAX_COLUMNS_LISTED = 12
 _TEXT_COLUMNS = ("policy", "clusters", "segments")
 _PROTOCOL_FORMATS = {"unsupported": "{:.1%}", "ndcg": "{:.4f}", "coverage": "{:.1%}"}
 _NOTABLE_UNSUPPORTED = 5e-4  # A smaller share would be printed as 0.0%.
+_FEWEST_RUNS_FOR_PERCENTILE = 100  # Fewer runs cannot show a 99th percentile.
 _MARKDOWN_SPECIAL = re.compile(r"([\\`*_<>|\[\]&$])")
 
 
@@ -71,7 +73,10 @@ def _estimated_rows(findings: Findings, brief: bool) -> pd.DataFrame:
     if findings.protocol.knows_the_truth:
         regrets = table[["regret", "regret_low", "regret_high"]].to_numpy()
         columns["regret"] = [_regret_text(regret, low, high) for regret, low, high in regrets]
-        columns["99% of runs below"] = table["regret_p99"].map("{:z,.0f}".format)
+        if table["replicates"].min() >= _FEWEST_RUNS_FOR_PERCENTILE:
+            columns["99% of runs below"] = table["regret_p99"].map("{:z,.0f}".format)
+        else:
+            columns["worst run"] = table["regret_max"].map("{:z,.0f}".format)
     elif not brief and findings.protocol.has_runs:
         total_name = f"total {units.name}" if units.name else "clicks"
         columns[total_name] = table[units.column].map("{:,.1f}".format)
@@ -88,6 +93,11 @@ def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
     sentences = []
     if table["rank"].str.startswith("=").any():
         sentences.append('A rank with "=" is statistically tied with the leader.')
+    if _is_sharper_than_the_intervals(findings):
+        sentences.append(
+            "The verdict compares policies on the same data, with extra replicates where they are close, so it can "
+            "separate two whose intervals overlap."
+        )
     sentences.append(f'"relative" is the {rate} divided by that of random picks.')
     if "lift" in table:
         sentences.append(f'"lift" is the change in {rate} from production.')
@@ -105,9 +115,22 @@ def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
         sentences.append(f'"regret" is the reward lost over a run, compared with {findings.protocol.best_name}.')
     if "99% of runs below" in table:
         sentences.append('"99% of runs below" is its 99th percentile.')
+    if "worst run" in table:
+        sentences.append('"worst run" is the highest regret of any replicate.')
     if "coverage" in table:
         sentences.append('"coverage" is the share of the items that were ever recommended.')
     return sentences
+
+
+def _is_sharper_than_the_intervals(findings: Findings) -> bool:
+    """Return whether the verdict puts the leader ahead of a row, or of random picks, that its interval reaches."""
+    verdict = findings.verdict
+    table = findings.shown_table
+    rows = zip(findings.estimated.cells[1:], table["ctr_high"][1:], strict=False)
+    beaten = [high for cell, high in rows if cell not in verdict.tied and cell.identity != verdict.best.identity]
+    if verdict.best in verdict.beat_uniform:
+        beaten.append(findings.protocol.baseline)
+    return any(high > table["ctr_low"].iloc[0] for high in beaten)
 
 
 def _regret_text(regret: float, low: float, high: float) -> str:
@@ -117,12 +140,13 @@ def _regret_text(regret: float, low: float, high: float) -> str:
     return f"{regret:z,.1f} ({low:z,.0f} to {high:z,.0f})"
 
 
-def markdown(table: pd.DataFrame) -> str:
-    """Return a table of strings as a Markdown table, with names aligned left and numbers aligned right."""
+def markdown(table: pd.DataFrame, legend: Sequence[str] = ()) -> str:
+    """Return a table of strings in Markdown, with names aligned left, numbers aligned right and the `legend` below."""
     header = [_escape_markdown(name) for name in table.columns]
     alignments = [":--" if name in _TEXT_COLUMNS else "--:" for name in table.columns]
     rows = [[_escape_markdown(text) for text in row] for row in table.to_numpy()]
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, alignments, *rows])
+    text = "".join(f"| {' | '.join(row)} |\n" for row in [header, alignments, *rows])
+    return f"{text}\n{_escape_markdown(' '.join(legend))}\n" if legend else text
 
 
 def _escape_markdown(text: str) -> str:
@@ -141,8 +165,12 @@ def column_roles(schema: Schema) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["column", "role", "why"])
 
 
-def latex(table: pd.DataFrame) -> str:
-    """Return a table of strings as LaTeX source, which needs the booktabs and longtable packages."""
+def latex(table: pd.DataFrame, legend: Sequence[str] = ()) -> str:
+    """Return a table of strings as LaTeX source, which needs the booktabs and longtable packages.
+
+    The `legend` follows as comments, from which an author can write a caption.
+    """
     alignment = "".join("l" if name in _TEXT_COLUMNS else "r" for name in table.columns)
     styler = table.style.format(escape="latex").format_index(escape="latex", axis="columns").hide()
-    return styler.to_latex(column_format=alignment, hrules=True, environment="longtable")
+    comments = "".join(f"% {' '.join(sentence.split())}\n" for sentence in legend)
+    return styler.to_latex(column_format=alignment, hrules=True, environment="longtable") + comments

@@ -75,7 +75,7 @@ def describe_simpler(protocol: Protocol, verdict: Verdict, wording: Wording) -> 
     if not _is_in_table(verdict, simpler.cell):
         name += " (run only as a baseline)"
     finding = "clearly beats" if simpler.is_better else "is statistically tied with"
-    meaning = f", so {_no_evidence(protocol, simpler.role)}" if simpler.role else ""
+    meaning = f", so {_no_evidence(protocol, verdict.best, simpler.role)}" if simpler.role else ""
     return f"A simpler policy, {name}, {finding} {wording.name(verdict.best)}{meaning}."
 
 
@@ -214,14 +214,16 @@ def _meaning(protocol: Protocol, comparison: Comparison, role: str) -> str:
 
     `role` names the baseline, and so the feature that the leader has and the baseline lacks.
     """
-    return f"{_feature(protocol, role)} pays" if comparison.gain.low > 0 else _no_evidence(protocol, role)
+    if comparison.gain.low > 0:
+        return f"{_feature(protocol, comparison.cell, role)} pays"
+    return _no_evidence(protocol, comparison.cell, role)
 
 
-def _no_evidence(protocol: Protocol, role: str) -> str:
+def _no_evidence(protocol: Protocol, cell: Cell, role: str) -> str:
     """Return a clause such as "nothing shows that segments pay here", for the baseline with this `role`."""
     if role == "shared":
         return "nothing shows that segments pay here"
-    return f"nothing shows that {_feature(protocol, role)} pays here"
+    return f"nothing shows that {_feature(protocol, cell, role)} pays here"
 
 
 def _against_shuffled(protocol: Protocol, comparison: Comparison, wording: Wording) -> str:
@@ -245,8 +247,8 @@ def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) ->
     return f"{verb} {baseline} (difference in {protocol.units.rate} {low} to {high})"
 
 
-def _feature(protocol: Protocol, role: str) -> str:
-    """Return a phrase, such as "personalising", for what the leader does and a baseline does not.
+def _feature(protocol: Protocol, cell: Cell, role: str) -> str:
+    """Return a phrase, such as "personalising", for what the `cell` does and a baseline does not.
 
     `role` is the baseline's key in `verdict.comparisons`.
     """
@@ -256,12 +258,14 @@ def _feature(protocol: Protocol, role: str) -> str:
         return "serving segments separately"
     if protocol.inputs and protocol.inputs.attributes:
         return "personalising"
-    if protocol.log and protocol.log.pairs.keys:
+    if cell.is_contextual and protocol.log and protocol.log.pairs.keys:
         pairs = protocol.log.pairs
         if pairs.given_keys and pairs.history:
             return "using scores and histories"
         return "using the candidates' scores" if pairs.given_keys else "using the visitor's history"
-    return "knowing the items' features"
+    if cell.uses_item_features and protocol.inputs and protocol.inputs.feature_names:
+        return "knowing the items' features"
+    return "a contextual policy"
 
 
 def _biases(protocol: Protocol, verdict: Verdict, ctr: Interval) -> list[str]:

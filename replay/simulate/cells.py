@@ -111,6 +111,11 @@ class Cell:
         return self.is_contextual or "visitor" in self.asks
 
     @property
+    def uses_item_features(self) -> bool:
+        """Return whether the policy is given the items' features."""
+        return self.is_contextual or "features" in self.asks
+
+    @property
     def running_policy(self) -> Any:
         """Return the policy that is actually run: `policy`, or only its item level if it has two and the cell is flat.
 

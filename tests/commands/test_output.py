@@ -135,3 +135,9 @@ def test_estimate_gives_its_answer_before_the_table_and_the_diagnostics(cli):
     out = cli("estimate", "log.csv")[1]
     assert_in_order(out, "40,000 impressions", "estimated CTR", "snips ", "How the log was made", "'propensity'")
     assert not re.findall(JARGON, out)
+
+
+def test_a_winner_whose_interval_overlaps_the_next_is_explained(cli):
+    policies = "--policy", "hierarchical", "--policy", "thompson", "--clusters", "category", "--replicates", 30
+    assert "can separate two whose intervals overlap" in cli("run", *policies)[1]
+    assert "overlap" not in cli("run", "--policy", "hierarchical", "--policy", "random", "--replicates", 10)[1]

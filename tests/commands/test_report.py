@@ -91,7 +91,7 @@ def test_a_report_of_266_cells(cli, shop):
     clusters = ["--clusters=none", *(f"--clusters=kmeans:{count}" for count in range(2, 15))]
     assert cli("run", *shop, *policies, *clusters, "--rounds", 100, "--replicates", 3, "--out", "out")[0] == 0
     assert inspect_page("out/report.html", 360)["heat"] == 266
-    assert len(Path("out/results.md").read_text().splitlines()) == 268
+    assert Path("out/results.md").read_text().count("|\n") == 268
 
 
 def test_markdown_and_latex_escape_names():

@@ -161,3 +161,29 @@ def test_a_stray_word_among_numbers_is_a_missing_number(cell):
         return replay.run(frame, label="species", policies="linucb", replicates=2, jobs=1)["ctr"][0]
 
     assert accuracy(cell) == accuracy("") > 0.7
+
+
+def test_the_baselines_are_not_said_to_use_item_features_or_to_be_servable(cli):
+    _, out, _ = cli("run", "--policy", "linucb", "--policy", "contextual", "--rounds", 200, "--replicates", 2)
+    assert "linucb uses the visitor's 'age', 'device'." in out
+    assert "contextual uses the visitor's 'age', 'device' and the item's" in out
+    rng = np.random.default_rng(0)
+    pd.DataFrame({"user": range(3_000), "item": rng.zipf(2, 3_000) % 8}).to_csv("choices.csv", index=False)
+    _, out, _ = cli("run", "choices.csv", "--policy", "linucb", "--rounds", 1_000, "--replicates", 10, "--out", "out")
+    assert "linucb uses no context" in out and "features" not in out and "cannot be served" in out
+    with pytest.raises(InputError, match="export contextual instead"):
+        replay.export("out")
+
+
+def test_a_table_without_an_item_column_points_to_label():
+    with pytest.raises(InputError, match="--label NAME"):
+        replay.run(table(50))
+
+
+def test_few_replicates_give_no_percentile_and_no_negative_regret(cli):
+    table(300).to_csv("trees.csv", index=False)
+    arguments = "--label", "species", "--policy", "lints", "--rounds", 60, "--replicates", 2, "--out", "out"
+    _, out, _ = cli("run", "trees.csv", *arguments)
+    assert "worst run" in out and "99%" not in out
+    assert pd.read_csv("out/results.csv")["regret_low"].tolist() == [0]
+    assert '% "worst run" is' in Path("out/results.tex").read_text()

@@ -248,3 +248,16 @@ def test_what_a_bandit_requires_is_enforced_and_saved(tmp_path):
         with pytest.raises(InputError, match=message):
             bandit.decide_many(2, among)
     assert bandit.counts("a") == (0, 0)
+
+
+def test_beliefs_are_about_the_candidates_that_get_shown():
+    """The bandit shows the best-scored candidates, which earn several times as much as a middling one would."""
+    bandit = Bandit(Contextual(), ITEMS, seed=0)
+    for appeal, luck in requests(6_000):
+        decision = bandit.decide(appeal)
+        if luck < expit(appeal[decision.item] - 3):
+            bandit.click(decision.id, decision.item)
+    beliefs = bandit.beliefs()
+    shown = [belief.shown for belief in beliefs]
+    observed = sum(belief.reward for belief in beliefs) / sum(shown)
+    assert np.average([belief.mean for belief in beliefs], weights=shown) == pytest.approx(observed, rel=0.15)

@@ -69,7 +69,7 @@ def test_columns_from_after_the_pick_are_left_out_and_can_be_chosen():
     }
     items = shop.items.assign(clicks_7d=log.groupby("item")["click"].sum()[shop.items["item"]].to_numpy())
     table = replay.run(log.assign(**late), items=items, **QUICK)
-    used, left_out = sentence(table).split("It leaves out")
+    used, left_out = sentence(table).split("The run leaves out")
     assert "'device', 'age' and the item's 'category', 'year'." in used
     assert all(repr(name) in left_out for name in [*late.keys() - {"visit"}, "clicks_7d"])
     assert row_of(table)["ctr"] == row_of(replay.run(log, items=shop.items, **QUICK))["ctr"]

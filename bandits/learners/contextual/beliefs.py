@@ -16,7 +16,10 @@ from .model import Model
 
 
 def expected_rates(mean: np.ndarray, variance: np.ndarray | float, amounts: bool) -> np.ndarray:
-    """Return the mean rewards when the scores are normal with these means and variances."""
+    """Return the mean rewards when the scores are normal with these means and variances.
+
+    A score is the log of the mean amount if `amounts` is set, and otherwise the log odds of a click.
+    """
     if amounts:
         return np.exp(np.minimum(mean + variance / 2, 30))
     if not np.any(variance):

@@ -331,7 +331,11 @@ class ContextualLearner(Learner):
         self.model.refit()
 
     def checkpoint(self, most_bytes: float) -> Checkpoint:
-        """Return the model in a form that another learner can adopt, leaving items out past `most_bytes`."""
+        """Return the model in a form that another learner can adopt.
+
+        The items with the least data are left out, so that the items' posteriors fit in `most_bytes`. The models of
+        histories get half as many bytes again.
+        """
         further = {"sampler": self.sampler.to_dict(), "reward_scale": self.reward_scale}
         checkpoint = checkpoints.take(self._items, self.model, most_bytes, further)
         self.describer.add_state(checkpoint.values, checkpoint.arrays, most_bytes / 2)
@@ -413,8 +417,8 @@ class ContextualLearner(Learner):
         return usual_counts(self.model)[list(self.catalogue.slots.values())] * [1, self._unit]
 
     def beliefs(self, visitor: Visitor | None) -> list[Belief]:
-        if is_described := self.describer.has_popularity:
-            self.describer.load({}, None, _NO_SLOTS)
+        if is_described := bool(self.model.encoder.candidate_keys):
+            self.describer.load_typical()
         return list_beliefs(self._items, self.model, self.model.encoder.row(read(visitor)), is_described, self._unit)
 
     def probabilities(self, k: int, among: np.ndarray | None, visitor: Visitor | None, draws: int) -> np.ndarray:

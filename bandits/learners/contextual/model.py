@@ -215,7 +215,7 @@ class Model:
         return pages
 
     def scores(self, impressions: np.ndarray) -> np.ndarray:
-        """Return the mean and variance of the score of each (visitor, slot, position), shape (impressions, 2)."""
+        """Return the score's mean and variance for each row of (visitor, slot, position), with shape (rows, 2)."""
         assert self.is_dense
         scores = np.empty((len(impressions), 2))
         calls.score_impressions(self.address, np.ascontiguousarray(impressions, np.int32), scores)

@@ -124,8 +124,11 @@ def update_priors(core: Core) -> None:
 def _pool_of(core: Core, stage: int, feature: int, column: int) -> int:
     """Return the number of the group of coefficients whose prior variances are rescaled together with this one's.
 
-    Stage 0 groups by kind (common, by item feature, or one item's deviation), stage 1 also by the visitor's attribute,
-    and stage 2 by the item's attribute. The result is -1 if this stage leaves the coefficient's variance alone.
+    Stage 0 groups all coefficients by kind (common, by item feature, or one item's deviation). Stage 1 groups those of
+    visitors' features by kind and attribute. Stage 2 groups those of items' features by the item's attribute alone.
+    Intercepts are always kept apart from slopes.
+
+    The result is -1 if this stage leaves the coefficient's variance alone.
     """
     group = int64s(core.groups, core.width)[feature]
     part = _kind_of_coefficient(core, column)

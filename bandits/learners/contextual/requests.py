@@ -105,6 +105,17 @@ class Describer:
         for key, row in (self._other_rows if self.chosen else self._rows).items():
             row[:count] = encoded[key] if key in encoded else _ZERO * count
 
+    def load_typical(self) -> None:
+        """Give every slot the mean per-request features of the impressions so far, but its own popularity.
+
+        Features of 0 would stand for a middling candidate and an empty history, which the bandit may never have shown.
+        """
+        model = self._model
+        means = model.arrays["centre"][model.core["first_candidate_feature"] :]
+        count = len(self._catalogue.items)
+        pairs = zip(model.encoder.candidate_keys, means.tolist(), strict=False)
+        self.load({key: array("f", [mean]) * count for key, mean in pairs}, None, _NO_SLOTS)
+
     def rounded_picks(self, length: int) -> array:
         """Return the rounded features of the last page's `length` items, one item after another."""
         steps = _ZERO_STEP * (length * self._header[0])
@@ -180,9 +191,10 @@ class Describer:
             arrays |= {_PREFIX + name: rows for name, rows in own_arrays.items()}
 
     def take_state(self, values: dict[str, Any], arrays: dict[str, np.ndarray], is_foreign: bool) -> None:
-        """Load the models of histories from a learner's or a checkpoint's values and arrays, if they hold any.
+        """Load the models of visitors' histories from a learner's or a checkpoint's saved state, if it has any.
 
-        If `is_foreign`, they are another learner's, and are ignored if they have learnt from fewer histories.
+        If `is_foreign`, the saved models are another learner's, and are ignored if they have learnt from fewer
+        histories than this learner's have.
         """
         if "history" not in values:
             return
