@@ -244,7 +244,7 @@ def test_what_a_bandit_requires_is_enforced_and_saved(tmp_path):
     assert {bandit.select(history=["a", "gone"]) for _ in range(30)} == {"b"}
     assert bandit.select(exclude=None) and bandit.select(history=[]) and bandit.select(["a"])
     bandit.requires = ["candidates", "scores"]
-    for among, message in [(None, "pass them as among="), (["a"], "each candidate's scores")]:
+    for among, message in [(None, "pass them in `among`"), (["a"], "each candidate's scores")]:
         with pytest.raises(InputError, match=message):
             bandit.decide_many(2, among)
     assert bandit.counts("a") == (0, 0)

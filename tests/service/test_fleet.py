@@ -115,6 +115,7 @@ def test_one_command_takes_a_running_fleet_back_from_a_tracking_fault(cli, tmp_p
             server.reward(server.decide(among=["f"])[0])
         time.sleep(0.01)
         end = datetime.now(UTC)
+        time.sleep(0.01)
         in_flight = server.decide(among=["a"])[0]
         wait_until(lambda: serve(20, {})["f"] > 15)
 
