@@ -109,6 +109,7 @@ class LinearFit:
         self._contexts, self._impressions, self._outcomes = (
             values[:MOST_KEPT_ROWS].copy() for values in (self._contexts, self._impressions, self._outcomes)
         )
+        self.learner.model.set_visitors(self._contexts)  # The model would otherwise keep every row's context alive.
 
     @property
     def coefficients(self) -> Floats:
