@@ -140,7 +140,7 @@ def _headline(protocol: Log, name: str, launch: Launch, lift: Interval) -> str:
         headline = f"Unsure: {name} may or may not beat production. Its estimated lift is {spell_lift(lift)}."
     if Doubt.FEW_REWARDS in launch.doubts:
         rewards = counted(protocol.log.data.reward_events, protocol.units.event)
-        headline += f" With only {rewards}, even that interval is rough."
+        headline += f" The log has only {rewards}, which is too few for a decision or a reliable interval."
     return headline
 
 
