@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count, repeat
 from typing import Any, Self
 
-from tlbandit.errors import InputError, counted
+from tlbandit.errors import InputError, counted, shortened
 
 from . import forks
 from .account import Account, AccountState, StoredCounts
@@ -26,7 +26,7 @@ from .checks import (
     spelling_hint,
 )
 from .clicks import Clicks
-from .decision_ids import LONGEST_ID, KeyRing, abridged, has_our_prefix
+from .decision_ids import LONGEST_ID, KeyRing, has_our_prefix
 from .features.values import as_features, features_by_item
 from .health import Health
 from .holdout import CONTROL, CONTROL_TAG, Holdout, control_page
@@ -351,7 +351,7 @@ class Bandit:
     def verify(self, decision_id: str, item: Hashable) -> None:
         """Raise `InputError` unless `decide` issued this `decision_id` for this `item`, under a key known by now."""
         if not has_our_prefix(decision_id):
-            raise InputError(f"{abridged(decision_id)} is not the ID of one of this bandit's decisions")
+            raise InputError(f"{shortened(decision_id)!r} is not the ID of one of this bandit's decisions")
         with self._guard:
             self._keys.verify(decision_id, item)
 

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, shortened
 
 from .account import Account
-from .decision_ids import KeyRing, UnknownKey, abridged, has_our_prefix
+from .decision_ids import KeyRing, UnknownKey, has_our_prefix
 from .holdout import CONTROL_TAG
 from .request import NO_PAGE, Event, Visitor
 from .rewards import ROUNDING, ClickMemory, impressions_claimed, token_of
@@ -66,7 +66,7 @@ class Clicks:
             account = self._accounts_by_tag.get(segment_tag) or account or self._default_account
         elif account is None:
             raise InputError(
-                f"{abridged(decision_id)} is not the ID of one of this bandit's decisions, so give its visitor"
+                f"{shortened(decision_id)!r} is not the ID of one of this bandit's decisions, so give its visitor"
             )
         else:
             position = account.last_position.get(item, NO_PAGE)

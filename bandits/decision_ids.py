@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tlbandit.errors import InputError
+from tlbandit.errors import InputError, shortened
 
 from .request import Page
 
@@ -38,7 +38,6 @@ _HEADER_BYTES = _NAME_BYTES + _NONCE_BYTES
 _NONCE_CHARACTERS = slice(len(PREFIX) + _NAME_BYTES * 4 // 3, len(PREFIX) + _HEADER_BYTES * 4 // 3)
 _POSITION_AT = SEGMENT_TAG_BYTES + _TIME_BYTES
 _SHORTEST_BYTES = _HEADER_BYTES + _POSITION_AT + 1 + _TAG_BYTES
-_QUOTED_CHARACTERS = 60
 _POSITION_BYTES = [position.to_bytes() for position in range(256)]
 _TO_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -60,12 +59,6 @@ class UnknownKey(InputError):
 def has_our_prefix(decision_id: str) -> bool:
     """Return whether an ID claims to have been issued by a bandit, and so is not one of the caller's own."""
     return PREFIX in decision_id[: 4 * len(PREFIX)].lower()
-
-
-def abridged(decision_id: str) -> str:
-    """Return the start of an ID in quotes, for an error message."""
-    is_cut = len(decision_id) > _QUOTED_CHARACTERS
-    return repr(decision_id[:_QUOTED_CHARACTERS] + ("..." if is_cut else ""))
 
 
 def nonce_of(decision_id: str) -> str:
@@ -138,19 +131,19 @@ class KeyRing:
             packed = b""
         # Several Base64 texts decode to the same bytes. Accept only one, or each would count as a separate decision.
         if len(packed) < _SHORTEST_BYTES or _as_ids([b2a_base64(packed)]) != [decision_id]:
-            raise InputError(f"the decision ID {abridged(decision_id)} was altered or cut short")
+            raise InputError(f"the decision ID {shortened(decision_id)!r} was altered or cut short")
         cipher = self._ciphers.get(packed[:_NAME_BYTES])
         if cipher is None:
             raise UnknownKey(
-                f"the decision ID {abridged(decision_id)} was not issued by this bandit, by one that it was saved or "
-                "copied from, or by one that shares its store"
+                f"the decision ID {shortened(decision_id)!r} was not issued by this bandit, by one that it was saved "
+                "or copied from, or by one that shares its store"
             )
         associated = str(item).encode("utf-8", "surrogatepass")
         try:
             plaintext = cipher.decrypt(packed[_NAME_BYTES:_HEADER_BYTES], packed[_HEADER_BYTES:], associated)
         except InvalidTag:
             raise InputError(
-                f"the decision ID {abridged(decision_id)} was altered, or was not issued for item {item!r:.80}"
+                f"the decision ID {shortened(decision_id)!r} was altered, or was not issued for item {item!r:.80}"
             ) from None
         time = int.from_bytes(plaintext[SEGMENT_TAG_BYTES:_POSITION_AT]) / 1000
         return Sealed(plaintext[:SEGMENT_TAG_BYTES], time, plaintext[_POSITION_AT], plaintext[_POSITION_AT + 1 :])

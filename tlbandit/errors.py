@@ -6,6 +6,7 @@ from typing import SupportsFloat
 
 _MAX_NAMES_SHOWN = 60  # A message lists no more names than this.
 _MAX_NAME_LENGTH = 200  # A longer name is a cell of data, and is cut short.
+_MAX_INLINE_LENGTH = 80  # `shortened` cuts text to this many characters.
 
 
 class InputError(ValueError):
@@ -29,6 +30,11 @@ def listed(names: Sequence[str], most: int = _MAX_NAMES_SHOWN) -> str:
     if len(names) > most + 1:
         return f"{', '.join(quoted[:most])} and {len(names) - most:,} more"
     return ", ".join(quoted)
+
+
+def shortened(text: str) -> str:
+    """Return a name or an ID, cut short with "..." if it is too long for a sentence or a table."""
+    return text if len(text) <= _MAX_INLINE_LENGTH else f"{text[: _MAX_INLINE_LENGTH - 3]}..."
 
 
 def suggest(typed: str, known: Collection[str], plural: str) -> str:

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tlbandit.errors import counted, listed
+from tlbandit.errors import counted, listed, shortened
 
 from .measurement import Fault, Measurement, Ruling
 
 _MOST_NAMED = 6
 _MOST_SHARES_STATED = 3
-_LONGEST_NAME = 80
 
 
 class Check(NamedTuple):
@@ -66,11 +65,6 @@ def describe_lifts(found: Measurement) -> str:
         findings.append(f"{finding} for {_name(found, variant)}, {spell_lift(found, variant)}")
     reference = _name(found, found.reference)
     return f"This log is of an A/B test. Against {reference}, it measured {'; '.join(findings)}."
-
-
-def shortened(label: str) -> str:
-    """Return a variant's label, cut short if it is too long for a sentence or a table."""
-    return label if len(label) <= _LONGEST_NAME else f"{label[: _LONGEST_NAME - 3]}..."
 
 
 def _name(found: Measurement, variant: int) -> str:

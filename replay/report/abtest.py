@@ -5,7 +5,8 @@ import pandas as pd
 
 from bandits.abtest.assignment import Unit
 from bandits.abtest.measurement import Measurement, Ruling
-from bandits.abtest.sentences import shortened, spell_lift, spell_probability
+from bandits.abtest.sentences import spell_lift, spell_probability
+from tlbandit.errors import shortened
 
 from .wording import rate_decimals
 
