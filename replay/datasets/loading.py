@@ -245,7 +245,7 @@ class Loader:
                 raise
             if raw := self._read_matrix(data):
                 return raw
-            no_item = MissingColumn(f"{error}. For a classification table, name its class with --label NAME")
+            no_item = MissingColumn(f"{error}. For a classification table, use tlbandit run FILE --label NAME")
             raise self._questions_without_item(data) or no_item from None
 
     def _read_labelled(self, data: Source | World | None, label: str, inquiry: Inquiry) -> Raw:
