@@ -56,7 +56,11 @@ class Tallies:
         return replace(self, impressions=self.impressions[is_kept], rewards=self.rewards[is_kept])
 
     def shared_impressions(self, reference: int) -> Floats:
-        """Return for each variant the sum over strata of the smaller of its and the `reference`'s impressions."""
+        """Return how many of each variant's impressions can be matched with the `reference` variant's in a stratum.
+
+        That is the sum over the strata of min(variant's impressions, reference's impressions). It is 0 for a variant
+        that never ran at the same time as the reference.
+        """
         return np.minimum(self.impressions, self.impressions[:, [reference]]).sum(axis=0)
 
     def against(self, reference: int) -> PairCounts:

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-# Up to this many items, the eigenvectors of the dense matrix hits.T @ hits are the fastest way to the SVD.
+# The right singular vectors of a user-item matrix X are the eigenvectors of its Gram matrix X'X. Up to this many items
+# that matrix is small, and using it avoids the left singular vectors, whose size grows with the users.
 _MOST_ITEMS_FOR_GRAM = 500
 
 
@@ -14,7 +15,7 @@ def leading_directions(hits: sparse.csr_array, rank: int, seed: int) -> np.ndarr
     """
     if not hits.nnz:
         return np.zeros((hits.shape[1], 1), np.float32)
-    if hits.shape[1] <= _MOST_ITEMS_FOR_GRAM:  # This never forms the left vectors, which have a row for each user.
+    if hits.shape[1] <= _MOST_ITEMS_FOR_GRAM:
         precise = hits.astype(float)
         _, vectors = np.linalg.eigh((precise.T @ precise).toarray())
         return vectors[:, -min(rank, *hits.shape) :].astype(np.promote_types(hits.dtype, np.float32))

@@ -105,7 +105,8 @@ class Thompson(BetaPolicy):
     def _best_candidate(self, arms: Arms, rng: Rng, left_out: int) -> tuple[float, int]:
         """Draw X from the posterior of each candidate except `left_out`, and return the highest -ln(1 - X) and its arm.
 
-        The result is (-1, NONE) if there is no other candidate.
+        -ln(1 - X) rises with X, so that arm is Thompson sampling's pick. The result is (-1, NONE)
+        if there is no other candidate.
         """
         best, leader = -1.0, NONE
         for place in range(arms._candidate_count):

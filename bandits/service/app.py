@@ -30,7 +30,8 @@ _PAGE_HEADERS = {
 
 def create_app(settings: ServiceSettings) -> ASGIApp:
     """Return a worker's application. It takes requests once its bandits are loaded and their kernels compiled."""
-    # The libraries' objects live as long as the process. Scanning them in each full collection would stall requests.
+    # Imported libraries hold many objects that are never freed. Hide those from the garbage collector, whose full scans
+    # would otherwise pause requests.
     gc.freeze()
     placements: dict[str, Placement] = {}
     heartbeats = Heartbeats(settings.heartbeat_dir)

@@ -1,7 +1,7 @@
-"""Runs the bandits' routes as plain ASGI applications.
+"""Handles the HTTP requests for decisions, rewards and items directly through ASGI, the interface that uvicorn calls.
 
-FastAPI describes these routes. Its own handler and middleware are bypassed for two reasons: they would accept a body of
-any size and parse it loosely, and they take longer than picking a page does.
+FastAPI still generates these routes' OpenAPI description. Its own handler and middleware are bypassed, because they
+would accept a body of any size, parse it loosely, and add to the time of every request.
 """
 
 from collections.abc import Callable, Coroutine, Iterable

@@ -75,7 +75,10 @@ class Detail(NamedTuple):
 
 
 class Advance(NamedTuple):
-    """Counts that a store took from a saved bandit, kept so that they do not count again if their worker sends them."""
+    """Impressions and reward that reached the store through a saved bandit, before the worker that made them synced.
+
+    If that worker sends them later, this record keeps them from being counted twice.
+    """
 
     shown: float
     reward: float

@@ -191,9 +191,10 @@ class DecisionLog:
 
 
 def _as_text(value: Any) -> str:
-    """Return a list of IDs or the candidates' features as JSON in ASCII, in which no character can end a line.
+    """Return a list of IDs or the candidates' features as JSON, with all non-ASCII characters escaped.
 
-    Most values hold only JSON's own types and ASCII text, and orjson writes those ten times as fast.
+    Unescaped, a character such as U+2028 would be a line break to some readers of the log. orjson is faster, but cannot
+    escape such characters or convert other types, so the standard library writes the values that need either.
     """
     try:
         return orjson.dumps(value, option=_ONLY_JSON_TYPES).decode("ascii")

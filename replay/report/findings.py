@@ -245,9 +245,9 @@ class Findings:
             gain = lift(protocol, outcome)
             estimates |= {"lift": gain.value, "lift_low": gain.low, "lift_high": gain.high}
         low, high = mean_interval(regrets)
-        if protocol.knows_the_truth:  # No policy can beat the best one on average.
+        if protocol.knows_the_truth:  # Expected regret against the optimal policy is never negative.
             low = np.maximum(low, min(regrets.mean(), 0.0))
-        elif protocol.has_runs:  # The data's error counts too, while the best item's reward is taken as known.
+        elif protocol.has_runs:  # Use the CTR's interval, which includes sampling error, and a fixed best reward.
             low, high = best - ctr.high * horizon.impressions, best - ctr.low * horizon.impressions
         tail = {
             "regret_low": low,

@@ -93,7 +93,7 @@ def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
     sentences = []
     if table["rank"].str.startswith("=").any():
         sentences.append('A rank with "=" is statistically tied with the leader.')
-    if _is_sharper_than_the_intervals(findings):
+    if _wins_despite_overlap(findings):
         sentences.append(
             "The verdict compares policies on the same data, with extra replicates where they are close, so it can "
             "separate two whose intervals overlap."
@@ -122,8 +122,11 @@ def legend(findings: Findings, table: pd.DataFrame) -> list[str]:
     return sentences
 
 
-def _is_sharper_than_the_intervals(findings: Findings) -> bool:
-    """Return whether the verdict puts the leader ahead of a row, or of random picks, that its interval reaches."""
+def _wins_despite_overlap(findings: Findings) -> bool:
+    """Return whether the leader significantly beats a policy whose confidence interval overlaps the leader's own.
+
+    Random picks count as such a policy if their CTR is above the lower end of the leader's interval.
+    """
     verdict = findings.verdict
     table = findings.shown_table
     rows = zip(findings.estimated.cells[1:], table["ctr_high"][1:], strict=False)

@@ -248,7 +248,7 @@ def _gap(protocol: Protocol, gain: Interval, baseline: str, wording: Wording) ->
 
 
 def _feature(protocol: Protocol, cell: Cell, role: str) -> str:
-    """Return a phrase, such as "personalising", for what the `cell` does and a baseline does not.
+    """Return a phrase, such as "personalising", for what the `cell`'s policy adds to a simpler baseline policy.
 
     `role` is the baseline's key in `verdict.comparisons`.
     """

@@ -331,10 +331,10 @@ class ContextualLearner(Learner):
         self.model.refit()
 
     def checkpoint(self, most_bytes: float) -> Checkpoint:
-        """Return the model in a form that another learner can adopt.
+        """Return a snapshot of the model, from which another worker or an exported bandit can start.
 
         The items with the least data are left out, so that the items' posteriors fit in `most_bytes`. The models of
-        histories get half as many bytes again.
+        visitors' histories may take a further `most_bytes` / 2.
         """
         further = {"sampler": self.sampler.to_dict(), "reward_scale": self.reward_scale}
         checkpoint = checkpoints.take(self._items, self.model, most_bytes, further)

@@ -215,7 +215,10 @@ class Model:
         return pages
 
     def scores(self, impressions: np.ndarray) -> np.ndarray:
-        """Return the score's mean and variance for each row of (visitor, slot, position), with shape (rows, 2)."""
+        """Return the posterior mean and variance of each impression's linear predictor, with shape (rows, 2).
+
+        Each row of `impressions` holds a visitor's index, an item's slot and a position.
+        """
         assert self.is_dense
         scores = np.empty((len(impressions), 2))
         calls.score_impressions(self.address, np.ascontiguousarray(impressions, np.int32), scores)

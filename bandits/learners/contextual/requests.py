@@ -106,7 +106,7 @@ class Describer:
             row[:count] = encoded[key] if key in encoded else _ZERO * count
 
     def load_typical(self) -> None:
-        """Give every slot the mean per-request features of the impressions so far, but its own popularity.
+        """Set every item's candidate and history features to their means over past impressions, except popularity.
 
         Features of 0 would stand for a middling candidate and an empty history, which the bandit may never have shown.
         """
