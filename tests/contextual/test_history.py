@@ -6,9 +6,11 @@ from array import array
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from bandits import Bandit, Contextual, InputError
 from bandits.catalogue import Catalogue
+from bandits.features.low_rank import leading_directions
 from bandits.learners.contextual.history import svd
 from bandits.learners.contextual.history.model import HistoryModel
 
@@ -183,3 +185,12 @@ def test_the_catalogue_may_change_under_it():
     assert (
         np.mean([bandit.select(among=ITEMS, history=[90 + group]) % GROUPS == group for group in range(GROUPS)]) > 0.8
     )
+
+
+@pytest.mark.parametrize("shape", [(2_000, 60), (4, 60), (4, 600), (300, 600)])
+def test_each_way_to_the_leading_directions_spans_those_of_numpys_svd(shape):
+    hits = (np.random.default_rng(0).random(shape) < 0.2).astype(float)
+    expected = np.linalg.svd(hits, full_matrices=False)[2][:8].T
+    found = leading_directions(sparse.csr_array(hits), 8, 0)
+    assert found.shape == expected.shape
+    assert found @ found.T == pytest.approx(expected @ expected.T, abs=1e-6)
