@@ -12,8 +12,10 @@ from typing import Any
 
 from numba import _dynfunc
 from numba.core import compiler, typed_passes, untyped_passes
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import PassManager
+
+from .arithmetic import ReplaceBuiltins, Translate
+from .optimiser import HelperLibrary, KernelLibrary
 
 # These passes serve `with` blocks, closures, `literally`, `literal_unroll`, `isinstance`, inlining by numba itself and
 # whole-array expressions. Our compiled code has none of those. A user's code is compiled with all of numba's passes.
@@ -25,6 +27,7 @@ _UNUSED_PASSES = (
     untyped_passes.FindLiterallyCalls,
     untyped_passes.LiteralUnroll,
     untyped_passes.LiteralPropagationSubPipelinePass,
+    typed_passes.InlineOverloads,
     typed_passes.NopythonRewrites,
     typed_passes.DumpParforDiagnostics,
 )
@@ -50,37 +53,32 @@ class KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         """Return the one sequence of passes that compiles a function."""
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [(step, description) for step, description in pipeline.passes if step not in _UNUSED_PASSES]
+        steps = [step for step, _ in pipeline.passes if step not in _UNUSED_PASSES]
+        steps.insert(steps.index(typed_passes.NopythonTypeInference), ReplaceBuiltins)
+        steps[steps.index(typed_passes.NativeLowering)] = Translate
+        pipeline.passes = [(step, step.name()) for step in steps]
         pipeline.finalize()
         return [pipeline]
 
+    def new_library(self, name: str) -> Any:
+        """Return the empty container for a function's code, which also decides how that code is optimised."""
+        library = KernelLibrary(self.state.targetctx.codegen(), name)
+        library.enable_object_caching()
+        return library
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Compile the `function`, and return numba's record of the result."""
+        self.state.library = self.new_library(function.__qualname__)
         with _without_garbage_collection():
             return super().compile_extra(function)
 
 
-class _HelperLibrary(JITCodeLibrary):
-    """The intermediate code of a helper and of all that it calls, which is only ever linked into its callers."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        """Simplify the helper's own body, so that its callers have less to inline."""
-        module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager()
-                passes.run(function, builder)
-
-    def _optimize_final_module(self) -> None:
-        """Leave the optimisation across functions to the kernel."""
-
-    def _finalize_final_module(self) -> None:
-        """Declare the code complete, without making machine code of it."""
-        self._finalized = True
-
-
 class HelperCompiler(KernelCompiler):
     """The compiler of a function that only compiled code calls. Its result has no machine code, and cannot be run."""
+
+    def new_library(self, name: str) -> Any:
+        """Return the empty container for a helper's intermediate code."""
+        return HelperLibrary(self.state.targetctx.codegen(), name)
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Return numba's record of the translated `function`, which is shared by all callers that it suits."""
@@ -96,7 +94,6 @@ class HelperCompiler(KernelCompiler):
         state.flags.no_compile = True
         state.flags.no_cpython_wrapper = True
         state.flags.no_cfunc_wrapper = True
-        state.library = _HelperLibrary(state.targetctx.codegen(), function.__qualname__)
         result = super().compile_extra(function)
         # numba knows a function's code by its entry point from Python. A helper's has no address, and is never called.
         module = result.fndesc.lookup_module()
