@@ -3,6 +3,7 @@
 import copy
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from bandits import Bandit, Contextual
 from bandits.engine.simulate import Schedule
 from bandits.kernels.rng import random_streams, to_unit
+from bandits.learners.contextual.layout import call_fill, read_core
 from bandits.learners.contextual.learning import factor_of
 from bandits.request import Request
 from replay.models.linear import dense
@@ -23,6 +25,12 @@ from replay.simulate.cells import make_cells
 from replay.simulate.contextual import ModelSimulator
 
 from .shops import Shop
+
+
+@numba.njit
+def fill_page(address, count, length):
+    core = read_core(address, 0, 1)
+    call_fill(core.fill_kernel, (core, count, count, length))
 
 
 @pytest.mark.parametrize("amounts", [0, 1])
@@ -116,6 +124,47 @@ def test_it_picks_by_its_formula_with_the_propensities_that_it_states():
         assert max(stated.values()) < 0.8 and shares.tolist() == pytest.approx(
             [stated[own] for own in shares.index], abs=0.012
         )
+
+
+@pytest.mark.parametrize("count", [1, 127, 128, 129, 700])
+def test_a_page_is_drawn_with_the_weights_of_all_items_whichever_blocks_they_are_in(count):
+    rng = np.random.default_rng(count)
+    model = Bandit(Contextual(), range(count), seed=0)._learner.model
+    model.core["usual_deviation"] = 2.0
+    length = min(count, 6)
+    for _ in range(200):
+        scores = rng.normal(64, 1, count).astype(np.float32)
+        model.scratch["scores"][:count] = scores
+        fill_page(model.address, count, length)
+        is_left = np.ones(count, bool)
+        for place, propensity in zip(model.scratch["page"][:length], model.scratch["propensities"], strict=False):
+            nearness = np.maximum(32 - (scores[is_left].max() - scores) * 32 / 0.5001, 0)
+            weights = np.floor(nearness**2) * is_left
+            assert is_left[place]
+            assert propensity == pytest.approx(0.99 * weights[place] / weights.sum() + 0.01 / is_left.sum(), abs=1e-3)
+            is_left[place] = False
+
+
+def test_a_visitor_without_attributes_is_ranked_alike_with_and_without_a_list_of_candidates():
+    shop = Shop(items=300)
+    bandit = shop.bandit()
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        bandit.update(bandit.select(), rng.random() < 0.2)
+    twin = copy.deepcopy(bandit)
+    items = list(bandit.probabilities())
+    assert [bandit.select() for _ in range(50)] == [twin.select(among=items) for _ in range(50)]
+
+
+def test_an_item_that_is_added_to_a_copy_gets_the_same_belief_as_in_the_original():
+    prices = {item: {"price": item % 7, "colour": "abc"[item % 3]} for item in range(60)}
+    bandit = Bandit(Contextual(), range(60), features=prices, seed=0)
+    for item in range(60):
+        bandit.update(item, item % 3 == 0)
+    twin = copy.deepcopy(bandit)
+    for each in (bandit, twin):
+        each.add(60, features={"price": 3, "colour": "a"})
+    assert twin.beliefs() == bandit.beliefs()
 
 
 def test_a_refit_is_spread_over_many_updates_and_survives_a_copy():

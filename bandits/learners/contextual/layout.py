@@ -93,6 +93,7 @@ class Core:
     weights: Address  # shape (visitor's features, item's features)
     weight_variances: Address
     intercept_covariance: Address  # of the first row of the weights
+    intercept_square: Address  # the same matrix in full, which is faster to read and is not saved
     priors: Address  # the weights' prior variances, with a further column for the items' deviations
     guesses: Address  # as `priors.guesses_for` returns them
     prior_weights: Address  # by visitor's feature, the prior mean of its weight that is common to all items
@@ -130,6 +131,8 @@ class Core:
     variances: Address
     chances: Address
     candidate_rows: Address
+    block_bests: Address  # This and the next array are indexed by block of `scores`.
+    block_weights: Address
     candidate_values: Address  # shape (candidate_width, slots): the features of the request's candidates, by place
     added_variances: Address  # by place: what the features' own uncertainty adds to the score's variance
     is_described: int  # whether the current request has candidate features
@@ -235,6 +238,9 @@ class Core:
 
     def like_priors(self, address: int) -> Any:
         return float64s(address, self.width * (self.item_width + 1))
+
+    def intercept_row(self, item_feature: int) -> Any:
+        return float64s(self.intercept_square + 8 * item_feature * self.item_width, self.item_width)
 
     def prior(self, feature: int, item_feature: int) -> float:
         """Return a weight's prior variance, or the prior variance of a deviation if `item_feature` is `item_width`."""

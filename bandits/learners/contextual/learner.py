@@ -437,9 +437,7 @@ class ContextualLearner(Learner):
             for position, slot in enumerate(slots):
                 shares[position, column_of[slot]] += 1 / pages
         self._pick(Request(visitor=visitor), candidates, _NO_SLOTS, encoded)
-        chances = self.model.scratch["chances"][: len(columns)]
-        uniform_share = self.model.core["uniform_share"]
-        shares[0, columns] = (1 - uniform_share) * chances / chances.sum() + uniform_share / len(columns)
+        shares[0, columns] = self.model.last_pick_probabilities(len(columns))
         return shares
 
     # Saving and restoring

@@ -15,6 +15,7 @@ from ...kernels.structs import Record, dtype_of
 from ...positions import LAST_POSITION
 from . import calls
 from .layout import SHOWN, Core
+from .picking import BLOCK
 from .priors import first_priors, guesses_for, is_guided, prior_weights
 from .refit import IDLE
 
@@ -26,6 +27,7 @@ _MOST_DENSE_ENTRIES = 1_000_000
 _ROW_GROWTH = 1.06  # With the spare rows of `slots_for`, a model that is full grows by an eighth.
 _COPIED_ENTRIES = 50_000  # Rows are copied in parts of this size, so that no large temporary array is needed.
 _LARGE_BYTES = 500_000
+_CACHE_LINE_BYTES = 64
 _POSITION_BANDS = np.array([1, 2, 3, 4, 6, 9, 16])  # Each band starts at one of these positions, counted from 0.
 _BRIEF_REFIT_BUDGET = 3e7  # the multiplications that a refit may take while a request waits
 _SAVED_FIELDS = (
@@ -58,11 +60,16 @@ def _pairs(width: int) -> int:
     return width * (width + 1) // 2
 
 
-def _zeros(shape: tuple[int, int], dtype: type = np.float64) -> np.ndarray:
-    """Return a table of zeros. A large one is memory-mapped, so its pages go back to the system when it is freed."""
+def _zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """Return an array of zeros that starts on a cache line, so that no vector instruction reads from two lines.
+
+    A large one is memory-mapped, so its pages go back to the system when it is freed.
+    """
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < _LARGE_BYTES:
-        return np.zeros(shape, dtype)
+        memory = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE_BYTES
+        return memory[start : start + size].view(dtype).reshape(shape)
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
 
 
@@ -129,14 +136,17 @@ class Model:
             self.arrays[name] = np.zeros((width, columns + 1))
         self.arrays["weights"][:, 0] = prior_weights(encoder)
         self.scratch: dict[str, np.ndarray] = {
+            "intercept_square": np.zeros((columns, columns)),
             "indexes": np.zeros(width, np.int64),
             "values": np.zeros(width),
             "term_addresses": np.zeros(pairs + 4, np.int64),
             "term_factors": np.zeros(pairs + 4, np.float32),
-            "scores": np.zeros(slots, np.float32),
-            "variances": np.zeros(slots, np.float32),
+            "scores": _zeros((slots,), np.float32),
+            "variances": _zeros((slots,), np.float32),
             "chances": np.zeros(slots, np.int32),
             "candidate_rows": np.zeros(slots, np.int32),
+            "block_bests": np.zeros(slots // BLOCK + 1, np.float32),
+            "block_weights": np.zeros(slots // BLOCK + 1, np.int32),
             "candidate_values": np.zeros((len(encoder.candidate_keys), slots), np.float32),
             "added_variances": np.zeros(slots, np.float32),
             "covariance_sums": np.zeros(slots, np.float32),
@@ -223,6 +233,13 @@ class Model:
         scores = np.empty((len(impressions), 2))
         calls.score_impressions(self.address, np.ascontiguousarray(impressions, np.int32), scores)
         return scores
+
+    def last_pick_probabilities(self, count: int) -> np.ndarray:
+        """Return the probability that each of the `count` candidates of the last page had, if its length was 1."""
+        is_weighted = np.repeat(self.scratch["block_weights"] > 0, BLOCK)[:count]
+        weights = self.scratch["chances"][:count] * is_weighted
+        uniform_share = self.core["uniform_share"]
+        return (1 - uniform_share) * weights / weights.sum() + uniform_share / count
 
     # Refits
 
@@ -349,6 +366,7 @@ class Model:
             new_arrays[name][kept] = old_arrays[name][sources]
         if has_same_item_features:
             new_arrays["intercept_covariance"][:] = old_arrays["intercept_covariance"]
+            self._fill_intercept_square()
             for name in ("priors", "weights", "weight_variances"):
                 new_arrays[name][kept] = old_arrays[name][sources]
         else:
@@ -393,6 +411,13 @@ class Model:
             np.copyto(array, arrays[name], "no")
         for name in _SAVED_FIELDS:
             self.core[name] = values[name]
+        self._fill_intercept_square()
+
+    def _fill_intercept_square(self) -> None:
+        """Write out in full the symmetric matrix whose lower triangle is `intercept_covariance`."""
+        square = self.scratch["intercept_square"]
+        rows, columns = np.tril_indices(len(square))
+        square[rows, columns] = square[columns, rows] = self.arrays["intercept_covariance"]
 
     def check(self) -> None:
         """Raise `ValueError` if the state, perhaps from a damaged file, could make the kernels index out of bounds."""

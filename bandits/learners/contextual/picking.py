@@ -7,6 +7,7 @@ The future information is the expected number of remaining impressions times the
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _UNIFORM_RATE = 0.2
 _OFFSET = 64.0
 _LOG_PER_BIT = math.log(2) / 2**23
 _BITS_OF_1 = 127 * 2**23
-_BLOCK = 64
+BLOCK = 128  # A page is drawn by blocks of this many items, so that a block with no chance of a pick can be skipped.
 
 
 def rank(core: Core, context: int, candidates: int, count: int) -> None:
@@ -36,25 +37,36 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
 
     `context` is the address of the visitor's features, and `candidates` that of slots, or 0 for the first slots.
     """
-    predict(core, context, candidates, count)
+    has_only_intercept = float32s(context, 1)[0] == 1 and not core.is_described
+    if has_only_intercept and core.is_dense and not candidates:
+        # The scores are then the items' intercepts, whose posteriors are the first rows of the tables.
+        _write_bounds(core, core.means, core.covariances, count)
+    else:
+        predict(core, context, candidates, count)
+        for place in range(count if core.is_described else 0):
+            float32s(core.variances, count)[place] += float32s(core.added_variances, count)[place]
+        _write_bounds(core, core.scores, core.variances, count)
+    scores = float32s(core.scores, count)
+    is_open = float32s(core.is_open, core.slots)
+    for place in range(0 if candidates or core.on_offer == count else count):
+        scores[place] *= is_open[place]
+
+
+@helper
+def _write_bounds(core: Core, means: int, variances: int, count: int) -> None:
+    """Put in `scores` the upper bounds, plus an offset, for the `count` means and variances at these addresses."""
     rate = (core.earned + 1.0) / (core.impressions + 10.0)
     information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
     future_information = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
     optimism = np.float32(_OPTIMISM * core.exploration)
     scores = float32s(core.scores, count)
-    variances = float32s(core.variances, count)
-    for place in range(count if core.is_described else 0):
-        variances[place] += float32s(core.added_variances, count)[place]
     for place in range(count):
-        variance = max(variances[place], np.float32(0.0))
+        variance = max(float32s(variances, count)[place], np.float32(0.0))
         # A float's bits, read as an integer, give its logarithm to within 0.06, far faster than `log`.
         bits = np.float32(np.float32(1.0) + future_information * variance).view(np.int32)
         future = np.float32(np.int32(bits - _BITS_OF_1)) * np.float32(_LOG_PER_BIT)
         bonus = future * np.sqrt(optimism * variance / (future + np.float32(10.0)))
-        scores[place] = max(np.float32(1.0), scores[place] + bonus + np.float32(_OFFSET))
-    is_open = float32s(core.is_open, core.slots)
-    for place in range(0 if candidates or core.on_offer == count else count):
-        scores[place] *= is_open[place]
+        scores[place] = max(np.float32(1.0), float32s(means, count)[place] + bonus + np.float32(_OFFSET))
 
 
 @outlined
@@ -171,10 +183,12 @@ def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> No
                 row = int32s(rows, count)[place]
                 so_far = sums[place] if at else np.float32(0.0)
                 sums[place] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
+        elif at:
+            for row in range(count):
+                sums[row] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
         else:
             for row in range(count):
-                so_far = sums[row] if at else np.float32(0.0)
-                sums[row] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
+                sums[row] = (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
 
 
 @outlined
@@ -236,13 +250,14 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
     The probability of each draw, given the draws before it, goes to `propensities`.
     """
     scores = float32s(core.scores, count)
-    chances = int32s(core.chances, count)
     page = int64s(core.page, core.slots)
     rng = read_rng(core.rngs, 0, 2)
     uniform_share = min(_MOST_UNIFORM, _UNIFORM_RATE * math.sqrt(core.on_offer / max(core.impressions, 1.0)))
     core.uniform_share = uniform_share
+    blocks = (count + BLOCK - 1) // BLOCK
+    _find_block_bests(core, count, 0, blocks)
     for position in range(length):
-        total = _set_pick_weights(core, count)
+        total = _set_pick_weights(core, count, blocks)
         place = -1
         if rng.uniform() < uniform_share:
             left = rng.below(eligible - position)
@@ -250,31 +265,39 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
                 place += 1
                 left -= scores[place] > 0
         else:
-            place = _place_of_weight(core, count, rng.below(total))
+            place = _place_of_weight(core, count, blocks, rng.below(total))
         page[position] = place
-        propensity = (1.0 - uniform_share) * chances[place] / total + uniform_share / (eligible - position)
+        block = place // BLOCK
+        chance = int32s(core.chances, count)[place] if int32s(core.block_weights, blocks)[block] else 0
+        propensity = (1.0 - uniform_share) * chance / total + uniform_share / (eligible - position)
         float64s(core.propensities, core.slots)[position] = propensity
         scores[place] = -scores[place]  # This makes it ineligible for the rest of the page.
+        _find_block_bests(core, count, block, block + 1)
     for position in range(length):
         scores[page[position]] = -scores[page[position]]
 
 
-@helper
-def _place_of_weight(core: Core, count: int, weight: int) -> int:
-    """Return the first place at which the running sum of `core.chances` exceeds `weight`.
+@outlined
+def _find_block_bests(core: Core, count: int, first: int, stop: int) -> None:
+    """Put in `block_bests` the highest of the `count` scores in each block from `first` up to `stop`."""
+    bits = int32s(core.scores, count)
+    for block in range(first, stop):
+        highest = np.int32(0)
+        for place in range(block * BLOCK, min((block + 1) * BLOCK, count)):
+            highest = max(highest, bits[place])
+        int32s(core.block_bests, stop)[block] = highest
 
-    Whole blocks are passed over first, because a block's sum takes only a few vector instructions.
-    """
+
+@helper
+def _place_of_weight(core: Core, count: int, blocks: int, weight: int) -> int:
+    """Return the first place at which the running sum of the items' weights exceeds `weight`."""
+    block_weights = int32s(core.block_weights, blocks)
+    block = 0
+    while weight >= block_weights[block]:
+        weight -= block_weights[block]
+        block += 1
     chances = int32s(core.chances, count)
-    place = 0
-    while place + _BLOCK < count:
-        block_weight = 0
-        for offset in range(_BLOCK):
-            block_weight += chances[place + offset]
-        if block_weight > weight:
-            break
-        weight -= block_weight
-        place += _BLOCK
+    place = block * BLOCK
     while weight >= chances[place]:
         weight -= chances[place]
         place += 1
@@ -282,23 +305,37 @@ def _place_of_weight(core: Core, count: int, weight: int) -> int:
 
 
 @helper
-def _set_pick_weights(core: Core, count: int) -> int:
-    """Put each item's weight for being picked in `core.chances`, and return the sum of the weights.
+def _set_pick_weights(core: Core, count: int, blocks: int) -> int:
+    """Put each block's weight for being picked in `block_weights`, and return the sum of the weights.
 
-    The best score gets 1,024, and the weight falls to 0 a short way below it. The weights are whole numbers, so that
-    they add up exactly in any order.
+    The weights of the items go to `chances`, but only in the blocks whose weight is not 0.
     """
-    bits = int32s(core.scores, count)
     scores = float32s(core.scores, count)
     chances = int32s(core.chances, count)
-    highest = np.int32(0)
-    for place in range(count):
-        highest = max(highest, bits[place])
-    best = np.int32(highest).view(np.float32)
+    block_bests = float32s(core.block_bests, blocks)
+    best = np.float32(0.0)
+    for block in range(blocks):
+        best = max(best, block_bests[block])
     slope = np.float32(32.0 / min(_WINDOW * core.usual_deviation * core.exploration + 1e-4, 0.9))
     total = 0
-    for place in range(count):
-        nearness = max(np.float32(32.0) - (best - scores[place]) * slope, np.float32(0.0))
-        chances[place] = chance = np.int32(nearness * nearness)
-        total += int(chance)
+    for block in range(blocks):
+        block_weight = np.int32(0)
+        if _pick_weight(best - block_bests[block], slope):
+            for place in range(block * BLOCK, min((block + 1) * BLOCK, count)):
+                chances[place] = chance = _pick_weight(best - scores[place], slope)
+                block_weight = np.int32(block_weight + chance)
+        int32s(core.block_weights, blocks)[block] = block_weight
+        total += int(block_weight)
     return total
+
+
+@helper
+def _pick_weight(shortfall: Any, slope: Any) -> Any:
+    """Return the weight for being picked of an item whose score is `shortfall` below the best one.
+
+        weight = floor(max(32 - shortfall * slope, 0) ** 2)
+
+    The best score gets 1,024. The weights are whole numbers, so that they add up exactly in any order.
+    """
+    nearness = max(np.float32(32.0) - shortfall * slope, np.float32(0.0))
+    return np.int32(nearness * nearness)

@@ -269,6 +269,7 @@ def _invert(core: Core, feature: int) -> int:
             blocks[pair(one, other) * width + feature] = covariance
             if feature == 0:
                 float64s(core.intercept_covariance, size)[pair(one, other)] = covariance
+                core.intercept_row(one)[other] = core.intercept_row(other)[one] = covariance
         variance = max(blocks[pair(one, one) * width + feature], 0.0)
         core.like_weights(core.weight_variances)[feature * columns + one] = variance
     return work + 3 * size
@@ -383,20 +384,19 @@ def _publish(core: Core, slot: int, is_evidence: bool) -> int:
 @helper
 def _intercept_variance(core: Core, slot: int) -> float:
     """Return the variance that the weights give to an item's first coefficient, z' intercept_covariance z."""
-    covariance = float64s(core.intercept_covariance, pair(core.item_width, 0))
     features = core.features_of(slot)
     count = int(features[0])
-    # The pairs are many, so each feature's column, row start and value are converted only once.
-    columns, row_starts = int64s(core.vectors, count), int64s(core.vectors + 8 * count, count)
-    values = core.vector(2)
+    # The pairs are many, so each feature's column and value are converted only once.
+    columns, values = int64s(core.vectors, count), core.vector(2)
+    for entry in range(count):
+        columns[entry] = int(features[1 + 2 * entry])
+        values[entry] = features[2 + 2 * entry]
     variance = 0.0
     for one in range(count):
-        columns[one] = column = int(features[1 + 2 * one])
-        row_starts[one] = row_start = pair(column, 0)
-        values[one] = features[2 + 2 * one]
-        across = 0.5 * values[one] * covariance[row_start + column]
+        covariances = core.intercept_row(columns[one])
+        across = 0.5 * values[one] * covariances[columns[one]]
         for other in range(one):
-            across += values[other] * covariance[max(row_start + columns[other], row_starts[other] + column)]
+            across += values[other] * covariances[columns[other]]
         variance += 2.0 * values[one] * across
     return max(variance, 0.0)
 
