@@ -174,17 +174,23 @@ def test_unknown_items_are_passed_over_and_a_long_history_is_cut():
 
 
 def test_the_catalogue_may_change_under_it():
-    serve([bandit := Bandit(Contextual(), ITEMS, seed=0)], 1_000)
-    for item in range(90, 400):
-        bandit.add(item)
-    for item in range(96, 400):
-        bandit.remove(item)
-    assert share_in_group(bandit) > 0.8
-    for group, history, _ in people(3_000, 2):
-        bandit.select(history=[*history, 90 + group])
-    assert (
-        np.mean([bandit.select(among=ITEMS, history=[90 + group]) % GROUPS == group for group in range(GROUPS)]) > 0.8
-    )
+    # A bandit that has long shown only the right group briefly doubts that histories matter. In about one run of fifty
+    # that is so at round 1,000, and which run it is depends on the processor's rounding, so the median of three counts.
+    shares_of_old_items = []
+    shares_of_new_items = []
+    for seed in range(3):
+        serve([bandit := Bandit(Contextual(), ITEMS, seed=seed)], 1_000)
+        for item in range(90, 400):
+            bandit.add(item)
+        for item in range(96, 400):
+            bandit.remove(item)
+        shares_of_old_items.append(share_in_group(bandit))
+        for group, history, _ in people(3_000, 2):
+            bandit.select(history=[*history, 90 + group])
+        picks = [bandit.select(among=ITEMS, history=[90 + group]) for group in range(GROUPS)]
+        shares_of_new_items.append(np.mean(np.array(picks) % GROUPS == np.arange(GROUPS)))
+    assert np.median(shares_of_old_items) > 0.8
+    assert np.median(shares_of_new_items) > 0.8
 
 
 @pytest.mark.parametrize("shape", [(2_000, 60), (4, 60), (4, 600), (300, 600)])
