@@ -1,21 +1,23 @@
 """Translates arithmetic on plain numbers straight to LLVM's instructions, with the same results as numba's own way.
 
 numba compiles `min`, `max`, `int` and `**` as separate functions, once for each combination of types and options. It
-also resolves an operator's types up to four more times as it translates it. Kernels consist of little else.
+also searches its rules for an operator's types several times at each use. Kernels consist of little else.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numba import types
 from numba.core import ir
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonTypeInference
 from numba.extending import intrinsic
 
 _NUMBERS = (types.Number, types.Boolean)
+_OPERATORS = {getattr(operator, name) for name in operator.__all__}
 
 
 def _chooser(is_better: Callable[[Any, Any], bool]) -> Any:
@@ -71,22 +73,76 @@ class ReplaceBuiltins(FunctionPass):
         return True
 
 
+class _RememberingContext:
+    """numba's context for inferring types, except that an operator on plain numbers is looked up only once."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        """Return the signature of a call of the `function` with these types of `arguments` and `keywords`."""
+        is_operator = isinstance(function, types.Function) and function.typing_key in _OPERATORS
+        if is_operator and all(isinstance(kind, (*_NUMBERS, types.CPointer)) for kind in arguments):
+            return _operator_signature(self._context, function, tuple(arguments))
+        return self._context.resolve_function_type(function, arguments, keywords)
+
+
+@cache
+def _operator_signature(context: Any, function: Any, arguments: tuple) -> Any:
+    """Return the signature of an operator for these types of `arguments`, or None if it does not take them."""
+    return context.resolve_function_type(function, arguments, {})
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class InferTypes(NopythonTypeInference):
+    """The compiler pass that infers the type of each of a function's variables."""
+
+    _name = "tlbandit_infer_types"
+
+    def run_pass(self, state: Any) -> bool:
+        """Infer the types as numba does, and return whether the function may have changed."""
+        context = state.typingctx
+        state.typingctx = _RememberingContext(context)
+        try:
+            return super().run_pass(state)
+        finally:
+            state.typingctx = context
+
+
 class _Translator(Lower):
-    """numba's translator to LLVM, with a shorter way for the operators on plain numbers."""
+    """numba's translator to LLVM, which keeps outlined helpers apart and has a shorter way for plain arithmetic."""
+
+    def setup_function(self, descriptor: Any) -> None:
+        """Declare the LLVM function, and forbid inlining it if it was marked as `outlined`."""
+        super().setup_function(descriptor)
+        if hasattr(self.func_ir.func_id.func, "is_outlined"):
+            self.function.attributes.add("noinline")
 
     def lower_binop(self, result_type: Any, expression: Any, operation: Any) -> Any:
         """Return the LLVM value of a binary operation, whose types were settled by type inference."""
         signature = self.fndesc.calltypes[expression]
         if not all(isinstance(kind, _NUMBERS) for kind in signature.args):
             return super().lower_binop(result_type, expression, operation)
-        operands = (expression.lhs, expression.rhs)
-        if operation is operator.pow and self.typeof(expression.rhs.name) == types.literal(2):
-            operation = operator.mul
-            operands = (expression.lhs, expression.lhs)
-            signature = signature.return_type(signature.return_type, signature.return_type)
-        values = [self._cast_var(operand, kind) for operand, kind in zip(operands, signature.args, strict=True)]
-        result = self.context.get_function(operation, signature)(self.builder, values)
+        right_type = self.typeof(expression.rhs.name)
+        if operation is operator.pow and isinstance(right_type, types.IntegerLiteral) and right_type.literal_value > 0:
+            base = self._cast_var(expression.lhs, signature.return_type)
+            result = self._power(base, right_type.literal_value, signature.return_type)
+        else:
+            operands = (expression.lhs, expression.rhs)
+            values = [self._cast_var(operand, kind) for operand, kind in zip(operands, signature.args, strict=True)]
+            result = self.context.get_function(operation, signature)(self.builder, values)
         return self.context.cast(self.builder, result, signature.return_type, result_type)
+
+    def _power(self, base: Any, exponent: int, kind: Any) -> Any:
+        """Return the LLVM value of `base` ** `exponent`, by repeated squaring. `kind` is the type of the base."""
+        multiply = self.context.get_function(operator.mul, kind(kind, kind))
+        if exponent == 1:
+            return base
+        even_power = self._power(multiply(self.builder, (base, base)), exponent // 2, kind)
+        return multiply(self.builder, (base, even_power)) if exponent % 2 else even_power
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -14,7 +14,7 @@ from numba import _dynfunc
 from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager
 
-from .arithmetic import ReplaceBuiltins, Translate
+from .arithmetic import InferTypes, ReplaceBuiltins, Translate
 from .optimiser import HelperLibrary, KernelLibrary
 
 # These passes serve `with` blocks, closures, `literally`, `literal_unroll`, `isinstance`, inlining by numba itself and
@@ -31,6 +31,10 @@ _UNUSED_PASSES = (
     typed_passes.NopythonRewrites,
     typed_passes.DumpParforDiagnostics,
 )
+_REPLACED_PASSES = {
+    typed_passes.NopythonTypeInference: [ReplaceBuiltins, InferTypes],
+    typed_passes.NativeLowering: [Translate],
+}
 
 _translated: dict[tuple, Any] = {}  # This has numba's result for each helper, types of arguments and options.
 
@@ -53,9 +57,9 @@ class KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         """Return the one sequence of passes that compiles a function."""
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        steps = [step for step, _ in pipeline.passes if step not in _UNUSED_PASSES]
-        steps.insert(steps.index(typed_passes.NopythonTypeInference), ReplaceBuiltins)
-        steps[steps.index(typed_passes.NativeLowering)] = Translate
+        steps: list[Any] = []
+        for step, _ in pipeline.passes:
+            steps += _REPLACED_PASSES.get(step, [] if step in _UNUSED_PASSES else [step])
         pipeline.passes = [(step, step.name()) for step in steps]
         pipeline.finalize()
         return [pipeline]

@@ -14,6 +14,7 @@ import numba
 import platformdirs
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from .compiler import HelperCompiler, KernelCompiler
@@ -131,8 +132,10 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Return the cached code for a signature, or None if it has to be compiled."""
+        # numba's own method first imports all that it would need to compile, but cached code needs only its runtime.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception as error:  # Unpickling a damaged file can raise nearly anything.
             _logger.warning("A cached kernel cannot be read, and is compiled again: %r", error)
         with suppress(OSError):  # Saving will then fail too, and report it.

@@ -24,6 +24,8 @@ def many_operations(first, second):
         max(first, second),
         max(first, 0),
         first**2,
+        second**3,
+        0.5**second,
         first - second,
         first / second,
         first % 5,
