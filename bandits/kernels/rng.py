@@ -134,15 +134,25 @@ class Rng:
         return max(log_odds, 0.0) + math.log1p(math.exp(-abs(log_odds)))
 
     def _gamma(self, shape: float) -> float:
-        """Return a draw from Gamma(`shape`, 1) for a shape of 1 or more, by Marsaglia and Tsang's method."""
+        """Return a draw from Gamma(`shape`, 1) for a shape of 1 or more, by Marsaglia and Tsang's (2000) method.
+
+        With d = shape - 1/3 and a normal t of variance 1 / (9 d), the draw d * (1 + t)^3 is accepted with probability
+
+            exp(3 d * (ln(1 + t) - t + t^2 / 2 - t^3 / 3))  >=  1 - (3/4) d t^4 / min(1 + t, 1)
+
+        The bound follows from the remainder of the logarithm's series, and nearly always saves taking logarithms.
+        """
         centre = shape - 1.0 / 3.0
-        scale = 1.0 / math.sqrt(9.0 * centre)
+        scale = math.sqrt(centre) * (1.0 / (3.0 * centre))  # The root and the division can then run side by side.
         while True:
             x = self.normal()
-            cube = (1.0 + scale * x) ** 3
+            t = scale * x
+            cube = (1.0 + t) ** 3
             if cube > 0.0:
                 u = self.uniform()
-                if u < 1.0 - 0.0331 * x**4 or math.log(u) < 0.5 * x * x + centre * (1.0 - cube + math.log(cube)):
+                if (1.0 - u) * min(1.0 + t, 1.0) > 0.75 * centre * t**4:
+                    return centre * cube
+                if math.log(u) < 0.5 * x * x + centre * (1.0 - cube + math.log(cube)):
                     return centre * cube
 
 

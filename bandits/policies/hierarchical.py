@@ -111,7 +111,7 @@ class Hierarchical(PoolingPolicy):
         """
         count = self._cluster_strength + self._cluster_shown[cluster]
         reach = min(2.0 * self._rounds_to_come, _CLUSTER_REACH * self._cluster_size[cluster] * self._item_strength)
-        optimism = _CLUSTER_OPTIMISM * _optimism(math.log1p(reach / count))
+        optimism = _CLUSTER_OPTIMISM * _optimism(math.log(1.0 + reach / count))
         return _upper(self._shrunk_mean(cluster), count, optimism)
 
     def _index_now(self, arms: Arms, group: Group) -> float:
@@ -124,7 +124,7 @@ class Hierarchical(PoolingPolicy):
         """Cache how optimistic to be about the `group`, and return its index as both its lower and its upper bound."""
         if not arms._valid_until:  # A refit is due before the next pick, and will compute the index.
             return 0.0, 0.0
-        future = math.log1p(self._rounds_to_come / (self._item_strength + group.shown))
+        future = math.log(1.0 + self._rounds_to_come / (self._item_strength + group.shown))
         group._cached = _ITEM_OPTIMISM * _optimism(future) + self._boldness * future
         index = self._index_now(arms, group)
         return index, index
@@ -152,5 +152,6 @@ def _upper(mean: float, count: float, z_squared: float) -> float:
     `z_squared` is the square of the interval's z-score. The bound allows for the skew of small rates, and rises with
     the mean.
     """
-    width = z_squared / (count + 1.0)
-    return (mean + 0.5 * width + math.sqrt(width * (mean * (1.0 - mean) + 0.25 * width))) / (1.0 + width)
+    observations = count + 1.0
+    margin = math.sqrt(z_squared * (observations * mean * (1.0 - mean) + 0.25 * z_squared))
+    return (observations * mean + 0.5 * z_squared + margin) * (1.0 / (observations + z_squared))

@@ -222,11 +222,12 @@ class Thompson(BetaPolicy):
         """Return the higher of `best` and the members' draws, given that none of them passed `ceiling`."""
         a, b = self._posterior(group)
         if group._size <= _MOST_DIRECT_DRAWS:
-            for _ in range(group._size):
+            draws_left = group._size
+            while draws_left:
                 draw = rng._beta_depth(a, b)
-                while draw > ceiling:
-                    draw = rng._beta_depth(a, b)
-                best = max(best, draw)
+                if draw <= ceiling:
+                    best = max(best, draw)
+                    draws_left -= 1
             return best
         beyond = -math.expm1(math.log1p(-tail(a, b, ceiling)) - rng.exponential() / group._size)
         return best if beyond >= tail(a, b, best) else max(best, quantile(a, b, beyond))

@@ -309,6 +309,12 @@ def quantile(a, b, probability):
     return beta.quantile(a, b, probability)
 
 
+def test_the_table_of_normal_quantiles_keeps_its_error_bound():
+    odds = 2 ** np.random.default_rng(0).uniform(2, [[4], [80]], (2, 10_000)).ravel()
+    errors = [beta.normal_quantile(each) + special.ndtri(1 / each) for each in odds]
+    assert np.abs(errors).max() < beta._NORMAL_ERROR
+
+
 def test_the_random_stream_is_numpys_sfc64():
     seed = np.random.SeedSequence(5).spawn(1)[0]
     assert raw_stream(random_streams(5), 50) == np.random.SFC64(seed).random_raw(50).tolist()
