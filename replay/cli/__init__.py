@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 
 import click
 
@@ -18,6 +19,7 @@ from .run import run
 from .segments import segments
 
 _ALLOCATIONS_PER_COLLECTION = 1_000_000
+_LOG2_OF_SPINNING_CYCLES = 16
 
 
 @click.group(
@@ -34,4 +36,6 @@ def main(arguments: list[str] | None = None) -> None:
     # By default, garbage collection takes half a second while libraries load, and a second at exit.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
+    # OpenBLAS starts a thread for each core, and by default each spins for 2 ** 28 cycles whenever it runs out of work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", str(_LOG2_OF_SPINNING_CYCLES))
     run_group(tlbandit, arguments)

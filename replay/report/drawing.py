@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
@@ -39,6 +40,7 @@ _STYLE: dict[Any, Any] = {
 
 # A logarithmic axis whose data spans more than this ratio has ticks only at powers of ten.
 _WIDE_LOG_RATIO = 30
+_SVG_DPI = 72  # Matplotlib lays out every SVG file at this resolution.
 
 
 @contextmanager
@@ -120,7 +122,12 @@ def to_svg(axes: Axes) -> str:
     """Return the figure of `axes`, with its legend, as SVG text that has no date or other metadata."""
     text = io.StringIO()
     metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])  # Matplotlib omits a field that is None.
-    finished(axes).savefig(text, format="svg", bbox_inches="tight", metadata=metadata)
+    figure = finished(axes)
+    # With `bbox_inches="tight"`, Matplotlib would draw the whole figure once more before it measures it.
+    FigureCanvasSVG(figure)
+    figure.set_dpi(_SVG_DPI)
+    extent = figure.get_tightbbox().padded(matplotlib.rcParams["savefig.pad_inches"])
+    figure.savefig(text, format="svg", bbox_inches=extent, metadata=metadata)
     return text.getvalue()
 
 

@@ -95,7 +95,7 @@ class Replay:
         simulator.set_rates(rates)
         gains = []
         picks = []
-        for half in np.split(stretches, [self._halfway]):
+        for half in (stretches[: self._halfway], stretches[self._halfway :]):
             gains.append(simulator.advance(np.ascontiguousarray(half)))
             picks.append(simulator.take_picks())
         return np.concatenate(gains), np.array(picks), (rates * (picks[0] + picks[1])).sum(axis=1)

@@ -40,7 +40,7 @@ class Horizon:
         halving = self.rounds // 2 ** np.arange(1, _HALVING_STOPS + 1)
         return np.setdiff1d(np.union1d(even, halving), [0])
 
-    @property
+    @cached_property
     def stretches(self) -> Ints:
         """Return the number of rounds that lead up to each of the `stops`, from the previous one or from the start."""
         return np.diff(self.stops, prepend=0)
