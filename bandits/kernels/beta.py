@@ -43,6 +43,7 @@ _MOST_COUNTS = 1e6  # When a + b is above this, the log of the density has too f
 # against SciPy. With counts below `_LARGE_COUNT`, the resulting bounds are too loose to save any time.
 _LARGE_COUNT = 60.0
 _CUBE_ERROR = 0.025
+_LAST_EXCESS = 1e-3  # After a Halley step from this close, the tail is wrong by a factor of less than 1 + 1e-10.
 _NORMAL_ERROR = 0.0002  # This bounds the error of `normal_quantile`.
 
 # The table of normal quantiles has 32 rows for each doubling of the odds, from odds of 2 on.
@@ -111,23 +112,28 @@ def rough_tail(a: float, b: float, depth: float, log_norm: float) -> float:
 
 @outlined
 def quantile(a: float, b: float, probability: float) -> float:
-    """Return the value that -ln(1 - X) exceeds with the given `probability`, where X is drawn from Beta(a, b)."""
+    """Return the value that -ln(1 - X) exceeds with the given `probability`, where X is drawn from Beta(a, b).
+
+    In the upper tail, Halley's method on the tail's logarithm finds it far sooner than SciPy's general inverse does:
+
+        step = ratio * excess / (1 + excess * (1 + ratio * slope) / 2)
+
+    Here excess = ln(tail / probability), ratio = tail / density, and slope is the derivative of ln(density).
+    """
     if a == 1.0:
         return -math.log(probability) / b
     if min(a, b) >= 1.0 and probability <= 0.25 and a + b < _MOST_COUNTS:
-        # The tail's logarithm is concave, so Newton's steps converge, and far sooner than a general inverse does.
-        depth, target = (
-            approximate_quantile(a, b, normal_quantile(1.0 / probability)),
-            math.log(probability) + log_beta(a, b),
-        )
+        depth = approximate_quantile(a, b, normal_quantile(1.0 / probability))
+        target = math.log(probability) + log_beta(a, b)
         for _ in range(8):
             rate = -math.expm1(-depth)
-            ratio = _tail_over_density(a, b, rate, 1e-14)
+            ratio = _tail_over_density(a, b, rate, 1e-13)
             if ratio == 0.0:
                 break
-            step = ratio * (math.log(ratio) + (a - 1.0) * math.log(rate) - b * depth - target)
-            depth += step
-            if abs(step) < 1e-6 * ratio:
+            excess = math.log(ratio) + (a - 1.0) * math.log(rate) - b * depth - target
+            slope = (a - 1.0) * (1.0 - rate) / rate - b
+            depth += ratio * excess / (1.0 + 0.5 * excess * (1.0 + ratio * slope))
+            if abs(excess) < _LAST_EXCESS:
                 return depth
     depth = -math.log(_betaincinv(b, a, probability, 0))
     if depth < _SHALLOW:
