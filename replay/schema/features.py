@@ -201,9 +201,14 @@ class Inputs:
         ]
 
     @cached_property
+    def _item_encoder(self) -> ItemEncoder:
+        """Return the encoder of the items' features, fitted without any clusters."""
+        return ItemEncoder.fit(self.features)
+
+    @cached_property
     def feature_names(self) -> list[str]:
         """Return the names of the item columns that yield at least one feature that tells items apart."""
-        encoded_columns = set(ItemEncoder.fit(self.features).columns)
+        encoded_columns = set(self._item_encoder.columns)
         return [name for name in self._item_columns.usable if name in encoded_columns]
 
     @cached_property
@@ -326,7 +331,9 @@ class Inputs:
         """
         clusters = None if labels is None else dict(zip(self.ids, labels.tolist(), strict=True))
         features_by_id = dict(zip(self.ids, self.features, strict=True))
-        learner = ContextualLearner.start(policy, Catalogue.of(self.ids, clusters, features_by_id), 0, scale)
+        catalogue = Catalogue.of(self.ids, clusters, features_by_id)
+        item_encoder = self._item_encoder if labels is None else None  # Otherwise the cluster is a further feature.
+        learner = ContextualLearner.start(policy, catalogue, 0, scale, item_encoder)
         statistics = ColumnStatistics.from_dict(self._fitted.statistics.to_dict())  # The learner updates its own copy.
         learner.sampler = VisitorSampler(statistics, self._fitted.sample_size)
         learner.model.stays_dense = True

@@ -58,13 +58,13 @@ class ItemSlots:
             described.append(features)
         return described
 
-    def encode_all(self) -> tuple[ItemEncoder, np.ndarray]:
-        """Fit a new item encoder, and return it with every slot's sparse feature vector, plus some empty spare ones.
+    def encode_all(self, encoder: ItemEncoder | None = None) -> tuple[ItemEncoder, np.ndarray]:
+        """Return an item encoder and every slot's sparse feature vector, plus some empty spare ones.
 
-        This resets the count of `changes`.
+        A new encoder is fitted unless one is given. This resets the count of `changes`.
         """
         count = len(self.shown)
-        encoder = ItemEncoder.fit(self.described(ItemEncoder.sample_of(count)))
+        encoder = encoder or ItemEncoder.fit(self.described(ItemEncoder.sample_of(count)))
         rows = np.zeros((slots_for(count), 0), np.float32)
         for start in range(0, count, _CHUNK):
             chunk = encoder.rows(self.described(range(start, min(start + _CHUNK, count))))

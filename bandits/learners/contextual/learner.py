@@ -73,9 +73,17 @@ class ContextualLearner(Learner):
         self.use(model)
 
     @classmethod
-    def start(cls, policy: Contextual, catalogue: Catalogue, seed: int | None, reward_scale: float | None) -> Self:
+    def start(
+        cls,
+        policy: Contextual,
+        catalogue: Catalogue,
+        seed: int | None,
+        reward_scale: float | None,
+        item_encoder: ItemEncoder | None = None,
+    ) -> Self:
+        """Return an untrained learner. Pass an `item_encoder` only if it was fitted to these items and clusters."""
         items = ItemSlots(catalogue)
-        item_encoder, item_features = items.encode_all()
+        item_encoder, item_features = items.encode_all(item_encoder)
         model = Model.sized_for(FeatureEncoder(), item_features, item_encoder.groups, policy.half_life or 0.0, 0)
         count = len(catalogue.items)
         model.use_slots(count)
