@@ -19,6 +19,8 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         scratch = tempfile.mkdtemp(prefix="tlbandit-tests-")
         os.environ.update(NUMBA_CACHE_DIR=f"{scratch}/numba", TLBANDIT_CACHE=f"{scratch}/cache")
+        # The workers already fill the cores, so a numerical library's idle threads must not spin on them.
+        os.environ.update(OPENBLAS_THREAD_TIMEOUT="16", OMP_WAIT_POLICY="passive")
         config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
 
 
