@@ -54,6 +54,8 @@ def _without_garbage_collection() -> Iterator[None]:
 class KernelCompiler(compiler.CompilerBase):
     """numba's compiler, without the passes for the parts of Python that our kernels do not use."""
 
+    library_class = KernelLibrary  # This holds the LLVM code, and decides how it is optimised.
+
     def define_pipelines(self) -> list[PassManager]:
         """Return the one sequence of passes that compiles a function."""
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
@@ -64,15 +66,10 @@ class KernelCompiler(compiler.CompilerBase):
         pipeline.finalize()
         return [pipeline]
 
-    def new_library(self, name: str) -> Any:
-        """Return the empty container for a function's code, which also decides how that code is optimised."""
-        library = KernelLibrary(self.state.targetctx.codegen(), name)
-        library.enable_object_caching()
-        return library
-
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Compile the `function`, and return numba's record of the result."""
-        self.state.library = self.new_library(function.__qualname__)
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         with _without_garbage_collection():
             return super().compile_extra(function)
 
@@ -80,9 +77,7 @@ class KernelCompiler(compiler.CompilerBase):
 class HelperCompiler(KernelCompiler):
     """The compiler of a function that only compiled code calls. Its result has no machine code, and cannot be run."""
 
-    def new_library(self, name: str) -> Any:
-        """Return the empty container for a helper's intermediate code."""
-        return HelperLibrary(self.state.targetctx.codegen(), name)
+    library_class = HelperLibrary
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Return numba's record of the translated `function`, which is shared by all callers that it suits."""

@@ -55,12 +55,8 @@ def generate(with_visitors: bool) -> Raw:
     favourite = rng.integers(len(themes), size=(_USERS, 1))
     affinity = np.where(favourite == theme, _FAVOURITE_AFFINITY, _OTHER_AFFINITY)
     activity = rng.lognormal(0, 0.5, (_USERS, 1))
-    # A user rates an item with probability 1 - exp(-intensity). Most draws are above even the intensity itself.
-    intensity = appeal * affinity * activity
-    draws = rng.random(intensity.shape)
-    possible = np.flatnonzero(draws < intensity)
-    rated = possible[draws.flat[possible] < -np.expm1(-intensity.flat[possible])]
-    user, item = np.divmod(rated, _ITEMS)
+    probability = -np.expm1(-appeal * affinity * activity)
+    user, item = np.nonzero(rng.random(probability.shape) < probability)
     values = {
         "rating": np.clip(np.round(rng.normal(3.3 + 0.25 * affinity[user, item], 1.0)), 1, 5),
         "time": 1.7e9 + rng.permutation(len(user)) * 60.0,

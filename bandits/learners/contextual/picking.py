@@ -29,7 +29,8 @@ _UNIFORM_RATE = 0.2
 _OFFSET = 64.0
 _LOG_PER_BIT = math.log(2) / 2**23
 _BITS_OF_1 = 127 * 2**23
-BLOCK = 128  # A page is drawn by blocks of this many items, so that a block with no chance of a pick can be skipped.
+# Candidates are sampled in blocks of this many, so that a block whose sampling weights are all 0 can be skipped.
+BLOCK = 128
 
 
 def rank(core: Core, context: int, candidates: int, count: int) -> None:
@@ -39,7 +40,8 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
     """
     has_only_intercept = float32s(context, 1)[0] == 1 and not core.is_described
     if has_only_intercept and core.is_dense and not candidates:
-        # The scores are then the items' intercepts, whose posteriors are the first rows of the tables.
+        # Without context features, an item's score is just its intercept. The posterior means and variances of the
+        # intercepts are stored first in `means` and `covariances`, so they can be read in place.
         _write_bounds(core, core.means, core.covariances, count)
     else:
         predict(core, context, candidates, count)
@@ -54,7 +56,7 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
 
 @helper
 def _write_bounds(core: Core, means: int, variances: int, count: int) -> None:
-    """Put in `scores` the upper bounds, plus an offset, for the `count` means and variances at these addresses."""
+    """Write `count` upper confidence bounds, plus `_OFFSET`, to `core.scores`, from these posterior moments."""
     rate = (core.earned + 1.0) / (core.impressions + 10.0)
     information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
     future_information = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)
@@ -183,12 +185,10 @@ def _sum_terms(core: Core, terms: int, result: int, rows: int, count: int) -> No
                 row = int32s(rows, count)[place]
                 so_far = sums[place] if at else np.float32(0.0)
                 sums[place] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
-        elif at:
-            for row in range(count):
-                sums[row] += (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
         else:
             for row in range(count):
-                sums[row] = (of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row])
+                so_far = sums[row] if at else np.float32(0.0)
+                sums[row] = so_far + ((of_a * a[row] + of_b * b[row]) + (of_c * c[row] + of_d * d[row]))
 
 
 @outlined
@@ -255,8 +255,12 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
     uniform_share = min(_MOST_UNIFORM, _UNIFORM_RATE * math.sqrt(core.on_offer / max(core.impressions, 1.0)))
     core.uniform_share = uniform_share
     blocks = (count + BLOCK - 1) // BLOCK
-    _find_block_bests(core, count, 0, blocks)
     for position in range(length):
+        if position == 0:
+            _find_block_bests(core, count, 0, blocks)
+        else:  # Only the block of the previous pick has changed.
+            changed = page[position - 1] // BLOCK
+            _find_block_bests(core, count, changed, changed + 1)
         total = _set_pick_weights(core, count, blocks)
         place = -1
         if rng.uniform() < uniform_share:
@@ -272,14 +276,16 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
         propensity = (1.0 - uniform_share) * chance / total + uniform_share / (eligible - position)
         float64s(core.propensities, core.slots)[position] = propensity
         scores[place] = -scores[place]  # This makes it ineligible for the rest of the page.
-        _find_block_bests(core, count, block, block + 1)
     for position in range(length):
         scores[page[position]] = -scores[page[position]]
 
 
 @outlined
 def _find_block_bests(core: Core, count: int, first: int, stop: int) -> None:
-    """Put in `block_bests` the highest of the `count` scores in each block from `first` up to `stop`."""
+    """Store the maximum score of each block of candidates in `core.block_bests`, for blocks `first` to `stop` - 1.
+
+    A block is `BLOCK` consecutive candidates, and `count` is the number of all candidates.
+    """
     bits = int32s(core.scores, count)
     for block in range(first, stop):
         highest = np.int32(0)
@@ -290,7 +296,10 @@ def _find_block_bests(core: Core, count: int, first: int, stop: int) -> None:
 
 @helper
 def _place_of_weight(core: Core, count: int, blocks: int, weight: int) -> int:
-    """Return the first place at which the running sum of the items' weights exceeds `weight`."""
+    """Return the index of the first candidate whose cumulative sampling weight exceeds `weight`.
+
+    If `weight` is uniform below the total weight, this samples a candidate in proportion to its weight.
+    """
     block_weights = int32s(core.block_weights, blocks)
     block = 0
     while weight >= block_weights[block]:
@@ -306,9 +315,10 @@ def _place_of_weight(core: Core, count: int, blocks: int, weight: int) -> int:
 
 @helper
 def _set_pick_weights(core: Core, count: int, blocks: int) -> int:
-    """Put each block's weight for being picked in `block_weights`, and return the sum of the weights.
+    """Compute the candidates' sampling weights from their upper confidence bounds, and return the total weight.
 
-    The weights of the items go to `chances`, but only in the blocks whose weight is not 0.
+    Each block's sum goes to `core.block_weights`. The candidates' own weights go to `core.chances`, except in a block
+    whose sum is 0, where that array keeps outdated values.
     """
     scores = float32s(core.scores, count)
     chances = int32s(core.chances, count)
@@ -331,7 +341,7 @@ def _set_pick_weights(core: Core, count: int, blocks: int) -> int:
 
 @helper
 def _pick_weight(shortfall: Any, slope: Any) -> Any:
-    """Return the weight for being picked of an item whose score is `shortfall` below the best one.
+    """Return the sampling weight of an item whose upper confidence bound is `shortfall` below the highest one.
 
         weight = floor(max(32 - shortfall * slope, 0) ** 2)
 
