@@ -1,7 +1,8 @@
-"""Translates arithmetic on plain numbers straight to LLVM's instructions, with the same results as numba's own way.
+"""Defines numba compiler passes that shorten the compilation of scalar arithmetic, without changing its results.
 
-numba compiles `min`, `max`, `int` and `**` as separate functions, once for each combination of types and options. It
-also searches its rules for an operator's types several times at each use. Kernels consist of little else.
+By default, numba compiles `min`, `max`, `int` and `**` as separate functions, once for each combination of types and
+options, and resolves an operator's overloads several times at each use. Our kernels are mostly such arithmetic. These
+passes emit the LLVM instructions inline, and cache the resolved overloads.
 """
 
 import operator
@@ -21,9 +22,9 @@ _OPERATORS = {getattr(operator, name) for name in operator.__all__}
 
 
 def _chooser(is_better: Callable[[Any, Any], bool]) -> Any:
-    """Return a compiled function of two numbers, which gives the second if it `is_better`, and otherwise the first.
+    """Return an inline two-argument `min` (if `is_better` is <) or `max` (if it is >) for compiled code.
 
-    That is how Python's `min` and `max` choose, so a NaN is treated as it is there.
+    Like Python's, it returns the second argument only if `is_better(second, first)`, so it treats NaN the same way.
     """
 
     @intrinsic
@@ -56,7 +57,7 @@ _REPLACEMENTS = {id(min): _chooser(operator.lt), id(max): _chooser(operator.gt),
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class ReplaceBuiltins(FunctionPass):
-    """A compiler pass that replaces `int`, and `min` and `max` of two numbers, with the instructions that they need."""
+    """A compiler pass that replaces the builtins `int`, `min` and `max` with this module's inline versions."""
 
     _name = "tlbandit_replace_builtins"
 
@@ -64,7 +65,7 @@ class ReplaceBuiltins(FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        """Change the function's references to those builtins, and return True, since it may have changed."""
+        """Replace `int`, `min` and `max` in the function being compiled. True tells numba that it may have changed."""
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 source = assignment.value
@@ -74,7 +75,7 @@ class ReplaceBuiltins(FunctionPass):
 
 
 class _RememberingContext:
-    """numba's context for inferring types, except that an operator on plain numbers is looked up only once."""
+    """A proxy for numba's typing context, which caches the signatures of operators on scalars and pointers."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
@@ -83,7 +84,7 @@ class _RememberingContext:
         return getattr(self._context, name)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
-        """Return the signature of a call of the `function` with these types of `arguments` and `keywords`."""
+        """Return the parameter and return types of the overload of `function` that accepts these argument types."""
         is_operator = isinstance(function, types.Function) and function.typing_key in _OPERATORS
         if is_operator and all(isinstance(kind, (*_NUMBERS, types.CPointer)) for kind in arguments):
             return _operator_signature(self._context, function, tuple(arguments))
@@ -98,12 +99,12 @@ def _operator_signature(context: Any, function: Any, arguments: tuple) -> Any:
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class InferTypes(NopythonTypeInference):
-    """The compiler pass that infers the type of each of a function's variables."""
+    """numba's type inference pass, made faster by caching the signatures of operators."""
 
     _name = "tlbandit_infer_types"
 
     def run_pass(self, state: Any) -> bool:
-        """Infer the types as numba does, and return whether the function may have changed."""
+        """Run numba's type inference with the caching context, and return its flag for whether the code changed."""
         context = state.typingctx
         state.typingctx = _RememberingContext(context)
         try:
@@ -113,7 +114,7 @@ class InferTypes(NopythonTypeInference):
 
 
 class _Translator(Lower):
-    """numba's translator to LLVM, which keeps outlined helpers apart and has a shorter way for plain arithmetic."""
+    """numba's generator of LLVM code, changed to emit scalar operators directly and to respect `@outlined`."""
 
     def setup_function(self, descriptor: Any) -> None:
         """Declare the LLVM function, and forbid inlining it if it was marked as `outlined`."""
@@ -122,7 +123,7 @@ class _Translator(Lower):
             self.function.attributes.add("noinline")
 
     def lower_binop(self, result_type: Any, expression: Any, operation: Any) -> Any:
-        """Return the LLVM value of a binary operation, whose types were settled by type inference."""
+        """Emit the LLVM instructions for an expression such as `a + b`, and return the value that holds its result."""
         signature = self.fndesc.calltypes[expression]
         if not all(isinstance(kind, _NUMBERS) for kind in signature.args):
             return super().lower_binop(result_type, expression, operation)

@@ -43,7 +43,9 @@ _MOST_COUNTS = 1e6  # When a + b is above this, the log of the density has too f
 # against SciPy. With counts below `_LARGE_COUNT`, the resulting bounds are too loose to save any time.
 _LARGE_COUNT = 60.0
 _CUBE_ERROR = 0.025
-_LAST_EXCESS = 1e-3  # After a Halley step from this close, the tail is wrong by a factor of less than 1 + 1e-10.
+# Halley's method stops after a step that began with ln(tail probability) this close to its target. The tail
+# probability then has a relative error below 1e-10, apart from rounding.
+_LAST_EXCESS = 1e-3
 _NORMAL_ERROR = 0.0002  # This bounds the error of `normal_quantile`.
 
 # The table of normal quantiles has 32 rows for each doubling of the odds, from odds of 2 on.
@@ -204,11 +206,11 @@ _MARGIN = 1e-9  # Bounds are widened by this, so that rounding errors cannot cro
 
 @helper
 def normal_quantile(odds: float) -> float:
-    """Return the z that a standard normal variable exceeds with probability 1 / `odds`, for odds of 2 or more.
+    """Return the z that a standard normal variable exceeds with probability 1 / `odds`, for odds of 4 or more.
 
     It interpolates in a table, within `_NORMAL_ERROR` for odds up to 2 ** 80. Higher odds get the table's last value.
     """
-    # A float's leading bits count its doublings and then equal steps within a doubling, as the table's rows do.
+    # The float's exponent and first 5 mantissa bits give the table's row. The other bits are the interpolation weight.
     bits = np.float64(max(2.0, min(odds, _HIGHEST_ODDS))).view(np.int64) - _BITS_OF_2
     row = bits >> _BITS_WITHIN_STEP
     fraction = (bits - (row << _BITS_WITHIN_STEP)) * _PER_STEP

@@ -132,7 +132,7 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Return the cached code for a signature, or None if it has to be compiled."""
-        # numba's own method first imports all that it would need to compile, but cached code needs only its runtime.
+        # numba's `load_overload` first imports its whole compiler, which is slow. Cached code needs only its runtime.
         rtsys.initialize(context)
         try:
             return self._load_overload(signature, context)

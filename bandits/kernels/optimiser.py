@@ -7,7 +7,7 @@ from numba.core.codegen import JITCodeLibrary
 
 
 class KernelLibrary(JITCodeLibrary):
-    """The code of a kernel and of all that it calls, which is optimised as a whole, and once."""
+    """The LLVM code of a compiled function and all the helpers that it calls, which is optimised in a single run."""
 
     def _optimize_functions(self, module: Any) -> None:
         """Move each function's variables from memory to registers, so that less code is copied into its callers."""
@@ -40,7 +40,7 @@ class HelperLibrary(KernelLibrary):
     """The intermediate code of a helper and of all that it calls, which is only ever linked into its callers."""
 
     def _optimize_final_module(self) -> None:
-        """Leave the optimisation across functions to the kernel."""
+        """Do nothing: a helper is optimised later, as part of each compiled function that calls it."""
 
     def _finalize_final_module(self) -> None:
         """Declare the code complete, without making machine code of it."""

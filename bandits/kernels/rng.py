@@ -143,7 +143,7 @@ class Rng:
         The bound follows from the remainder of the logarithm's series, and nearly always saves taking logarithms.
         """
         centre = shape - 1.0 / 3.0
-        scale = math.sqrt(centre) * (1.0 / (3.0 * centre))  # The root and the division can then run side by side.
+        scale = math.sqrt(centre) * (1.0 / (3.0 * centre))  # This is 1 / sqrt(9 d), in a form that runs faster.
         while True:
             x = self.normal()
             t = scale * x

@@ -124,6 +124,7 @@ class Hierarchical(PoolingPolicy):
         """Cache how optimistic to be about the `group`, and return its index as both its lower and its upper bound."""
         if not arms._valid_until:  # A refit is due before the next pick, and will compute the index.
             return 0.0, 0.0
+        # Here and in `_bound_of`, log(1 + x) is precise enough, and is faster than `log1p`.
         future = math.log(1.0 + self._rounds_to_come / (self._item_strength + group.shown))
         group._cached = _ITEM_OPTIMISM * _optimism(future) + self._boldness * future
         index = self._index_now(arms, group)

@@ -36,6 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
     # By default, garbage collection takes half a second while libraries load, and a second at exit.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
-    # OpenBLAS starts a thread for each core, and by default each spins for 2 ** 28 cycles whenever it runs out of work.
+    # The idle threads of OpenBLAS, NumPy's linear algebra library, busy-wait before they sleep. A shorter wait saves
+    # CPU time. The variable is read when NumPy is imported.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", str(_LOG2_OF_SPINNING_CYCLES))
     run_group(tlbandit, arguments)

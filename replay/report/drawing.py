@@ -123,7 +123,7 @@ def to_svg(axes: Axes) -> str:
     text = io.StringIO()
     metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])  # Matplotlib omits a field that is None.
     figure = finished(axes)
-    # With `bbox_inches="tight"`, Matplotlib would draw the whole figure once more before it measures it.
+    # The figure is cropped to its contents. `bbox_inches="tight"` would do the same, but renders the figure twice.
     FigureCanvasSVG(figure)
     figure.set_dpi(_SVG_DPI)
     extent = figure.get_tightbbox().padded(matplotlib.rcParams["savefig.pad_inches"])

@@ -174,8 +174,9 @@ def test_unknown_items_are_passed_over_and_a_long_history_is_cut():
 
 
 def test_the_catalogue_may_change_under_it():
-    # A bandit that has long shown only the right group briefly doubts that histories matter. In about one run of fifty
-    # that is so at round 1,000, and which run it is depends on the processor's rounding, so the median of three counts.
+    # Once a bandit shows only items that match the history, its data has no contrast, and the history's coefficient can
+    # shrink for a while. About 2 seeds in 100 are affected at round 1,000, and which ones depends on the processor's
+    # rounding. So the test takes the median of three seeds.
     shares_of_old_items = []
     shares_of_new_items = []
     for seed in range(3):

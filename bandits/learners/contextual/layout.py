@@ -93,7 +93,7 @@ class Core:
     weights: Address  # shape (visitor's features, item's features)
     weight_variances: Address
     intercept_covariance: Address  # of the first row of the weights
-    intercept_square: Address  # the same matrix in full, which is faster to read and is not saved
+    intercept_square: Address  # an unsaved copy of `intercept_covariance` with both triangles, for faster indexing
     priors: Address  # the weights' prior variances, with a further column for the items' deviations
     guesses: Address  # as `priors.guesses_for` returns them
     prior_weights: Address  # by visitor's feature, the prior mean of its weight that is common to all items
@@ -131,8 +131,8 @@ class Core:
     variances: Address
     chances: Address
     candidate_rows: Address
-    block_bests: Address  # This and the next array are indexed by block of `scores`.
-    block_weights: Address
+    block_bests: Address  # the highest score in each block of `picking.BLOCK` consecutive candidates
+    block_weights: Address  # the sum of the sampling weights in each such block
     candidate_values: Address  # shape (candidate_width, slots): the features of the request's candidates, by place
     added_variances: Address  # by place: what the features' own uncertainty adds to the score's variance
     is_described: int  # whether the current request has candidate features

@@ -235,7 +235,7 @@ class Model:
         return scores
 
     def last_pick_probabilities(self, count: int) -> np.ndarray:
-        """Return the probability that each of the `count` candidates of the last page had, if its length was 1."""
+        """Return the propensity of each of the `count` candidates in the latest request, which must be for one item."""
         is_weighted = np.repeat(self.scratch["block_weights"] > 0, BLOCK)[:count]
         weights = self.scratch["chances"][:count] * is_weighted
         uniform_share = self.core["uniform_share"]
