@@ -75,7 +75,7 @@ def pick_page(
         return eligible
 
     slots = int64s(candidates, candidate_count)
-    is_listed = int32s(core.chances, core.slots)  # This buffer is not needed until the page is filled.
+    is_listed = int32s(core.sampling_weights, core.slots)  # This buffer is not needed until the page is filled.
     for index in range(candidate_count):
         is_listed[slots[index]] = 0
     eligible = 0

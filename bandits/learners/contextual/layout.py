@@ -129,7 +129,7 @@ class Core:
     term_factors: Address
     scores: Address  # This and the next three arrays are indexed by slot or by candidate.
     variances: Address
-    chances: Address
+    sampling_weights: Address  # Outside uniform exploration, a candidate is sampled in proportion to its weight.
     candidate_rows: Address
     block_bests: Address  # the highest score in each block of `picking.BLOCK` consecutive candidates
     block_weights: Address  # the sum of the sampling weights in each such block

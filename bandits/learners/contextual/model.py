@@ -143,7 +143,7 @@ class Model:
             "term_factors": np.zeros(pairs + 4, np.float32),
             "scores": _zeros((slots,), np.float32),
             "variances": _zeros((slots,), np.float32),
-            "chances": np.zeros(slots, np.int32),
+            "sampling_weights": np.zeros(slots, np.int32),
             "candidate_rows": np.zeros(slots, np.int32),
             "block_bests": np.zeros(slots // BLOCK + 1, np.float32),
             "block_weights": np.zeros(slots // BLOCK + 1, np.int32),
@@ -237,7 +237,7 @@ class Model:
     def last_pick_probabilities(self, count: int) -> np.ndarray:
         """Return the propensity of each of the `count` candidates in the latest request, which must be for one item."""
         is_weighted = np.repeat(self.scratch["block_weights"] > 0, BLOCK)[:count]
-        weights = self.scratch["chances"][:count] * is_weighted
+        weights = self.scratch["sampling_weights"][:count] * is_weighted
         uniform_share = self.core["uniform_share"]
         return (1 - uniform_share) * weights / weights.sum() + uniform_share / count
 

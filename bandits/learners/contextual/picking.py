@@ -272,8 +272,8 @@ def fill(core: Core, count: int, eligible: int, length: int) -> None:
             place = _place_of_weight(core, count, blocks, rng.below(total))
         page[position] = place
         block = place // BLOCK
-        chance = int32s(core.chances, count)[place] if int32s(core.block_weights, blocks)[block] else 0
-        propensity = (1.0 - uniform_share) * chance / total + uniform_share / (eligible - position)
+        weight = int32s(core.sampling_weights, count)[place] if int32s(core.block_weights, blocks)[block] else 0
+        propensity = (1.0 - uniform_share) * weight / total + uniform_share / (eligible - position)
         float64s(core.propensities, core.slots)[position] = propensity
         scores[place] = -scores[place]  # This makes it ineligible for the rest of the page.
     for position in range(length):
@@ -305,10 +305,10 @@ def _place_of_weight(core: Core, count: int, blocks: int, weight: int) -> int:
     while weight >= block_weights[block]:
         weight -= block_weights[block]
         block += 1
-    chances = int32s(core.chances, count)
+    sampling_weights = int32s(core.sampling_weights, count)
     place = block * BLOCK
-    while weight >= chances[place]:
-        weight -= chances[place]
+    while weight >= sampling_weights[place]:
+        weight -= sampling_weights[place]
         place += 1
     return place
 
@@ -317,11 +317,11 @@ def _place_of_weight(core: Core, count: int, blocks: int, weight: int) -> int:
 def _set_pick_weights(core: Core, count: int, blocks: int) -> int:
     """Compute the candidates' sampling weights from their upper confidence bounds, and return the total weight.
 
-    Each block's sum goes to `core.block_weights`. The candidates' own weights go to `core.chances`, except in a block
-    whose sum is 0, where that array keeps outdated values.
+    Each block's sum goes to `core.block_weights`. The candidates' weights go to `core.sampling_weights`, except in a
+    block whose sum is 0, where that array keeps outdated values.
     """
     scores = float32s(core.scores, count)
-    chances = int32s(core.chances, count)
+    sampling_weights = int32s(core.sampling_weights, count)
     block_bests = float32s(core.block_bests, blocks)
     best = np.float32(0.0)
     for block in range(blocks):
@@ -332,8 +332,8 @@ def _set_pick_weights(core: Core, count: int, blocks: int) -> int:
         block_weight = np.int32(0)
         if _pick_weight(best - block_bests[block], slope):
             for place in range(block * BLOCK, min((block + 1) * BLOCK, count)):
-                chances[place] = chance = _pick_weight(best - scores[place], slope)
-                block_weight = np.int32(block_weight + chance)
+                sampling_weights[place] = weight = _pick_weight(best - scores[place], slope)
+                block_weight = np.int32(block_weight + weight)
         int32s(core.block_weights, blocks)[block] = block_weight
         total += int(block_weight)
     return total
