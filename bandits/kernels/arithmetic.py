@@ -22,7 +22,7 @@ _OPERATORS = {getattr(operator, name) for name in operator.__all__}
 
 
 def _chooser(is_better: Callable[[Any, Any], bool]) -> Any:
-    """Return an inline two-argument `min` (if `is_better` is <) or `max` (if it is >) for compiled code.
+    """Return a two-argument `min` or `max` for compiled code: `operator.lt` gives `min`, and `operator.gt` `max`.
 
     Like Python's, it returns the second argument only if `is_better(second, first)`, so it treats NaN the same way.
     """
@@ -65,7 +65,10 @@ class ReplaceBuiltins(FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        """Replace `int`, `min` and `max` in the function being compiled. True tells numba that it may have changed."""
+        """Replace `int`, `min` and `max` in the function being compiled.
+
+        Always returns True, which is how a compiler pass tells numba that it may have modified the code.
+        """
         for block in state.func_ir.blocks.values():
             for assignment in block.find_insts(ir.Assign):
                 source = assignment.value
@@ -114,7 +117,7 @@ class InferTypes(NopythonTypeInference):
 
 
 class _Translator(Lower):
-    """numba's generator of LLVM code, changed to emit scalar operators directly and to respect `@outlined`."""
+    """numba's LLVM code generator, changed to inline scalar operators and never to inline an `@outlined` function."""
 
     def setup_function(self, descriptor: Any) -> None:
         """Declare the LLVM function, and forbid inlining it if it was marked as `outlined`."""

@@ -43,8 +43,8 @@ _MOST_COUNTS = 1e6  # When a + b is above this, the log of the density has too f
 # against SciPy. With counts below `_LARGE_COUNT`, the resulting bounds are too loose to save any time.
 _LARGE_COUNT = 60.0
 _CUBE_ERROR = 0.025
-# Halley's method stops after a step that began with ln(tail probability) this close to its target. The tail
-# probability then has a relative error below 1e-10, apart from rounding.
+# This is the convergence tolerance of `quantile`. Once |ln(tail probability / target probability)| is below it, one
+# more step of Halley's method brings the tail probability's relative error below 1e-10, apart from rounding.
 _LAST_EXCESS = 1e-3
 _NORMAL_ERROR = 0.0002  # This bounds the error of `normal_quantile`.
 
@@ -210,7 +210,8 @@ def normal_quantile(odds: float) -> float:
 
     It interpolates in a table, within `_NORMAL_ERROR` for odds up to 2 ** 80. Higher odds get the table's last value.
     """
-    # The float's exponent and first 5 mantissa bits give the table's row. The other bits are the interpolation weight.
+    # To avoid a logarithm, the table is indexed by the IEEE 754 bits of `odds`. The exponent and the first 5 mantissa
+    # bits give the row, and the remaining bits give the weight for interpolating between that row and the next.
     bits = np.float64(max(2.0, min(odds, _HIGHEST_ODDS))).view(np.int64) - _BITS_OF_2
     row = bits >> _BITS_WITHIN_STEP
     fraction = (bits - (row << _BITS_WITHIN_STEP)) * _PER_STEP

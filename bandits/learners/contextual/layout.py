@@ -93,7 +93,7 @@ class Core:
     weights: Address  # shape (visitor's features, item's features)
     weight_variances: Address
     intercept_covariance: Address  # of the first row of the weights
-    intercept_square: Address  # an unsaved copy of `intercept_covariance` with both triangles, for faster indexing
+    intercept_square: Address  # `intercept_covariance` as a full symmetric matrix, for fast reads; it is not saved
     priors: Address  # the weights' prior variances, with a further column for the items' deviations
     guesses: Address  # as `priors.guesses_for` returns them
     prior_weights: Address  # by visitor's feature, the prior mean of its weight that is common to all items

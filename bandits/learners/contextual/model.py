@@ -235,7 +235,7 @@ class Model:
         return scores
 
     def last_pick_probabilities(self, count: int) -> np.ndarray:
-        """Return the propensity of each of the `count` candidates in the latest request, which must be for one item."""
+        """Return the propensity of each of the `count` candidates in the latest request, whose slate size must be 1."""
         is_weighted = np.repeat(self.scratch["block_weights"] > 0, BLOCK)[:count]
         weights = self.scratch["sampling_weights"][:count] * is_weighted
         uniform_share = self.core["uniform_share"]

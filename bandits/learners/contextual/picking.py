@@ -56,7 +56,10 @@ def rank(core: Core, context: int, candidates: int, count: int) -> None:
 
 @helper
 def _write_bounds(core: Core, means: int, variances: int, count: int) -> None:
-    """Write `count` upper confidence bounds, plus `_OFFSET`, to `core.scores`, from these posterior moments."""
+    """Write each of `count` candidates' upper confidence bound, plus `_OFFSET`, to `core.scores`.
+
+    `means` and `variances` are the addresses of arrays that hold the posterior mean and variance of each score.
+    """
     rate = (core.earned + 1.0) / (core.impressions + 10.0)
     information = rate if core.amounts else max(rate * (1.0 - rate), 1e-6)
     future_information = np.float32(_FUTURE_SHARE * (core.impressions + _HEAD_START) * information)

@@ -386,7 +386,7 @@ def _intercept_variance(core: Core, slot: int) -> float:
     """Return the variance that the weights give to an item's first coefficient, z' intercept_covariance z."""
     features = core.features_of(slot)
     count = int(features[0])
-    # The sparse features are stored as float32. They are converted here, so that the double loop below need not.
+    # Column indexes and values are stored as float32. They are converted once, outside the nested loop below.
     columns, values = int64s(core.vectors, count), core.vector(2)
     for entry in range(count):
         columns[entry] = int(features[1 + 2 * entry])
